@@ -1,0 +1,1 @@
+"""The public-domain bars behind `--universe demo`."""

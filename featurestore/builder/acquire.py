@@ -1,0 +1,165 @@
+"""Getting what a recipe names: its members, and new bars from files or a service."""
+
+import datetime
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from featurestore.builder.context import Context
+from featurestore.errors import FeaturestoreError, some, unknown
+from featurestore.market import calendars, lists, members, timing
+from featurestore.market.delivery import Delivery
+from featurestore.market.members import OPEN, SHIPPED_RENAMES, Spell
+from featurestore.market.sources.files import Hints, read_files, read_frame
+from featurestore.market.sources.paths import STORED, is_path, source_files
+from featurestore.market.sources.service import Outage, download
+from featurestore.market.universes import INDICES, listed_symbols
+
+DEFAULT_START = datetime.date(2010, 1, 1)
+OVERLAP = datetime.timedelta(10)
+UNKNOWN = "unknown"
+
+
+@dataclass
+class Held:
+    """What the previous version has: each symbol's first and last date, and how far back it was `downloaded`."""
+
+    spans: Mapping[str, tuple[np.datetime64, np.datetime64]] = field(default_factory=dict)
+    spells: list[Spell] | None = None
+    sectors: dict[str, str] = field(default_factory=dict)
+    downloaded: dict[str, str] = field(default_factory=dict)
+    calendar: str | None = None
+    interval: str | None = None
+
+
+@dataclass
+class Acquired:
+    """`spells` is None where the universe has no list, and `wanted` is None where it is every symbol."""
+
+    delivery: Delivery | None = None
+    spells: list[Spell] | None = None
+    sectors: dict[str, str] = field(default_factory=dict)
+    wanted: set[str] | None = None
+    calendar: str | None = None
+    downloaded: dict[str, str] = field(default_factory=dict)
+    repeatable: bool = True
+    notes: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+
+def acquire(context: Context, held: Held, frame: pd.DataFrame | None, spool: Path) -> Acquired:
+    recipe = context.recipe
+    listed = None if recipe.members and "," not in recipe.universe else listed_symbols(recipe.universe)
+    index = INDICES.get(recipe.universe)
+    got = Acquired(calendar=recipe.calendar or held.calendar or (index and index.calendar), downloaded=held.downloaded)
+    hints = Hints(recipe.columns, recipe.date_format, recipe.decimal, listed[0] if listed and not listed[1:] else None)
+    if frame is not None:
+        got.delivery, got.repeatable = read_frame(frame, hints, calendars.now()), False
+    elif recipe.source and is_path(recipe.source):
+        got.delivery = read_files(source_files(recipe.source), hints, context.progress)
+    priced = _first_dates(got.delivery) | {symbol: span[0] for symbol, span in held.spans.items()}
+    _members(context, held, got, priced)
+    if listed or (got.spells is not None and recipe.universe != "all"):
+        start = np.datetime64(recipe.start or members.ALWAYS, "D")
+        got.wanted = set(listed or (symbol for symbol, _, end in got.spells or () if end > start))
+    if got.delivery is None and recipe.source != STORED:
+        _download(context, held, got, spool, strict=bool(listed))
+    elif missing := [symbol for symbol in listed or () if symbol not in priced]:
+        raise unknown("symbol", missing[0], priced, "the source")
+    elif got.wanted is not None and not got.wanted & priced.keys():
+        raise FeaturestoreError(
+            f"The source has {some(priced, 3)}, and none of the members ({some(sorted(got.wanted), 3)}); "
+            "check their spelling, or give --universe all."
+        )
+    if got.delivery and got.wanted is not None and not got.delivery.only(got.wanted).symbols:
+        got.delivery = None
+    return got
+
+
+def _first_dates(delivery: Delivery | None) -> dict[str, np.datetime64]:
+    if delivery is None:
+        return {}
+    first = np.full(len(delivery.symbols), OPEN.astype("M8[us]").astype(np.int64))
+    np.minimum.at(first, delivery.rows["symbol"], delivery.rows["stamp"].view(np.int64))
+    return dict(zip(delivery.symbols, first.view("M8[us]").astype("M8[D]"), strict=True))
+
+
+def _members(context: Context, held: Held, got: Acquired, priced: dict[str, np.datetime64]) -> None:
+    """A list that has not been changed and cannot be read or fetched is taken from the previous version."""
+    recipe, before = context.recipe, context.previous.recipe if context.previous else {}
+    index = recipe.universe if recipe.universe in INDICES else None
+    file = Path(recipe.members) if recipe.members and recipe.members != "tushare" else None
+
+    def remembered(*keys: str) -> bool:
+        return bool(before) and all(before.get(key) == getattr(recipe, key) for key in keys)
+
+    def from_version(path: Path | None, *keys: str) -> bool:
+        return remembered(*keys) and (context.frozen or (path is not None and not path.exists()))
+
+    if held.spells is not None and from_version(file, "universe", "members", "renames"):
+        got.spells = held.spells
+    elif file:
+        got.spells = members.read_spells(file)
+    elif index:
+        got.repeatable = False
+        try:
+            got.spells = lists.index_spells(index, context.cache, tushare=bool(recipe.members))
+        except Outage as error:
+            if held.spells is None or not remembered("universe", "members"):
+                raise FeaturestoreError(f"Cannot get the members of {index} ({error}); give --members FILE.") from error
+            got.spells = held.spells
+            got.notes.append(f"Kept the stored members, because {error}.")
+    if got.spells is not None and (recipe.renames or (index and INDICES[index].calendar == "XNYS")):
+        got.spells = members.renamed(got.spells, Path(recipe.renames or SHIPPED_RENAMES), priced)
+
+    sectors = Path(recipe.sectors) if recipe.sectors else None
+    got.sectors = held.sectors
+    if from_version(sectors or file, "sectors", "members"):
+        return
+    if source := sectors or (file if file and members.has_sectors(file) else None):
+        got.sectors = members.read_sectors(source)
+    elif index and not file:
+        try:
+            got.sectors = held.sectors | lists.index_sectors(index, context.cache)
+        except Outage as error:
+            got.notes.append(f"Sectors were not refreshed, because {error}; --sectors takes a file.")
+
+
+def _download(context: Context, held: Held, got: Acquired, spool: Path, *, strict: bool) -> None:
+    recipe = context.recipe
+    if got.wanted is None:
+        raise FeaturestoreError("--universe all means every symbol of a file; give --source FILE.")
+    got.calendar = got.calendar or timing.named_calendar(sorted(got.wanted), "XNYS") or "XNYS"
+    name = recipe.source or ("tushare" if got.calendar == "XSHG" else "yahoo")
+    if name not in context.sources:
+        raise unknown("source", name, [*context.sources, *(path.name for path in Path().glob("*"))])
+    start = recipe.start or DEFAULT_START
+    former = set()
+    if got.spells is not None and not strict:
+        got.wanted &= {symbol for symbol, _, end in got.spells if end > np.datetime64(start)} | held.spans.keys()
+        former = got.wanted - {symbol for symbol, _, end in got.spells if end == OPEN}
+    starts = {}
+    for symbol in sorted(got.wanted):
+        reached = held.downloaded.get(symbol, UNKNOWN)
+        if symbol in held.spans and reached != UNKNOWN and reached <= str(start):
+            starts[symbol] = max(start, held.spans[symbol][1].item() - OVERLAP)
+        elif symbol not in former or held.downloaded.get(symbol) != UNKNOWN:
+            starts[symbol] = start
+    interval = recipe.interval or held.interval or "1d"
+    result = download(context.sources[name](), starts, interval, got.calendar, spool, context.progress)
+
+    got.delivery, got.repeatable = result.delivery, False
+    got.downloaded = held.downloaded | dict.fromkeys(result.having("data"), str(start))
+    got.downloaded |= {symbol: UNKNOWN for symbol in result.having("unknown") if symbol not in held.spans}
+    if strangers := [symbol for symbol in result.having("unknown") if strict and symbol not in held.spans]:
+        raise FeaturestoreError(f"{name} does not know {some(strangers)}; check the spelling.")
+    if strangers := result.having("unknown"):
+        got.notes.append(f"{name} does not know {some(strangers)}.")
+    for outcome, label in (("throttled", "Throttled"), ("outage", "Outage")):
+        if failed := result.having(outcome):  # type: ignore[arg-type]
+            got.problems.append(f"{label} for {some(failed)} ({result.reason}); run the build again to fetch the rest.")
+    if got.problems and not result.delivery:
+        raise FeaturestoreError(" ".join(got.problems))

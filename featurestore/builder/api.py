@@ -1,0 +1,81 @@
+"""`fs.build`. A build with nothing to do ends here, before any heavy library is imported."""
+
+import datetime
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from featurestore.builder import identity
+from featurestore.builder.recipe import day, normalised, read_recipe
+from featurestore.builder.report import IncompleteBuild, Report
+from featurestore.builder.request import Request, Run, resolve
+from featurestore.llm.budget import Allowance
+from featurestore.locations import Location, cache_folder
+from featurestore.market.sources.paths import STORED
+from featurestore.progress import SILENT, Progress
+from featurestore.snapshot import Snapshot
+from featurestore.store.catalog import write_catalog
+from featurestore.store.integrity import intact_parts
+from featurestore.store.versions import Store
+
+
+class Built(Snapshot):
+    """The version that a build left, with its `report`."""
+
+    def __init__(self, store: Store, report: Report) -> None:
+        super().__init__(store, report.manifest)
+        self.report = report
+
+
+def build(
+    recipe: str | Path | Mapping[str, Any] | None = None,
+    *,
+    store: Location = None,
+    cache: Location = None,
+    origin: str | None = None,
+    end: str | datetime.date | None = None,
+    budget: float | None = None,
+    max_calls: int | None = None,
+    batch: bool = False,
+    reload: bool = False,
+    require_fresh: bool = False,
+    progress: Progress = SILENT,
+    **settings: Any,
+) -> Built:
+    """Create or update a dataset, as `featurestore build` does, and open the result.
+
+    `settings` are recipe keys and `name`; `source` may be a DataFrame. `origin` is the command's `--from`.
+    Raises IncompleteBuild if a version was kept but some symbols or replies are still missing.
+
+        fs.build(universe="AAPL,MSFT", source="bars.csv", pipelines=["indicators"], indicators={"add": ["cci_14"]})
+    """
+    frame = settings["source"] if hasattr(settings.get("source"), "columns") else None
+    flags = normalised(settings if frame is None else settings | {"source": STORED})
+    file = normalised(recipe) if isinstance(recipe, Mapping) else read_recipe(recipe) if recipe else {}
+    allowance = Allowance.of(budget, max_calls, batch)
+    run = Run(cache_folder(cache), day(end, "--end") if end else None, allowance, reload, require_fresh, frame)
+    opened, report = Store.open(store), None
+    while report is None:
+        request = resolve(opened, file, flags, origin, run)
+        if request.head and _nothing_to_do(opened, request):
+            write_catalog(opened, request.head)
+            report = Report(request.head)
+        else:
+            from featurestore.builder.engine import run_build
+
+            report = run_build(opened, request, progress)
+    if require_fresh:
+        from featurestore.market.calendars import staleness
+
+        report.problems += staleness(report.manifest.market)
+    if report.problems:
+        raise IncompleteBuild(report)
+    return Built(opened, report)
+
+
+def _nothing_to_do(store: Store, request: Request) -> bool:
+    head, run = request.head, request.run
+    if head is None or request.base is not head or run.reload or run.frame is not None:
+        return False
+    sound = {part.path for part in head.parts()}
+    return identity.is_settled(store, head, request.fingerprint()) and intact_parts(store, head) == sound

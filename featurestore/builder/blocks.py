@@ -1,0 +1,67 @@
+"""How bars are cut into parts: by bucket of symbols, and by a long period once closed or a short one while open."""
+
+import zlib
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+import pyarrow as pa
+
+from featurestore.arrays import Array, Rows, concat, runs, take
+from featurestore.market.merging import STORED
+from featurestore.store.manifest import Part
+from featurestore.store.parts import key_columns, nullable, read_bars, write_part
+from featurestore.store.versions import Store
+
+BUCKETS = 8
+
+
+def bucket_of(symbol: str) -> int:
+    return zlib.crc32(symbol.encode()) % BUCKETS
+
+
+def by_bucket(parts: Iterable[Part]) -> dict[int, list[Part]]:
+    """Each bucket's parts, oldest first."""
+    buckets: dict[int, list[Part]] = {}
+    for part in sorted(parts, key=lambda part: (part.bucket, part.period)):
+        buckets.setdefault(part.bucket, []).append(part)
+    return buckets
+
+
+def periods(first: np.datetime64, last: np.datetime64, interval: str) -> list[np.datetime64]:
+    """Years, then the months of the last year; for minute bars, months and then days."""
+    long, short = ("M8[Y]", "M8[M]") if interval in ("1d", "1h") else ("M8[M]", "M8[D]")
+    closed = np.arange(first.astype(long), last.astype(long))
+    return [*closed, *np.arange(last.astype(long).astype(short), last.astype(short) + 1)]
+
+
+def read_series(store: Store, parts: list[Part]) -> dict[str, Rows]:
+    """Each symbol's stored bars."""
+    symbols, rows = read_bars(store, parts)
+    stored = {name: rows[name] for name in STORED}
+    return {symbols[rows["symbol"][run.start]]: take(stored, run) for run in runs(rows["symbol"])}
+
+
+def write_bucket(
+    store: Store, bucket: int, series: Mapping[str, Rows], spans: list[np.datetime64], kept: Mapping[str, Part]
+) -> list[Part]:
+    """One bucket's bars, a part for each period that has any. Periods in `kept` are known not to have changed."""
+    symbols = sorted(series)
+    edges = np.array([*spans, spans[-1] + 1], "M8[D]")
+    cuts = [series[symbol]["date"].searchsorted(edges) for symbol in symbols]
+    parts = []
+    for index, period in enumerate(map(str, spans)):
+        counts = np.array([cut[index + 1] - cut[index] for cut in cuts])
+        if period in kept:
+            parts.append(kept[period])
+        elif counts.any():
+            rows = concat(
+                [take(series[s], slice(*cut[index : index + 2])) for s, cut in zip(symbols, cuts, strict=True)]
+            )
+            rows["symbol"] = np.repeat(np.arange(len(symbols)), counts)
+            parts.append(write_part(store, "bars", _table(symbols, rows), bucket, period))
+    return parts
+
+
+def _table(symbols: list[str], rows: Rows) -> pa.Table:
+    everything: Array = np.arange(len(rows["time"]))
+    return pa.table(key_columns(symbols, rows, everything) | {name: nullable(rows[name]) for name in STORED[2:]})

@@ -1,0 +1,203 @@
+"""Loading plug-ins, built-in ones included, and making a recipe's stages from them."""
+
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from importlib import import_module
+from importlib.metadata import entry_points
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from featurestore.builder.features import BAR_FEATURES, Family, Feature, scope_of
+from featurestore.builder.recipe import Recipe
+from featurestore.builder.stages import FeatureTable, Lookup, Stage
+from featurestore.errors import FeaturestoreError, first_line, unknown
+from featurestore.hashing import hash_values
+from featurestore.llm.budget import Allowance
+from featurestore.market.sources.service import Source
+from featurestore.market.sources.tushare import Tushare
+from featurestore.market.sources.yahoo import Yahoo
+from featurestore.progress import SILENT, Progress
+from featurestore.store.manifest import KEYS, Manifest
+
+BUILT_IN = "featurestore.pipelines"
+ENTRY_POINTS = "featurestore.plugins"
+RESERVED = ("bars", "adjusted_bars", "members", "candidates", "coverage", "faults")
+IDENTIFIER = re.compile(r"[^\W\d]\w{0,99}")
+MAX_NESTING = 100
+
+
+@dataclass
+class Context:
+    """What a stage may ask of the build. With `frozen`, files are read as `previous` recorded them."""
+
+    recipe: Recipe
+    cache: Path
+    previous: Manifest | None = None
+    frozen: bool = False
+    allowance: Allowance | None = None
+    progress: Progress = SILENT
+
+    def __post_init__(self) -> None:
+        self.files: dict[str, str] = {}
+        self.watched: list[Path] = []
+        self.plugin_code: dict[str, str] = {}
+        self.plugin_features: list[str] = []
+        self.sources: dict[str, type[Source]] = {"yahoo": Yahoo, "tushare": Tushare}
+        self._stages: dict[str, type[Stage]] = {}
+        self._families: list[Family] = []
+        self._features = {feature.name: feature for feature in BAR_FEATURES}
+        self._resolved: dict[str, Feature] = {}
+        self._from_plugins: set[str] = set()
+        self._register(import_module(BUILT_IN), plugin=False)
+        for plugin in self.recipe.plugins:
+            self._register(self._load(plugin), plugin=True)
+
+    def read(self, path: Path) -> str:
+        """A text file, which the version then holds. One that has gone is taken from the previous version."""
+        kept = self.previous.files.get(str(path)) if self.previous else None
+        if kept is None or (path.exists() and not self.frozen):
+            kept = self._text(path)
+        self.files[str(path)] = kept
+        return kept
+
+    def lineage(self, table: str) -> dict[str, Any]:
+        """How the previous version made a table."""
+        return self.previous.tables[table].lineage if self.previous and table in self.previous.tables else {}
+
+    def define(self, feature: Feature) -> None:
+        if feature.name in self._features:
+            raise FeaturestoreError(f"There are two features named {feature.name}; rename one.")
+        self._features[feature.name] = feature
+
+    def feature(self, name: str, via: tuple[str, ...] = ()) -> Feature:
+        """A feature, with its look-back and scope widened by those of its inputs."""
+        if name not in self._resolved:
+            if name in via or len(via) > MAX_NESTING:
+                raise FeaturestoreError(
+                    f"The feature {name} depends on itself, or on over {MAX_NESTING} others in turn."
+                )
+            found = self._features.get(name) or next(filter(None, (f.find(name) for f in self._families)), None)
+            if found is None:
+                examples = [example for family in self._families for example in family.examples()]
+                raise unknown("feature", name, [*self._features, *examples], via[-1] if via else "")
+            inputs = [self.feature(source, (*via, name)) for source in found.inputs]
+            reach = widest([0, *(source.lookback for source in inputs)])
+            self._resolved[name] = replace(
+                found,
+                lookback=None if reach is None or found.lookback is None else reach + found.lookback,
+                scope=scope_of([found, *inputs]),
+            )
+        return self._resolved[name]
+
+    def depends_on(self, stage: Stage) -> dict[str, str]:
+        """The definitions of all features behind a stage, and the plug-ins' code if any comes from them."""
+        found: dict[str, str] = {}
+        pending = [] if isinstance(stage, Lookup) else [name for column in stage.columns for name in column.inputs]
+        pending += [feature.name for feature in stage.features] if isinstance(stage, FeatureTable) else []
+        while pending:
+            if (name := pending.pop()) not in found:
+                found[name] = self.feature(name).definition
+                pending += self.feature(name).inputs
+        uses_plugins = stage.name in self._from_plugins or found.keys() & self._from_plugins
+        return found | ({"plug-ins": hash_values(list(self.plugin_code.values()))} if uses_plugins else {})
+
+    def stages(self, only: Iterable[str] | None = None) -> list[Stage]:
+        """The recipe's tables, in the order in which they can be built."""
+        for name in self.recipe.pipelines:
+            if name not in self._stages:
+                raise unknown("pipeline", name, self._stages)
+        for name, settings in self.recipe.options.items():
+            if name not in self._stages:
+                raise unknown("recipe table", name, self._stages)
+            self._stages[name].Options.parse(settings, name)
+        wanted = (
+            {*self.recipe.pipelines, *(["features"] if self.plugin_features else [])} if only is None else set(only)
+        )
+        stages: list[Stage] = []
+        for name, kind in self._stages.items():
+            if name in wanted:
+                stage = kind(kind.Options.parse(self.recipe.options.get(name, {}), name), self)
+                stages += [stage, *stage.followers()]
+        _validate(stages)
+        return stages
+
+    def _text(self, path: Path) -> str:
+        self.watched.append(path)
+        try:
+            return path.read_text("utf-8-sig")
+        except FileNotFoundError:
+            raise FeaturestoreError(f"There is no file {path}; check the path.") from None
+        except UnicodeDecodeError:
+            raise FeaturestoreError(f"{path.name} is not UTF-8; save it as UTF-8.") from None
+
+    def _load(self, plugin: str) -> ModuleType:
+        """Code comes from the user's own files and packages, never from a store."""
+        if not Path(plugin).is_absolute():
+            installed = {point.name: point for point in entry_points(group=ENTRY_POINTS)}
+            if plugin not in installed:
+                raise unknown("plug-in", plugin, installed)
+            module = installed[plugin].load()
+            file = Path(module.__file__)
+            for path in sorted(file.parent.rglob("*.py")) if file.name == "__init__.py" else [file]:
+                self.plugin_code[str(path)] = self._text(path)
+            return module
+        code = self.plugin_code[plugin] = self._text(Path(plugin))
+        module = ModuleType(f"featurestore_plugin_{hash_values(plugin, code)}")
+        module.__file__, sys.modules[module.__name__] = plugin, module
+        try:  # Compiled from the text that is hashed; a bytecode cache could be a second out of date.
+            exec(compile(code, plugin, "exec"), vars(module))
+        except Exception as error:
+            raise FeaturestoreError(
+                f"The plug-in {plugin} failed with {type(error).__name__}: {first_line(error)}"
+            ) from error
+        return module
+
+    def _register(self, module: ModuleType, *, plugin: bool) -> None:
+        for value in _public(module):
+            if isinstance(value, Family):
+                self._families.append(value)
+                continue
+            if isinstance(value, Feature):
+                if any(family.find(value.name) for family in self._families):
+                    raise FeaturestoreError(f"{value.name} is the name of a built-in feature; rename yours.")
+                self.define(value)
+                self.plugin_features.append(value.name)
+            elif issubclass(value, Source):
+                self.sources[value.name] = value
+            elif self._stages.setdefault(value.name, value) is not value:
+                raise FeaturestoreError(f"There are two pipelines named {value.name}; rename yours.")
+            if plugin:
+                self._from_plugins.add(value.name)
+
+
+def widest(lookbacks: Iterable[int | None]) -> int | None:
+    listed = list(lookbacks)
+    return None if None in listed else max(filter(None, listed), default=0)
+
+
+def _public(module: ModuleType) -> Iterator[Any]:
+    for name in getattr(module, "__all__", None) or list(vars(module)):
+        value = getattr(module, name)
+        named_class = isinstance(value, type) and issubclass(value, Stage | Source) and "name" in vars(value)
+        if named_class or isinstance(value, Feature | Family):
+            yield value
+
+
+def _validate(stages: list[Stage]) -> None:
+    tables: list[str] = []
+    for stage in stages:
+        if stage.table.lower() in (*RESERVED, *tables) or not IDENTIFIER.fullmatch(stage.table):
+            raise FeaturestoreError(f"{stage.table!r} cannot name a table; use a new name of letters, digits and _.")
+        if isinstance(stage, Lookup) and stage.source not in tables:
+            raise FeaturestoreError(f"{stage.name} needs the table {stage.source}; add its pipeline, such as analyses.")
+        names = list(KEYS)
+        for column in stage.columns:
+            if column.name.lower() in names or not IDENTIFIER.fullmatch(column.name):
+                raise FeaturestoreError(
+                    f"{stage.table} cannot have a second or oddly named column {column.name!r}; rename it."
+                )
+            names.append(column.name.lower())
+        tables.append(stage.table.lower())

@@ -1,0 +1,176 @@
+"""One build, from a request to a version.
+
+1. Make the recipe's stages, so that a wrong name or an unusable encoder stops the build at once (context.py).
+2. Lay the source's bars over the stored ones, in memory (ingest.py).
+3. Take the dataset's lock, and write the bars that changed (market_tables.py).
+4. Compute the blocks that no earlier task has given (pipelines.py), then the lookups (lookups.py).
+5. Commit a manifest if anything differs, and replace the DuckDB catalog.
+"""
+
+import os
+import shutil
+from concurrent.futures import Executor, ThreadPoolExecutor
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import featurestore
+from featurestore.builder import identity, market_tables
+from featurestore.builder.context import Context
+from featurestore.builder.ingest import Market, ingest
+from featurestore.builder.lookups import build_lookup
+from featurestore.builder.pipelines import Runner
+from featurestore.builder.report import Report, Stopwatch
+from featurestore.builder.request import Request
+from featurestore.builder.stages import Lookup, Pipeline, Stage
+from featurestore.errors import FeaturestoreError
+from featurestore.hashing import hash_file, hash_values
+from featurestore.progress import Progress
+from featurestore.store import locks
+from featurestore.store.catalog import write_catalog
+from featurestore.store.history import changed_settings
+from featurestore.store.integrity import damage, intact_parts, mark_intact
+from featurestore.store.journal import Journal
+from featurestore.store.manifest import KEYS, Manifest, Table
+from featurestore.store.versions import Store
+
+WORKERS = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 16)
+SOURCED = ("bars", "members", "candidates", "faults")
+
+
+def run_build(store: Store, request: Request, shown: Progress) -> Report | None:
+    """None if another build of the dataset finished first, so that the request must be worked out again."""
+    run, base, watch = request.run, request.base, Stopwatch(shown)
+    fingerprint = request.fingerprint()
+    hashes = {path: hash_file(path) for path in request.files() if path.is_file()}
+    context = Context(request.recipe, run.cache, base, request.frozen, run.allowance, watch)
+    stages = context.stages()
+    hashes |= {path: hash_file(path) for path in context.watched}
+    intact = intact_parts(store, base) if base else set()
+    spool = run.cache / "downloads" / hash_values(store.root, request.name)
+    with ThreadPoolExecutor(WORKERS) as pool:
+        if run.reload:
+            base = None
+        elif base and any(
+            part.path not in intact for name in SOURCED if name in base.tables for part in base.tables[name].parts
+        ):
+            intact |= _mend_bars(store, request, base, pool, spool)
+        end = np.datetime64(run.end) if run.end else None
+        market = ingest(store, context, base, pool, end=end, frame=run.frame, spool=spool)
+        with locks.building(store, request.name, watch):
+            if store.head(request.name) != request.head:
+                return None
+            store.create()
+            with watch.stage("bars"):
+                tables = market_tables.write_market(
+                    store, market, request.recipe, base.table("bars").parts if base else (), pool
+                )
+                market.series.clear()
+            problems = _build_stages(Journal(store, intact), context, stages, market, tables, pool, watch)
+            with watch.stage("commit"):
+                report = _commit(store, request, _manifest(request, context, stages, market, tables))
+            report.seconds, report.notes, report.problems = (
+                watch.seconds,
+                market.got.notes,
+                market.got.problems + problems,
+            )
+            if market.got.repeatable and not report.problems:
+                identity.settle(store, report.manifest, fingerprint, hashes)
+    if not market.got.problems:
+        shutil.rmtree(spool, ignore_errors=True)
+    return report
+
+
+def lineage(stage: Stage, context: Context) -> dict[str, Any]:
+    """All that decides a table's values, and its hash, the `identity`, which every task key starts from."""
+    libraries = {name: identity.library_version(name) for name in stage.libraries}
+    code = {"version": featurestore.__version__, "code": identity.code_hash(), "libraries": libraries}
+    depends = context.depends_on(stage)
+    facts = stage.lineage | code | ({"plug-ins": depends["plug-ins"]} if "plug-ins" in depends else {})
+    if isinstance(stage, Lookup):
+        facts["meaning"] = hash_values(stage.meaning or [stage.lineage, code, depends])
+    facts["reads"] = [stage.source if isinstance(stage, Lookup) else "bars"]
+    return facts | {"identity": hash_values(stage.table, facts, depends, [vars(column) for column in stage.columns])}
+
+
+def _build_stages(
+    journal: Journal,
+    context: Context,
+    stages: list[Stage],
+    market: Market,
+    tables: dict[str, Table],
+    pool: Executor,
+    watch: Stopwatch,
+) -> list[str]:
+    """Add each stage's table to `tables`. Returns why any is incomplete."""
+    lineages = {stage: lineage(stage, context) for stage in stages}
+    identities = {stage: lineages[stage]["identity"] for stage in stages if isinstance(stage, Pipeline)}
+    runner = Runner(journal, context.feature, pool, WORKERS, watch)
+    built, busy = runner.build(identities, tables["bars"].parts, market.spells)
+    elapsed = watch.seconds.pop("features")
+    watch.seconds |= {name: elapsed * share / busy.total() for name, share in busy.items()}
+    problems = []
+    for stage in stages:
+        if isinstance(stage, Pipeline):
+            tables[stage.table] = Table(tuple(stage.columns), tuple(built[stage]), KEYS, lineages[stage])
+        elif isinstance(stage, Lookup):
+            same = context.previous and context.lineage(stage.table).get("meaning") == lineages[stage]["meaning"]
+            earlier = context.previous.table(stage.table).parts if context.previous and same else ()
+            sound = [part for part in earlier if part.path in journal.intact]
+            parts, problem = build_lookup(
+                journal, stage, lineages[stage]["identity"], tables[stage.source].parts, sound
+            )
+            tables[stage.table] = Table(tuple(stage.columns), tuple(parts), (stage.key,), lineages[stage])
+            problems += [problem] if problem else []
+    return problems
+
+
+def _manifest(
+    request: Request, context: Context, stages: list[Stage], market: Market, tables: dict[str, Table]
+) -> Manifest:
+    return Manifest(
+        name=request.name,
+        version=request.head.version + 1 if request.head else 1,
+        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        origin=request.base.ref if request.base and request.base is not request.head else None,
+        recipe=request.recipe.settings(),
+        market=market.facts,
+        files=context.files | context.plugin_code,
+        caveats=(*market_tables.caveats(market), *(caveat for stage in stages for caveat in stage.caveats)),
+        views={name: view for stage in stages for name, view in stage.views.items()},
+        tables=tables,
+    )
+
+
+def _commit(store: Store, request: Request, manifest: Manifest) -> Report:
+    head, base = request.head, request.base
+    if head and head.content() == manifest.content():
+        report = Report(head)
+    else:
+        store.commit(manifest)
+        report = Report(manifest, True, changed_settings(base.recipe, manifest.recipe) if base else {})
+    mark_intact(store, request.name)
+    write_catalog(store, report.manifest)
+    return report
+
+
+def _mend_bars(store: Store, request: Request, base: Manifest, pool: Executor, spool: Path) -> set[str]:
+    """Load the source afresh up to the version's last date: equal content gives the damaged parts' names again."""
+    parts = [part for name in SOURCED if name in base.tables for part in base.tables[name].parts]
+    if not request.frozen:
+        clock = {key: base.market[key] for key in ("calendar", "interval")}
+        recipe = request.recipe.model_copy(update=clock)
+        context = Context(recipe, request.run.cache)
+        end = np.datetime64(base.market["last_date"])
+        market = ingest(store, context, None, pool, end=end, frame=request.run.frame, spool=spool)
+        with locks.building(store, request.name):
+            market_tables.write_market(store, market, recipe, (), pool)
+    for part in parts:
+        if problem := damage(store, part):
+            raise FeaturestoreError(
+                f"The part {part.path} is {problem}, and the source does not give the same rows again; "
+                "restore it from a copy, or give --reload to load all bars afresh."
+            )
+    return {part.path for part in parts}

@@ -1,0 +1,164 @@
+"""Bringing a dataset's bars up to date, in memory. Nothing is written here, so bad input leaves no trace."""
+
+from collections import Counter
+from concurrent.futures import Executor
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from featurestore.arrays import Rows, runs, take
+from featurestore.builder import blocks
+from featurestore.builder.acquire import Acquired, Held, acquire
+from featurestore.builder.context import Context
+from featurestore.errors import FeaturestoreError, some
+from featurestore.market import members
+from featurestore.market.members import ALWAYS, OPEN, Spell
+from featurestore.market.merging import from_date, merge
+from featurestore.market.screening import MISSED_EVENT, Screened, Span, fault_rows, screen
+from featurestore.store.manifest import Manifest
+from featurestore.store.parts import read_parts
+from featurestore.store.versions import Store
+
+
+@dataclass
+class Market:
+    """`changed` gives, for each symbol whose stored bars no longer hold, the first date that differs."""
+
+    series: dict[str, Rows]
+    changed: dict[str, np.datetime64] = field(default_factory=dict)
+    facts: dict[str, Any] = field(default_factory=dict)
+    faults: list[pd.DataFrame] = field(default_factory=list)
+    spells: list[Spell] = field(default_factory=list)
+    got: Acquired = field(default_factory=Acquired)
+
+
+def ingest(
+    store: Store,
+    context: Context,
+    base: Manifest | None,
+    pool: Executor,
+    *,
+    end: np.datetime64 | None,
+    frame: pd.DataFrame | None,
+    spool: Path,
+) -> Market:
+    """Lay the source's bars over those of `base`."""
+    recipe = context.recipe
+    start = np.datetime64(recipe.start) if recipe.start else None
+    market, held = _stored(store, base, pool)
+    got = market.got = acquire(context, held, frame, spool)
+    _trim(market, start, end)
+    if got.delivery:
+        interval = recipe.interval or held.interval
+        with context.progress.stage("bars"):
+            screened = screen(got.delivery, Span(start, end, interval, got.calendar, recipe.tz, recipe.stamp))
+            got.delivery = None
+            _lay_over(market, screened)
+    if not market.series:
+        span = f" between {start or 'the start'} and {end or 'today'}" if start or end else ""
+        fault = f" ({market.faults[0]['fault'].iloc[0]})" if market.faults else ""
+        raise FeaturestoreError(f"The source has no usable bars{span}{fault}; check --start, --end and the source.")
+
+    market.spells = got.spells or [(symbol, rows["date"][0], OPEN) for symbol, rows in sorted(market.series.items())]
+    if got.wanted is not None and "," in recipe.universe:
+        market.spells = [spell for spell in market.spells if spell[0] in got.wanted]
+    market.facts |= {
+        "first_date": str(min(rows["date"][0] for rows in market.series.values())),
+        "last_date": str(max(rows["date"][-1] for rows in market.series.values())),
+        "last_time": str(max(rows["time"][-1] for rows in market.series.values())),
+        "symbols": len(market.series),
+        "example": max(sorted(market.series), key=lambda symbol: market.series[symbol]["time"][-1]),
+        "listed": got.spells is not None,
+        "downloaded": got.downloaded,
+    }
+    return market
+
+
+def _stored(store: Store, base: Manifest | None, pool: Executor) -> tuple[Market, Held]:
+    if base is None:
+        return Market({}), Held()
+    buckets = pool.map(partial(blocks.read_series, store), blocks.by_bucket(base.table("bars").parts).values())
+    series = {symbol: rows for bucket in buckets for symbol, rows in bucket.items()}
+    spells, sectors = members.from_table(read_parts(store, base.tables.get("candidates", base.table("members")).parts))
+    faults = read_parts(store, base.table("faults").parts).to_pandas(date_as_object=False)
+    facts = base.market
+    spans = {symbol: (rows["date"][0], rows["date"][-1]) for symbol, rows in series.items()}
+    held = Held(
+        spans, spells if facts["listed"] else None, sectors, facts["downloaded"], facts["calendar"], facts["interval"]
+    )
+    return Market(series, facts=dict(facts), faults=[faults] if len(faults) else []), held
+
+
+def _trim(market: Market, start: np.datetime64 | None, end: np.datetime64 | None) -> None:
+    """Drop the stored rows that the recipe no longer covers."""
+    wanted = market.got.wanted
+    for symbol, rows in list(market.series.items()):
+        kept: Rows | None = rows
+        if end is not None and rows["date"][-1] > end:
+            kept, market.changed[symbol] = take(rows, rows["date"] <= end), end
+        if kept and (start is not None and rows["date"][0] < start):
+            kept, market.changed[symbol] = from_date(kept, start), ALWAYS
+        if kept is None or not len(kept["date"]) or (wanted is not None and symbol not in wanted):
+            market.changed[symbol] = ALWAYS
+            del market.series[symbol]
+        else:
+            market.series[symbol] = kept
+    market.faults = [
+        faults[faults["date"].between(start or ALWAYS, end or OPEN) & (wanted is None or faults["symbol"].isin(wanted))]
+        for faults in market.faults
+    ]
+
+
+def _lay_over(market: Market, new: Screened) -> None:
+    got, corrected, rescaled, conflicts = market.got, 0, [], []
+    where = {new.symbols[new.rows["symbol"][run.start]]: run for run in runs(new.rows["symbol"])}
+    market.faults = [_not_redelivered(faults, new.rows, where) for faults in market.faults]
+    for symbol, run in where.items():
+        rows = take(new.rows, run)
+        merged = merge(market.series.get(symbol), rows, new.listed.get(symbol))
+        market.series[symbol], corrected = merged.rows, corrected + merged.corrected
+        if merged.since is not None:
+            market.changed[symbol] = min(merged.since, market.changed.get(symbol, OPEN))
+            rescaled += [symbol] * (merged.overlap == "rescaled")
+        if merged.overlap == "conflict":
+            conflicts.append(symbol)
+            market.faults += fault_rows(new.symbols, rows, np.ones(len(rows["time"]), bool), "conflict")
+    market.faults += new.faults
+    basis = market.facts.get("basis", "unknown")
+    market.facts |= {
+        "calendar": new.calendar,
+        "interval": new.interval,
+        "basis": new.basis if basis == "unknown" else basis,
+    }
+
+    counts = Counter(fault for faults in new.faults for fault in faults["fault"])
+    repaired = counts.pop(MISSED_EVENT, 0)
+    aside = ", ".join(f"{count:,} {fault}" for fault, count in counts.items())
+    notes = (
+        (counts, f"Set aside {counts.total():,} rows ({aside}); they are in the table `faults`."),
+        (repaired, f"Applied {repaired:,} dividends or splits that the source lists but did not adjust for."),
+        (new.unfinished, f"Left out {new.unfinished:,} unfinished bars."),
+        (corrected, f"Corrected {corrected:,} stored bars."),
+        (rescaled, f"The source has rescaled {some(rescaled)}; the new bars are chained to the stored ones."),
+    )
+    got.notes += [*new.notes, *(note for reason, note in notes if reason)]
+    got.repeatable &= not new.unfinished
+    if conflicts:
+        got.problems.append(
+            f"The source contradicts the stored bars of {some(conflicts)}, so its rows were set aside in `faults`; "
+            "give --reload to replace all stored bars with the source's."
+        )
+
+
+def _not_redelivered(faults: pd.DataFrame, rows: Rows, where: dict[str, slice]) -> pd.DataFrame:
+    """Old faults, less those on a date for which usable bars have now come."""
+    again = np.zeros(len(faults), bool)
+    days = faults["date"].to_numpy("M8[D]")
+    for symbol, index in faults.groupby("symbol").indices.items():
+        if symbol in where:
+            again[index] = np.isin(days[index], rows["date"][where[symbol]])
+    return faults[~again]

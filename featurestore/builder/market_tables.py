@@ -1,0 +1,131 @@
+"""Writing the tables that every dataset has, and saying what they cannot promise."""
+
+from collections.abc import Collection
+from concurrent.futures import Executor
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from featurestore.arrays import changes
+from featurestore.builder import blocks
+from featurestore.builder.ingest import Market
+from featurestore.builder.recipe import Recipe
+from featurestore.market import members
+from featurestore.market.delivery import PRICES, VALUES
+from featurestore.market.members import ALWAYS, OPEN, Spell
+from featurestore.store.manifest import Column, Part, Table
+from featurestore.store.parts import write_part
+from featurestore.store.versions import Store
+
+BARS = (
+    *(Column(name, f"The {name} price, unadjusted", unit="price", lookback=0) for name in PRICES),
+    Column("volume", "Shares traded, unadjusted", unit="shares", lookback=0),
+    Column("amount", "Value traded, in the currency of the prices; null where the source has none", lookback=0),
+    Column("price_factor", "Multiplies prices into adjusted ones; 1 on a listing's first bar"),
+    Column("volume_factor", "Multiplies volume into the shares of the listing's first bar"),
+    Column("adjustment", "This bar's step in price_factor, from a split or dividend", lookback=1),
+    Column("split", "New shares per old share on this bar", lookback=1),
+    Column("listing", "0, and one more each time that the ticker is reused"),
+)
+SPELLS = (Column("end", "The first date outside the universe; null while a member"), Column("sector", "Sector", "text"))
+COVERAGE = (Column("members", "Members on this date"), Column("unpriced", "Those of them with no bar"))
+FAULTS = (Column("date", "Date"), *(Column(name, f"The {name} as given") for name in VALUES))
+FAULT_SCHEMA = pa.schema(
+    {"symbol": pa.string(), "stamp": pa.timestamp("us"), "fault": pa.string(), "date": pa.date32()}
+    | dict.fromkeys(VALUES, pa.float64())
+)
+BASIS_CAVEATS = {
+    "split-adjusted": "The source's prices may already allow for later splits: returns are right, but a level may "
+    "differ from what was traded.",
+    "adjusted": "The source's prices already allow for later splits and dividends: returns are right, but levels "
+    "are not as traded.",
+    "unknown": "The source shows no splits or dividends, so its prices are taken as already adjusted; "
+    "`featurestore check data` looks for missed splits.",
+}
+
+
+def write_market(
+    store: Store, market: Market, recipe: Recipe, reusable: Collection[Part], pool: Executor
+) -> dict[str, Table]:
+    """`reusable` are the sound bars parts of the version that `market` was laid over."""
+    facts = market.facts
+    spans = blocks.periods(np.datetime64(facts["first_date"]), np.datetime64(facts["last_date"]), facts["interval"])
+
+    def write_bucket(bucket: int) -> list[Part]:
+        series = {symbol: rows for symbol, rows in market.series.items() if blocks.bucket_of(symbol) == bucket}
+        since = min((day for symbol, day in market.changed.items() if blocks.bucket_of(symbol) == bucket), default=OPEN)
+        kept = {
+            part.period: part for part in reusable if part.bucket == bucket and np.datetime64(part.period) + 1 <= since
+        }
+        return blocks.write_bucket(store, bucket, series, spans, kept) if series else []
+
+    def small(name: str, table: pa.Table, columns: tuple[Column, ...], *keys: str, **lineage: Any) -> Table:
+        return Table(columns, (write_part(store, name, table),), keys, lineage)
+
+    written = pool.map(write_bucket, range(blocks.BUCKETS))
+    spells, sectors = market.spells, market.got.sectors
+    origin = {"source": recipe.members or ("downloaded list" if facts["listed"] else "the bars")}
+    tables = {}
+    if recipe.top:
+        tables["candidates"] = small("members", members.to_table(spells, sectors), SPELLS, "symbol", "start", **origin)
+        spells = members.most_traded(spells, _traded_value(market), recipe.top)
+    tables["members"] = small("members", members.to_table(spells, sectors), SPELLS, "symbol", "start", **origin)
+    tables["coverage"] = small("coverage", _coverage(market, spells), COVERAGE, "date")
+    tables["faults"] = small("faults", _faults(market), FAULTS, "symbol", "stamp", "fault")
+    market.spells = spells
+    lineage = {"source": recipe.source or "the default service", "basis": facts["basis"], "calendar": facts["calendar"]}
+    return {"bars": Table(BARS, tuple(part for parts in written for part in parts), lineage=lineage), **tables}
+
+
+def caveats(market: Market) -> list[str]:
+    found = [BASIS_CAVEATS.get(market.facts["basis"])]
+    if not market.facts["listed"] or all(start == ALWAYS for _, start, _ in market.spells):
+        found.append(
+            "The symbols have no dated membership; if they were chosen with hindsight, results carry that bias."
+        )
+    unpriced = market.facts["unpriced"]
+    if unpriced["worst"][1]:
+        days = {
+            day: f"{missing} of {count} on {day}"
+            for day, missing, count in map(unpriced.get, ("first", "worst", "last"))
+        }
+        found.append(f"Members with no prices: {', '.join(days.values())}. The table `coverage` has every date.")
+    if market.got.sectors:
+        found.append("Sectors are those of one list, and are applied to all dates.")
+    return [caveat for caveat in found if caveat]
+
+
+def _coverage(market: Market, spells: list[Spell]) -> pa.Table:
+    first, last = (np.datetime64(market.facts[key]) for key in ("first_date", "last_date"))
+    days = np.arange(first, last + 1)
+    traded, priced = np.zeros(len(days), bool), np.zeros(len(days), np.int64)
+    offsets = {symbol: (rows["date"] - first).view(np.int64) for symbol, rows in market.series.items()}
+    for offset in offsets.values():
+        traded[offset] = True
+    for symbol, start, end in spells:
+        if symbol in offsets:
+            priced[offsets[symbol][slice(*market.series[symbol]["date"].searchsorted([start, end]))]] += 1
+    days, count = days[traded], members.headcount(spells, days[traded])
+    unpriced = count - priced[traded]
+    rows = {"first": 0, "worst": int(unpriced.argmax()), "previous": max(len(days) - 2, 0), "last": -1}
+    market.facts["unpriced"] = {name: [str(days[at]), int(unpriced[at]), int(count[at])] for name, at in rows.items()}
+    return pa.table({"date": days, "members": count, "unpriced": unpriced})
+
+
+def _faults(market: Market) -> pa.Table:
+    if not market.faults:
+        return FAULT_SCHEMA.empty_table()
+    faults = pd.concat(market.faults).drop_duplicates(["symbol", "stamp", "fault"], keep="last")
+    faults = faults.sort_values(["symbol", "stamp", "fault"])
+    return pa.table([pa.array(faults[field.name]).cast(field.type) for field in FAULT_SCHEMA], schema=FAULT_SCHEMA)
+
+
+def _traded_value(market: Market) -> pd.DataFrame:
+    columns = {}
+    for symbol, rows in market.series.items():
+        value = np.where(np.isnan(rows["amount"]), rows["close"] * rows["volume"], rows["amount"])
+        firsts = np.flatnonzero(changes(rows["date"]))
+        columns[symbol] = pd.Series(np.add.reduceat(value, firsts), rows["date"][firsts].astype("M8[s]"))
+    return pd.DataFrame(columns).sort_index()

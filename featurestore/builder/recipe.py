@@ -1,0 +1,147 @@
+"""The recipe: what a dataset is made of. A dataset remembers it, and a file or flags amend it."""
+
+import datetime
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from featurestore.errors import FeaturestoreError, unknown
+from featurestore.hashing import hash_values
+from featurestore.locations import absolute, shipped
+from featurestore.market.sources.paths import SAMPLE, STORED
+from featurestore.store.versions import NAME
+
+Settings = dict[str, Any]
+DEFAULT_PIPELINES = ("indicators", "visibility", "charts", "analyses", "embeddings")
+# Flags that set a key in one pipeline's table.
+SHORTCUTS = {"llm": "analyses", "llm_url": "analyses", "llm_key_env": "analyses", "prompt": "analyses"}
+SHORTCUTS |= {"encoder": "embeddings"}
+
+
+class Options(BaseModel):
+    """A table of a recipe. Unknown keys are refused."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    @classmethod
+    def parse(cls, settings: Mapping[str, Any], table: str = "") -> Self:
+        try:
+            return cls.model_validate(settings)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            key = str(problem["loc"][0])
+            if problem["type"] == "extra_forbidden":
+                raise unknown("recipe key", key, cls.model_fields, table and f"[{table}]") from None
+            message = problem["msg"][0].lower() + problem["msg"][1:]
+            raise FeaturestoreError(
+                f"{table and table + '.'}{key} cannot be {problem['input']!r}: {message}."
+            ) from None
+
+
+class Recipe(Options):
+    universe: str
+    source: str | None = None
+    members: str | None = None
+    sectors: str | None = None
+    renames: str | None = None
+    top: int | None = Field(None, gt=0)
+    start: datetime.date | None = None
+    interval: Literal["1d", "1h", "30m", "15m", "5m", "1m"] | None = None
+    calendar: str | None = None
+    columns: str | None = None
+    date_format: str | None = None
+    decimal: Literal[".", ","] | None = None
+    tz: str | None = None
+    stamp: Literal["start", "end"] | None = None
+    pipelines: tuple[str, ...] = DEFAULT_PIPELINES
+    plugins: tuple[str, ...] = ()
+    options: dict[str, Settings] = Field(default_factory=dict)
+
+    def settings(self) -> Settings:
+        """The recipe as a TOML file would give it: each pipeline's options in a table of its name."""
+        return self.model_dump(mode="json", exclude_none=True, exclude={"options"}) | self.options
+
+    @classmethod
+    def of(cls, settings: Settings) -> "Recipe":
+        tables = {
+            key: value for key, value in settings.items() if isinstance(value, dict) and key not in cls.model_fields
+        }
+        plain = {key: value for key, value in settings.items() if key not in tables}
+        if "options" in plain:
+            raise unknown("recipe key", "options", DEFAULT_PIPELINES)
+        if "universe" not in plain:
+            raise FeaturestoreError("Say what to build: --universe sp500, demo or AAPL,MSFT, or --name of a dataset.")
+        if "start" in plain:
+            plain["start"] = day(plain["start"], "--start")
+        return cls.parse(plain | {"options": {name: table for name, table in tables.items() if table}})
+
+
+def day(value: object, flag: str) -> datetime.date:
+    try:
+        return datetime.date.fromisoformat(str(value)[:10])
+    except ValueError:
+        raise FeaturestoreError(f"{flag} cannot be {value!r}; write a date as 2020-01-31.") from None
+
+
+def read_recipe(recipe: str | Path) -> Settings:
+    """A TOML file, or the name of a shipped recipe. Its paths are relative to the file."""
+    known = {path.stem: path for path in (shipped("pipelines") / "recipes").glob("*.toml")}
+    path = known.get(str(recipe)) or absolute(recipe)
+    if not path.is_file():
+        raise unknown("recipe", str(recipe), [*known, *(file.name for file in path.parent.glob("*.toml"))])
+    try:
+        return normalised(tomllib.loads(path.read_text("utf-8-sig")), path.parent)
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise FeaturestoreError(f"{path.name} is not valid UTF-8 TOML ({error}); mend it.") from error
+
+
+def normalised(given: Mapping[str, Any], base: Path = Path()) -> Settings:
+    """Settings as they are remembered: shortcuts in their tables, lists split, and paths absolute."""
+    settings = {
+        key: dict(value) if isinstance(value, Mapping) else value for key, value in given.items() if value is not None
+    }
+    if "llm_url" in settings:
+        settings.setdefault("llm_key_env", "")  # A key that was named for one server must not follow to the next.
+    for key, table in SHORTCUTS.items():
+        if key in settings:
+            settings[table] = settings.get(table, {}) | {key: settings.pop(key)}
+    if isinstance(settings.get("universe"), list | tuple):
+        settings["universe"] = ",".join(map(str, settings["universe"]))
+    for key in ("pipelines", "plugins"):
+        if isinstance(settings.get(key), str):
+            settings[key] = [name.strip() for name in settings[key].split(",") if name.strip()]
+    if isinstance(settings.get("plugins"), list | tuple):
+        settings["plugins"] = [_located(plugin, base) for plugin in settings["plugins"]]
+    for key in ("source", "members", "sectors", "renames"):
+        if settings.get(key):
+            settings[key] = _located(settings[key], base, ("yahoo", "tushare", SAMPLE, STORED))
+    if isinstance(table := settings.get("analyses"), dict) and table.get("prompt"):
+        table["prompt"] = _located(table["prompt"], base, ("state", "values"))
+    if isinstance(table := settings.get("embeddings"), dict) and table.get("encoder"):
+        folder = absolute(str(table["encoder"]), base)
+        table["encoder"] = str(folder) if folder.is_dir() else table["encoder"]
+    return settings
+
+
+def _located(value: object, base: Path, names: tuple[str, ...] = ()) -> str:
+    """An absolute path, so that a nightly job finds it from any folder. A bare word that is no file is a name."""
+    path = absolute(text := str(value), base)
+    return text if text in names or (re.fullmatch(r"[\w-]+", text) and not path.exists()) else str(path)
+
+
+def amended(settings: Settings, changes: Settings) -> Settings:
+    """`changes` laid over `settings`, table by table. An empty string clears a key."""
+    result = settings | changes
+    for key, value in changes.items():
+        if isinstance(value, dict):
+            result[key] = amended(settings[key] if isinstance(settings.get(key), dict) else {}, value)
+    return {key: value for key, value in result.items() if value != ""}
+
+
+def default_name(universe: str) -> str:
+    name = re.sub(r"[^\w.,^=+-]", "_", universe.replace(" ", ""))
+    return name if NAME.fullmatch(name) else f"symbols-{hash_values(universe)[:8]}"

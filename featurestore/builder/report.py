@@ -1,0 +1,49 @@
+"""What a build tells its caller."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from featurestore.errors import FeaturestoreError
+from featurestore.progress import Advance, Progress
+from featurestore.store.manifest import Manifest
+
+
+@dataclass
+class Report:
+    """`new` says whether a version was made. `problems` are what the build was asked for and could not do."""
+
+    manifest: Manifest
+    new: bool = False
+    amendments: dict[str, tuple[Any, Any]] = field(default_factory=dict)
+    seconds: dict[str, float] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+
+class IncompleteBuild(FeaturestoreError):
+    """The build kept what it could, and `report.manifest` is readable, but some of the work is left."""
+
+    def __init__(self, report: Report) -> None:
+        super().__init__(" ".join(report.problems))
+        self.report = report
+
+
+class Stopwatch(Progress):
+    """Passes progress on, and adds up each stage's time."""
+
+    def __init__(self, shown: Progress) -> None:
+        self._shown = shown
+        self.seconds: dict[str, float] = {}
+
+    @contextmanager
+    def stage(self, name: str, total: int | None = None) -> Iterator[Advance]:
+        started = time.perf_counter()
+        with self._shown.stage(name, total) as advance:
+            yield advance
+        self.seconds[name] = self.seconds.get(name, 0) + time.perf_counter() - started
+
+    def say(self, message: str) -> None:
+        self._shown.say(message)

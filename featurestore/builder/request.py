@@ -1,0 +1,98 @@
+"""What one run of `build` is asked to do, worked out from its arguments and the remembered recipe."""
+
+import datetime
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from featurestore.builder.recipe import Recipe, Settings, amended, default_name, read_recipe
+from featurestore.errors import FeaturestoreError
+from featurestore.llm.budget import Allowance
+from featurestore.market.sources.paths import STORED, is_path, source_files
+from featurestore.market.universes import listed_symbols
+from featurestore.store.manifest import Manifest
+from featurestore.store.versions import Store
+
+CLOCK = ("interval", "calendar", "tz", "stamp")
+
+
+@dataclass(frozen=True)
+class Run:
+    """The choices that hold for one run, and are never remembered. `frame` is a DataFrame of bars."""
+
+    cache: Path
+    end: datetime.date | None = None
+    allowance: Allowance | None = None
+    reload: bool = False
+    require_fresh: bool = False
+    frame: Any = None
+
+
+@dataclass(frozen=True)
+class Request:
+    """`head` is the dataset's newest version. `base` is what the build starts from: `head`, or the `--from` version."""
+
+    name: str
+    recipe: Recipe
+    head: Manifest | None
+    base: Manifest | None
+    run: Run
+    frozen: bool = False
+
+    def files(self) -> list[Path]:
+        recipe = self.recipe
+        listed = [Path(path) for path in (recipe.members, recipe.sectors, recipe.renames) if path and is_path(path)]
+        return listed + (source_files(recipe.source) if recipe.source and is_path(recipe.source) else [])
+
+    def fingerprint(self) -> object:
+        return self.recipe.settings(), self.run.end, self.files()
+
+
+def resolve(store: Store, file: Settings, flags: Settings, origin: str | None, run: Run) -> Request:
+    """A recipe file replaces each remembered key or table that it has, and flags amend the result."""
+    given = file | flags
+    if "universe" not in given and given.get("members") and not origin and "name" not in given:
+        given["universe"] = flags["universe"] = Path(given["members"]).stem
+    if origin and "name" not in given:
+        raise FeaturestoreError("--from makes another dataset; give it a --name.")
+    name = given.get("name") or (default_name(str(given["universe"])) if "universe" in given else None)
+    if name is None and not store.names():
+        Recipe.of({})
+    name = str(name or store.dataset(None))
+    head = store.head(name)
+    base = store.resolve(origin) if origin else head
+    if base is None and "universe" not in given and store.names():
+        store.dataset(name)
+
+    settings = dict(base.recipe) if base else read_recipe("demo") if given.get("universe") == "demo" else {}
+    if base and given.get("universe", settings["universe"]) != settings["universe"]:
+        settings.pop("members", None)
+    if origin:
+        settings["source"] = STORED
+    settings = amended(settings | file, flags)
+    settings.pop("name", None)
+    recipe = Recipe.of(settings)
+    if not recipe.members:
+        listed_symbols(recipe.universe)
+    if recipe.start and run.end and recipe.start > run.end:
+        raise FeaturestoreError(f"--start {recipe.start} is after --end {run.end}, which leaves no dates; swap them.")
+    if base and not run.reload:
+        _require_compatible(base, recipe, None if origin else run.end)
+    if recipe.source == STORED and run.frame is None and (base is None or run.reload):
+        raise FeaturestoreError(f"{name} has no source to load from; give --source.")
+    return Request(name, recipe, head, base, run, frozen=recipe.source == STORED and run.frame is None)
+
+
+def _require_compatible(base: Manifest, recipe: Recipe, end: datetime.date | None) -> None:
+    for key in CLOCK:
+        stored = base.market.get(key) or base.recipe.get(key)
+        if getattr(recipe, key) not in (None, stored):
+            raise FeaturestoreError(
+                f"The bars of {base.name} were stored with {key} {stored or 'unset'}; "
+                "give another --name, or --reload to replace them."
+            )
+    if end and str(end) < base.market["last_date"]:
+        raise FeaturestoreError(
+            f"{base.name} already reaches {base.market['last_date']}, past --end; "
+            f"for a shorter copy, give --from {base.name} --name OTHER."
+        )

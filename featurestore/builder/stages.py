@@ -1,0 +1,101 @@
+"""What a plug-in implements: a `Pipeline` gives a row for each bar, and a `Lookup` a row for each distinct key."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+
+from featurestore.arrays import Array
+from featurestore.builder.features import FACTORS, Feature, Frame, Scope, scope_of
+from featurestore.builder.recipe import Options
+from featurestore.errors import FeaturestoreError
+from featurestore.store.manifest import Column, View
+from featurestore.store.parts import nullable
+
+if TYPE_CHECKING:
+    from featurestore.builder.context import Context
+
+
+class Stage:
+    """One table of a build. `name` is what a recipe calls it, and its `Options` are that table of the recipe.
+
+    `lineage` holds whatever, beside the code and the options, decides the values.
+    """
+
+    name: ClassVar[str]
+    Options: ClassVar[type[Options]] = Options
+    libraries: Sequence[str] = ()
+    columns: Sequence[Column] = ()
+    caveats: Sequence[str] = ()
+
+    def __init__(self, options: Any, context: "Context") -> None:
+        self.options = options
+        self.table = self.name
+        self.lineage: dict[str, Any] = options.model_dump(mode="json", exclude_defaults=True)
+        self.views: dict[str, View] = {}
+
+    def followers(self) -> Sequence["Lookup"]:
+        """Further tables that come with this one."""
+        return ()
+
+
+class Pipeline(Stage):
+    """With the `symbol` scope a frame holds some of the symbols; with `date` it holds all, and their membership."""
+
+    scope: Scope = "symbol"
+
+    def compute(self, frame: Frame, rows: Array) -> Mapping[str, Array | pa.Array]:
+        """Each column's values at `rows` of the frame. Numbers are in adjusted units, with NaN for null."""
+        raise NotImplementedError
+
+
+class Lookup(Stage):
+    """A value for each distinct `key` of the table `source`, computed once from its `needs` columns.
+
+    Rows are reused from the previous version while `meaning` stays the same. `gc` keeps `paid` rows for ever.
+    """
+
+    source: str
+    key: str
+    needs: tuple[str, ...]
+    meaning: object = None
+    paid = False
+
+    def prepare(self, requests: pa.Table) -> str | None:
+        """See all that is missing before any `compute`. Returns why some of it cannot be had, if so."""
+        return None
+
+    def compute(self, requests: pa.Table) -> pa.Table:
+        """The `key` and the columns, for each request that can be answered."""
+        raise NotImplementedError
+
+
+def stored_values(pipeline: Pipeline, frame: Frame, rows: Array) -> dict[str, pa.Array]:
+    """A pipeline's columns as they are stored: numbers as float32, in each bar's own traded units."""
+    with np.errstate(all="ignore"):
+        computed = pipeline.compute(frame, rows)
+        factors = {unit: frame.bars[factor][rows] for unit, factor in FACTORS.items()}
+        stored = {}
+        for column in pipeline.columns:
+            values = computed.get(column.name)
+            if values is None or len(values) != len(rows):
+                raise FeaturestoreError(f"The pipeline {pipeline.name} must give {column.name} for each of its `rows`.")
+            if column.kind == "number":
+                numbers = (np.asarray(values, float) / factors.get(column.unit, 1.0)).astype(np.float32)
+                numbers[np.isinf(numbers)] = np.nan
+                values = nullable(numbers)
+            stored[column.name] = values if isinstance(values, pa.Array) else pa.array(values)
+    return stored
+
+
+class FeatureTable(Pipeline):
+    """A pipeline whose columns are features, given to `store_features`."""
+
+    def store_features(self, features: Sequence[Feature]) -> None:
+        self.features = features
+        self.columns = [feature.column() for feature in features]
+        self.scope = scope_of(features)
+
+    def compute(self, frame: Frame, rows: Array) -> Mapping[str, Array | pa.Array]:
+        return {feature.name: frame[feature.name][rows] for feature in self.features}

@@ -1,0 +1,24 @@
+"""The `featurestore` command. Each module here parses options and prints; none holds logic."""
+
+import errno
+import os
+import sys
+
+from featurestore.errors import FeaturestoreError
+
+
+def main() -> None:
+    # NumPy's BLAS starts a thread for each core on import, which no command here needs.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    from featurestore.cli.app import app
+
+    try:
+        app()
+    except FeaturestoreError as error:
+        sys.exit(f"Error: {error}")
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        cure = (
+            "free some space and run it again; finished work is kept" if full else "check the path and its permissions"
+        )
+        sys.exit(f"Error: {error.strerror or error}{f' ({error.filename})' if error.filename else ''}; {cure}.")

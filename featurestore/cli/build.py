@@ -1,0 +1,104 @@
+"""`build`."""
+
+import shlex
+import time
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import featurestore as fs
+from featurestore.cli import options
+from featurestore.cli.options import text
+from featurestore.cli.output import Bars, print_table, size
+
+if TYPE_CHECKING:
+    from featurestore.builder.report import Report
+
+app = typer.Typer()
+
+
+@app.command()
+def build(
+    recipe: Annotated[
+        str | None, typer.Argument(help="A TOML file, or a shipped recipe's name.", show_default=False)
+    ] = None,
+    universe: Annotated[
+        str | None, text("sp500, djia, sse50, csi300, csi500, demo, all, or AAPL,MSFT.", "NAME")
+    ] = None,
+    source: Annotated[str | None, text("yahoo, tushare, or a file, folder or pattern.", "SOURCE")] = None,
+    members: Annotated[str | None, text("Spells of membership: symbol, start, end.", "FILE")] = None,
+    sectors: Annotated[str | None, text("Each symbol's sector.", "FILE")] = None,
+    renames: Annotated[str | None, text("Ticker changes: date, old, new.", "FILE")] = None,
+    top: Annotated[int | None, text("Keep each month's N most traded members.", "N")] = None,
+    start: Annotated[str | None, text("The first date.", "DATE")] = None,
+    end: Annotated[str | None, text("The last date, for this run only.", "DATE")] = None,
+    interval: Annotated[str | None, text("1d, 1h, 30m, 15m, 5m or 1m. [default: the source's]")] = None,
+    calendar: Annotated[str | None, text("XNYS, XSHG, 24/7, weekdays, or another exchange's code.", "NAME")] = None,
+    columns: Annotated[str | None, text("A file's columns: date,open,high,... or close=Last,date=Day.")] = None,
+    date_format: Annotated[str | None, text("A file's dates, such as %d/%m/%Y.", "FORMAT")] = None,
+    decimal: Annotated[str | None, text("A file's decimal mark.", ".|,")] = None,
+    tz: Annotated[str | None, text("The zone of a file's times. [default: the exchange's]", "ZONE")] = None,
+    stamp: Annotated[str | None, text("Which end of a bar a file's times mark.", "start|end")] = None,
+    pipelines: Annotated[
+        str | None, text("[default: indicators,visibility,charts,analyses,embeddings]", "LIST")
+    ] = None,
+    plugins: Annotated[str | None, text("Python files or installed plug-ins.", "LIST")] = None,
+    llm: options.Llm = None,
+    llm_url: options.LlmUrl = None,
+    llm_key_env: options.LlmKeyEnv = None,
+    prompt: options.Prompt = None,
+    budget: options.Budget = None,
+    max_calls: options.MaxCalls = None,
+    batch: options.Batch = False,
+    encoder: Annotated[str | None, text("A Hugging Face model or folder. [default: ProsusAI/finbert]", "NAME")] = None,
+    name: Annotated[str | None, text("The dataset's name. [default: the universe]", "NAME", "--name")] = None,
+    origin: Annotated[
+        str | None, text("Start from this version's recipe and frozen bars.", "NAME@VERSION", "--from")
+    ] = None,
+    reload: Annotated[bool, typer.Option("--reload", help="Replace the stored bars with the source's.")] = False,
+    require_fresh: Annotated[
+        bool, typer.Option("--require-fresh", help="Fail if the latest session is missing.")
+    ] = False,
+    store: options.Store = None,
+    cache: options.Cache = None,
+) -> None:
+    """Create or update a dataset.
+
+    It remembers its recipe: flags amend it, and an empty value clears a key.
+    """
+    arguments, started = dict(locals()), time.perf_counter()
+    try:
+        summarise(fs.build(**arguments, progress=Bars()).report, store, started)
+    except fs.IncompleteBuild as error:
+        summarise(error.report, store, started)
+        raise
+
+
+def summarise(report: "Report", store: str | None, started: float) -> None:
+    manifest, market = report.manifest, report.manifest.market
+    for key, (old, new) in report.amendments.items():
+        print(f"Recipe: {key} {'unset' if old is None else old} -> {'unset' if new is None else new}")
+    for note in report.notes:
+        print(note)
+    if not report.new:
+        print(f"{manifest.ref} is {'unchanged' if report.problems else 'up to date'}, to {market['last_date']}.")
+        return
+    print(
+        f"Built {manifest.ref} in {time.perf_counter() - started:.1f} s: {market['symbols']:,} symbols, "
+        f"{market['interval']} bars on the {market['calendar']} calendar, {market['first_date']} to {market['last_date']}.\n"
+    )
+    shown = {view.table: name for name, view in manifest.views.items()}
+    tables = [(shown.get(name, name), table.rows, size(table.bytes)) for name, table in manifest.tables.items()]
+    print_table(("table", "rows", "size"), tables, right=["size"])
+    print(
+        "\nTime: "
+        + ", ".join(f"{shown.get(stage, stage)} {seconds:.1f} s" for stage, seconds in report.seconds.items())
+    )
+    for caveat in manifest.caveats:
+        if manifest.version == 1 or caveat.startswith("Members"):
+            print(f"Caveat: {caveat}")
+    where = f" --at {shlex.quote(manifest.name)}" + (f" --store {shlex.quote(store)}" if store else "")
+    print(f"\nNext:\n  featurestore info{where}")
+    print(f"  featurestore show {shlex.quote(market['example'])} {market['last_date']}{where}")
+    print(f'  featurestore sql "SELECT * FROM {list(manifest.views or ["bars"])[0]} ORDER BY time DESC LIMIT 5"{where}')
+    print(f"  featurestore check {'leaks' if manifest.recipe['plugins'] else 'data'}{where}")

@@ -1,0 +1,103 @@
+"""`llm plan`, `try`, `replay`, `export` and `import`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import featurestore as fs
+from featurestore.cli import options
+from featurestore.cli.output import Bars, print_json, print_table, printable
+
+app = typer.Typer(no_args_is_help=True, help="Plan, try, replay and move LLM replies.")
+
+
+def _prompts(at: str | None, **settings: Any) -> Any:
+    from featurestore.pipelines.analyses.planning import Prompts
+
+    return Prompts(at, **settings)
+
+
+@app.command()
+def plan(
+    at: options.At = None,
+    llm: options.Llm = None,
+    llm_url: options.LlmUrl = None,
+    prompt: options.Prompt = None,
+    batch: options.Batch = False,
+    as_json: options.Json = False,
+    store: options.Store = None,
+    cache: options.Cache = None,
+) -> None:
+    """Count the prompts and price the new ones. Spends nothing."""
+    found = _prompts(at, llm=llm, llm_url=llm_url, prompt=prompt, store=store, cache=cache).plan(batch=batch)
+    if as_json:
+        print_json(found)
+        return
+    rows = [("rows", found.rows), ("distinct prompts", found.prompts), ("cached", found.cached), ("new", found.new)]
+    rows += [("input tokens, about", found.input_tokens), ("output tokens, about", found.output_tokens)]
+    for title, dollars in (("dollars, about", found.dollars), ("dollars, at most", found.most_dollars)):
+        rows.append((title, "unknown price" if dollars is None else f"{dollars:,.4f}"))
+    print_table((found.model, ""), rows)
+
+
+@app.command("try")
+def try_prompts(
+    count: Annotated[int, typer.Option("-n", min=1, help="How many prompts.")] = 5,
+    at: options.At = None,
+    llm: options.Llm = None,
+    llm_url: options.LlmUrl = None,
+    llm_key_env: options.LlmKeyEnv = None,
+    prompt: options.Prompt = None,
+    budget: options.Budget = None,
+    max_calls: options.MaxCalls = None,
+    store: options.Store = None,
+    cache: options.Cache = None,
+) -> None:
+    """Show a few prompts and their replies. New replies need --budget or --max-calls, and are cached."""
+    from featurestore.llm.budget import Allowance
+
+    found = _prompts(at, llm=llm, llm_url=llm_url, llm_key_env=llm_key_env, prompt=prompt, store=store, cache=cache)
+    prompts, allowance = found.sample(count), Allowance.of(budget, max_calls)
+    problem = found.client.fetch(prompts, allowance, Bars()) if allowance else None
+    for text, reply in zip(prompts, found.client.cached(prompts), strict=True):
+        absent = "(no reply)" if allowance else f"(not cached; --max-calls {count} asks the model)"
+        print(printable(f"--- prompt\n{text}\n--- reply\n{reply or absent}"), end="\n\n")
+    if problem:
+        raise fs.FeaturestoreError(problem)
+
+
+@app.command()
+def replay(
+    at: options.At = None,
+    name: Annotated[
+        str | None, options.text("Also write the rebuilt dataset under this name.", "NAME", "--name")
+    ] = None,
+    llm: options.Llm = None,
+    llm_url: options.LlmUrl = None,
+    prompt: options.Prompt = None,
+    store: options.Store = None,
+    cache: options.Cache = None,
+) -> None:
+    """Render every prompt again and answer it from stored replies, with no key and no network."""
+    settings: dict[str, Any] = {"llm": llm, "llm_url": llm_url, "prompt": prompt, "store": store, "cache": cache}
+    found = _prompts(at, frozen=True, **settings).replay()
+    print(
+        f"Replayed {found.prompts:,} prompts of {found.version}: {found.from_version:,} from the version, {found.from_cache:,} from the cache."
+    )
+    if found.changed:
+        print(f"The cache holds other replies to {found.changed:,} of them; the version's own were used.")
+    if name:
+        print(f"Built {fs.build(origin=found.version, name=name, progress=Bars(), **settings).manifest.ref}.")
+
+
+@app.command()
+def export(file: Path, store: options.Store = None, cache: options.Cache = None) -> None:
+    """Write the reply cache to a .parquet or .jsonl file."""
+    print(f"Exported {fs.llm.export_cache(file, cache=cache):,} replies to {file}.")
+
+
+@app.command("import")
+def import_replies(file: Path, store: options.Store = None, cache: options.Cache = None) -> None:
+    """Add an export's replies to the cache."""
+    print(f"Imported {fs.llm.import_cache(file, cache=cache):,} new replies.")

@@ -1,0 +1,1 @@
+"""From a version to training data: inputs, labels, splits, scalers, batches and exports."""

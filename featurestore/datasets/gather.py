@@ -1,0 +1,47 @@
+"""The kernels that cut batches out of whole columns."""
+
+import numpy as np
+
+from featurestore.arrays import Array
+from featurestore.kernels import kernel
+
+
+@kernel
+def windows(values: Array, factors: Array, units: Array, rows: Array, shift: Array, gain: Array, out: Array) -> None:
+    """Fill `out` [B, T, F] with the windows that end on `rows`, restated to their last bar and then scaled.
+
+    `factors` [rows, 2] are those of prices and shares; `units` [F] indexes them, with 2 for no unit.
+    `shift` and `gain` are tiled to T * F.
+    """
+    length, width = out.shape[1:]
+    source, target = values.reshape(-1), out.reshape(len(out), length * width)
+    ratio = np.ones(3)
+    for sample in range(len(rows)):
+        last = rows[sample]
+        first = last - length + 1
+        window, cells = source[first * width : (last + 1) * width], target[sample]
+        steady = True
+        for row in range(first, last if len(factors) else first):
+            steady &= (factors[row, 0] == factors[last, 0]) & (factors[row, 1] == factors[last, 1])
+        if steady:
+            for cell in range(len(cells)):
+                cells[cell] = (window[cell] - shift[cell]) * gain[cell]
+            continue
+        for bar in range(length):
+            ratio[0], ratio[1] = factors[first + bar, 0] / factors[last, 0], factors[first + bar, 1] / factors[last, 1]
+            for cell in range(bar * width, (bar + 1) * width):
+                cells[cell] = (np.float32(window[cell] * ratio[units[cell - bar * width]]) - shift[cell]) * gain[cell]
+
+
+@kernel
+def adjacency(masks: Array, rows: Array, out: Array) -> None:
+    """Fill `out` [B, S, T, T] with the symmetric graph of each series over the windows that end on `rows`."""
+    length = out.shape[2]
+    for sample in range(len(rows)):
+        for series in range(out.shape[1]):
+            graph = out[sample, series]
+            for bar in range(length):
+                mask = masks[rows[sample] - length + 1 + bar, series]
+                graph[bar, bar] = 0
+                for back in range(1, bar + 1):
+                    graph[bar, bar - back] = graph[bar - back, bar] = (mask >> np.uint64(back - 1)) & np.uint64(1)

@@ -1,0 +1,228 @@
+"""A version's bars in order of symbol and time, and any stored column laid out along them."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from featurestore.arrays import Array, ages, changes
+from featurestore.errors import FeaturestoreError, unknown
+from featurestore.market import calendars, members, timing
+from featurestore.market.symbols import canonical
+from featurestore.store.manifest import KEYS, Column, Kind, Manifest
+from featurestore.store.parts import codes, read_bars, read_parts
+from featurestore.store.versions import Store
+
+THREADS = 4
+
+
+class BarIndex:
+    """A "row" is a position in this order. Each per-bar table has the bars' keys part for part, so one index serves all."""
+
+    def __init__(self, store: Store, manifest: Manifest) -> None:
+        self.store, self.manifest = store, manifest
+        self.parts = manifest.table("bars").parts
+        self.symbols, bars = read_bars(store, self.parts, KEYS)
+        self.symbol, self.time, self.date, self.position = (bars[name] for name in (*KEYS, "position"))
+        self.offsets = np.cumsum([0, *(part.rows for part in self.parts)])
+        self.starts = np.searchsorted(self.symbol, np.arange(len(self.symbols) + 1))
+        self.names = np.array(self.symbols, object)
+        self._bars: dict[str, Array] = {}
+
+    def __len__(self) -> int:
+        return len(self.time)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BarIndex, (self.store, self.manifest)
+
+    def bars(self, name: str) -> Array:
+        """A column of the bars, at full precision."""
+        if name not in self._bars:
+            self._bars[name] = read_parts(self.store, self.parts, [name])[name].to_numpy()[self.position]
+        return self._bars[name]
+
+    def adjusted(self, price: str) -> Array:
+        return self.bars(price) * self.bars("price_factor")
+
+    @cached_property
+    def age(self) -> Array:
+        """How many earlier bars each row's listing has."""
+        return ages(changes(self.symbol, self.bars("listing"))).astype(np.int32)
+
+    @cached_property
+    def membership(self) -> tuple[list[members.Spell], dict[str, str]]:
+        return members.from_table(read_parts(self.store, self.manifest.table("members").parts))
+
+    @cached_property
+    def member(self) -> Array:
+        return members.is_member(self.membership[0], self.symbols, {"symbol": self.symbol, "date": self.date})
+
+    @cached_property
+    def sessions(self) -> calendars.Sessions:
+        return calendars.sessions(self.manifest.market["calendar"], self.date.min(), self.date.max())
+
+    @cached_property
+    def grid(self) -> Array:
+        """Every bar time of the calendar, traded or not. Horizons and embargoes count these steps."""
+        return timing.bar_closes(self.sessions, self.manifest.market["interval"])
+
+    @cached_property
+    def step(self) -> Array:
+        daily = self.manifest.market["interval"] == "1d"
+        return self.sessions.find(self.date) if daily else self.grid.searchsorted(self.time).astype(np.int32)
+
+    def code(self, symbol: str) -> int:
+        if (spelled := canonical(symbol)) not in self.symbols:
+            raise unknown("symbol", symbol, self.symbols, self.manifest.ref)
+        return self.symbols.index(spelled)
+
+    def find(self, symbol: str, when: object) -> int:
+        """The row of a symbol's last bar on a date, or of its bar that closes at a time."""
+        code = self.code(symbol)
+        start, stop = self.starts[code : code + 2]
+        try:
+            moment = pd.Timestamp(str(when))
+        except ValueError:
+            raise FeaturestoreError(f"{when!r} is no date; write it as 2020-01-31.") from None
+        if moment.tz is None and moment == moment.normalize():
+            keys, wanted = self.date[start:stop], np.datetime64(moment, "D")
+        else:
+            moment = moment if moment.tz else moment.tz_localize(self.sessions.zone)
+            keys, wanted = self.time[start:stop], moment.to_datetime64()
+        at = max(int(keys.searchsorted(wanted, side="right")) - 1, 0)
+        if keys[at] != wanted:
+            raise FeaturestoreError(
+                f"{self.symbols[code]} has no bar on {when}; the nearest is {keys[np.abs(keys - wanted).argmin()]}."
+            )
+        return int(start + at)
+
+    def locate(self, name: str, *kinds: Kind) -> tuple[str, Column]:
+        """The table and column that `name` or `table.name` means, among columns of some kinds."""
+        found = [pair for pair in self._columns.get(name, ()) if pair[1].kind in kinds]
+        if not found:
+            valid = [
+                key
+                for key, pairs in self._columns.items()
+                if ("." in key) == ("." in name) and any(c.kind in kinds for _, c in pairs)
+            ]
+            if not valid:
+                pipeline = {"graph": "visibility", "image": "charts"}.get(kinds[0], "analyses,embeddings")
+                raise self.lacks(f"{kinds[0]} column", pipeline)
+            raise unknown("feature" if kinds[0] == "number" else f"{kinds[0]} column", name, valid, self.manifest.ref)
+        if len(found) > 1:
+            raise FeaturestoreError(
+                f"{name} is in several tables; write {' or '.join(f'{table}.{name}' for table, _ in found)}."
+            )
+        return found[0]
+
+    def expand(self, name: str, *kinds: Kind) -> list[tuple[str, tuple[str, Column]]]:
+        """A name and its place; or for `alpha158.*`, the name and place of each column in that table."""
+        if not name.endswith(".*"):
+            return [(name, self.locate(name, *kinds))]
+        return [(c.name, (name[:-2], c)) for c in self.manifest.table(name[:-2]).columns if c.kind in kinds]
+
+    def lacks(self, what: str, pipelines: str) -> FeaturestoreError:
+        wanted = ",".join(dict.fromkeys([*self.manifest.recipe["pipelines"], *pipelines.split(",")]))
+        return FeaturestoreError(
+            f"{self.manifest.ref} has no {what}; run `featurestore build --name {self.manifest.name} --pipelines {wanted}`."
+        )
+
+    def matrix(self, columns: Sequence[tuple[str, Column]], dtype: Any = np.float32) -> Array:
+        """[rows, columns]. A null is NaN in a float matrix."""
+        result = np.empty((len(self), len(columns)), dtype)
+        for table in dict.fromkeys(table for table, _ in columns):
+            places = [at for at, (home, _) in enumerate(columns) if home == table]
+            names = [columns[at][1].name for at in places]
+            if self.manifest.tables[table].keys == KEYS:
+                self._fill(result, places, table, names)
+                continue
+            for at, values in zip(places, self.take(table, names, np.arange(len(self))), strict=True):
+                result[:, at] = values.cast(pa.float64()).to_numpy()
+        return result
+
+    def present(self, table: str, name: str) -> Array:
+        return (
+            read_parts(self.store, self.manifest.table(table).parts, [name])[name].is_valid().to_numpy()[self.position]
+        )
+
+    def take(self, table: str, names: Sequence[str], rows: Array) -> list[pa.ChunkedArray]:
+        """Stored values at some rows, null where the row is -1. Only the parts that hold them are read."""
+        held = self.manifest.table(table)
+        if held.keys != KEYS:
+            at = self.lookup_rows(table)[rows]
+            found = read_parts(self.store, held.parts, list(dict.fromkeys(names))).take(
+                pa.array(at, mask=(at < 0) | (rows < 0))
+            )
+            return [found[name] for name in names]
+        position = self.position[rows]
+        order = np.argsort(position)
+        cuts = position[order].searchsorted(self.offsets)
+        wanted = list(dict.fromkeys(names))
+
+        def piece(number: int) -> pa.Table:
+            inside = position[order[cuts[number] : cuts[number + 1]]] - self.offsets[number]
+            return read_parts(self.store, [held.parts[number]], wanted).take(inside)
+
+        with ThreadPoolExecutor(THREADS) as pool:
+            pieces = list(pool.map(piece, np.flatnonzero(np.diff(cuts)).tolist() or [0]))
+        back = np.empty(len(rows), np.int64)
+        back[order] = np.arange(len(rows))
+        found = pa.concat_tables(pieces).take(pa.array(back, mask=rows < 0))
+        return [found[name] for name in names]
+
+    def lookup_rows(self, table: str) -> Array:
+        """For each bar, its row in a lookup table, or -1: followed by key through the tables in between."""
+        lookup = self.manifest.table(table)
+        (key,), (source,) = lookup.keys, lookup.lineage["reads"]
+        asked, code = codes(read_parts(self.store, self.manifest.table(source).parts, [key], [key])[key])
+        held = read_parts(self.store, lookup.parts, [key])[key].combine_chunks()
+        row = np.append(pc.index_in(pa.array(asked, pa.string()), held).fill_null(-1).to_numpy(), -1)[code]
+        return (
+            row[self.position]
+            if self.manifest.table(source).keys == KEYS
+            else np.append(row, -1)[self.lookup_rows(source)]
+        )
+
+    @cached_property
+    def _columns(self) -> dict[str, list[tuple[str, Column]]]:
+        found: dict[str, list[tuple[str, Column]]] = {}
+        for table, column in self._per_bar_columns():
+            for name in (column.name, f"{table}.{column.name}"):
+                found.setdefault(name, []).append((table, column))
+        return found
+
+    def _per_bar_columns(self) -> Iterator[tuple[str, Column]]:
+        for name, table in self.manifest.tables.items():
+            if table.keys == KEYS or "reads" in table.lineage:
+                yield from ((name, column) for column in table.columns)
+
+    @cached_property
+    def _row_at(self) -> Array:
+        rows = np.empty(len(self), np.int32)
+        rows[self.position] = np.arange(len(self))
+        return rows
+
+    def _fill(self, result: Array, places: list[int], table: str, names: list[str]) -> None:
+        parts, row_at = self.manifest.table(table).parts, self._row_at
+        traded = table == "bars" and "amount" in names
+
+        def fill(number: int) -> None:
+            read = read_parts(self.store, [parts[number]], list({*names, *(("close", "volume") if traded else ())}))
+            block = np.empty((len(names), len(read)), result.dtype)
+            for line, name in zip(block, names, strict=True):
+                values = (
+                    pc.coalesce(read[name], pc.multiply(read["close"], read["volume"]))
+                    if traded and name == "amount"
+                    else read[name]
+                )
+                line[:] = (values.fill_null(0) if result.dtype == np.uint64 else values).to_numpy()
+            rows = row_at[self.offsets[number] : self.offsets[number + 1]]
+            result[rows if len(places) == result.shape[1] else np.ix_(rows, places)] = block.T
+
+        with ThreadPoolExecutor(THREADS) as pool:
+            list(pool.map(fill, range(len(parts))))

@@ -1,0 +1,214 @@
+"""What a sample can hold: a window of numbers, a chart, graphs, a text vector."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from featurestore.arrays import Array, ages, changes
+from featurestore.datasets import gather, scalers
+from featurestore.datasets.index import BarIndex
+from featurestore.datasets.mapped import MappedImages
+from featurestore.datasets.scalers import Scaler
+from featurestore.errors import FeaturestoreError, unknown
+from featurestore.store.parts import read_parts
+
+Batch = dict[str, Array]
+LONGEST_GRAPH = 65
+
+
+class Reader:
+    """An input, loaded. `ready` marks the rows at which it is whole."""
+
+    ready: Array
+
+    def fit(self, rows: Array) -> Scaler | None:
+        return None
+
+    def read(self, name: str, rows: Array, scaler: Scaler | None) -> Batch:
+        raise NotImplementedError
+
+
+class Input:
+    def open(self, index: BarIndex) -> Reader:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Window(Input):
+    """[B, length, columns] float32, oldest first, with prices and shares restated to the last bar.
+
+    `scale`: "zscore", "minmax" and "robust" are fitted by a split, on its training rows; "rank" is within the
+    date's members; "window" z-scores each window, and adds `NAME_mean` and `NAME_std` to undo it.
+    `nulls`: "drop" omits samples that have any, "keep" passes NaN, and "mask" gives 0 with a `NAME_mask`.
+    """
+
+    columns: Sequence[str]
+    length: int = 1
+    _: KW_ONLY
+    scale: Literal["zscore", "minmax", "robust", "rank", "window"] | None = "zscore"
+    clip: float | None = None
+    nulls: Literal["drop", "keep", "mask"] = "drop"
+    within_session: bool = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "columns", _names(self.columns, self.length, 100_000))
+        if self.scale not in scalers.METHODS:
+            raise unknown("scale", self.scale, filter(None, scalers.METHODS))
+        if self.nulls not in ("drop", "keep", "mask"):
+            raise unknown("null policy", self.nulls, ("drop", "keep", "mask"))
+
+    def open(self, index: BarIndex) -> Reader:
+        return WindowReader(self, index)
+
+
+@dataclass(frozen=True)
+class Graph(Input):
+    """[B, series, length, length] float32: each series' symmetric visibility graph over the window."""
+
+    series: Sequence[str]
+    length: int
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "series", _names(self.series, self.length, LONGEST_GRAPH))
+
+    def open(self, index: BarIndex) -> Reader:
+        return GraphReader(self, index)
+
+
+@dataclass(frozen=True)
+class Chart(Input):
+    """[B, 3, height, width] uint8 RGB; one channel for a black-and-white image."""
+
+    column: str = "png"
+
+    def open(self, index: BarIndex) -> Reader:
+        return ChartReader(self, index)
+
+
+@dataclass(frozen=True)
+class Text(Input):
+    """[B, width] float32: the embedding of the bar's text. With `mask`, a bar without one gives zeros and `NAME_mask`."""
+
+    column: str = "vector"
+    _: KW_ONLY
+    mask: bool = False
+
+    def open(self, index: BarIndex) -> Reader:
+        return TextReader(self, index)
+
+
+def _names(names: Sequence[str], length: int, longest: int) -> tuple[str, ...]:
+    if not names or not isinstance(length, int) or not 1 <= length <= longest:
+        raise FeaturestoreError(
+            f"An input needs at least one column, and a length from 1 to {longest:,}; got {length!r}."
+        )
+    return (names,) if isinstance(names, str) else tuple(names)
+
+
+def _whole(present: Array, length: int) -> Array:
+    """Rows at which the last `length` rows are all present."""
+    return present & (ages(np.append(True, ~present[:-1])) >= length - 1)
+
+
+class WindowReader(Reader):
+    def __init__(self, spec: Window, index: BarIndex) -> None:
+        self.spec = spec
+        expanded = [pair for name in spec.columns for pair in index.expand(name, "number")]
+        self.columns, self.located = tuple(name for name, _ in expanded), [place for _, place in expanded]
+        self.values = index.matrix(self.located)
+        units = [("price", "shares", "none").index(column.unit) for _, column in self.located]
+        if spec.scale == "rank":
+            for column in self.values.T:
+                column[:] = scalers.centred_ranks(column, index.step, index.member)
+        self.units, self.factors = np.array(units), np.zeros((0, 2))
+        if spec.scale != "rank" and spec.length > 1 and min(units) < 2:
+            self.factors = np.column_stack([index.bars("price_factor"), index.bars("volume_factor")])
+        age = np.minimum(index.age, ages(changes(index.date))) if spec.within_session else index.age
+        self.ready = age >= spec.length - 1
+        if spec.nulls == "drop":
+            self.ready &= _whole(~np.isnan(self.values @ np.zeros(len(units), np.float32)), spec.length)
+        self._tiled: tuple[Scaler | None, Array, Array] | None = None
+
+    def fit(self, rows: Array) -> Scaler | None:
+        method = self.spec.scale
+        return scalers.fit(method, self.columns, self.values, rows) if method in scalers.FITTED else None
+
+    def read(self, name: str, rows: Array, scaler: Scaler | None) -> Batch:
+        spec, out = self.spec, np.empty((len(rows), self.spec.length, len(self.units)), np.float32)
+        gather.windows(self.values, self.factors, self.units, rows, *self._affine(scaler), out)
+        batch = {name: out}
+        if spec.scale == "window":
+            known = np.maximum((~np.isnan(out)).sum(axis=1, dtype=np.float32), 1)
+            mean = (np.nansum(out, axis=1, dtype=float) / known).astype(np.float32)
+            out -= mean[:, None]
+            deviation = np.sqrt(np.nansum(out * out, axis=1) / known)
+            out /= np.where(deviation > 0, deviation, 1)[:, None]
+            batch |= {f"{name}_mean": mean, f"{name}_std": deviation}
+        if spec.clip is not None and (scaler or spec.scale not in scalers.FITTED):
+            np.clip(out, -spec.clip, spec.clip, out=out)
+        if spec.nulls == "mask":
+            batch[f"{name}_mask"] = known = ~np.isnan(out)
+            out[~known] = 0
+        return batch
+
+    def _affine(self, scaler: Scaler | None) -> tuple[Array, Array]:
+        tiled = self._tiled
+        if tiled is None or tiled[0] is not scaler:
+            if scaler and tuple(scaler["columns"]) != self.columns:
+                raise FeaturestoreError("The saved scaler was fitted on other columns; split the dataset again.")
+            shift, scale = (
+                (scaler["shift"], scaler["scale"]) if scaler else (np.zeros(len(self.units)), np.ones(len(self.units)))
+            )
+            shift, gain = (
+                np.tile(values, self.spec.length).astype(np.float32) for values in (shift, np.reciprocal(scale))
+            )
+            tiled = self._tiled = scaler, shift, gain
+        return tiled[1:]
+
+
+class GraphReader(Reader):
+    def __init__(self, spec: Graph, index: BarIndex) -> None:
+        located = [index.locate(name, "graph") for name in spec.series]
+        self.masks, self.length = index.matrix(located, np.uint64), spec.length
+        # Neighbours always see each other, so within a listing bit 0 is clear only at or just after a null.
+        linked = np.bitwise_and.reduce(self.masks, axis=1) & np.uint64(1) == 1
+        self.ready = _whole(linked, spec.length - 1) if spec.length > 1 else np.ones(len(index), bool)
+
+    def read(self, name: str, rows: Array, scaler: Scaler | None) -> Batch:
+        out = np.empty((len(rows), self.masks.shape[1], self.length, self.length), np.float32)
+        gather.adjacency(self.masks, rows, out)
+        return {name: out}
+
+
+class ChartReader(Reader):
+    def __init__(self, spec: Chart, index: BarIndex) -> None:
+        table, column = index.locate(spec.column, "image")
+        self.images = MappedImages(index, table, column.name)
+        self.ready = self.images.present
+
+    def read(self, name: str, rows: Array, scaler: Scaler | None) -> Batch:
+        return {name: self.images.pixels(rows)}
+
+
+class TextReader(Reader):
+    def __init__(self, spec: Text, index: BarIndex) -> None:
+        if spec.column == "vector" and "embeddings" not in index.manifest.tables:
+            raise index.lacks("embeddings", "analyses,embeddings")
+        table, column = index.locate(spec.column, "text")
+        stored = read_parts(index.store, index.manifest.table(table).parts, [column.name])[column.name]
+        if not pa.types.is_list(stored.type):
+            raise FeaturestoreError(f"{spec.column} holds words, not vectors; use fs.Text() for their embeddings.")
+        width = len(stored[0]) if len(stored) else 1
+        self.vectors = np.concatenate([pc.list_flatten(stored).to_numpy(), np.zeros(width, np.float32)]).reshape(
+            -1, width
+        )
+        self.row, self.mask = index.lookup_rows(table), spec.mask
+        self.ready = (self.row >= 0) | spec.mask
+
+    def read(self, name: str, rows: Array, scaler: Scaler | None) -> Batch:
+        at = self.row[rows]
+        return {name: self.vectors[at]} | ({f"{name}_mask": at >= 0} if self.mask else {})

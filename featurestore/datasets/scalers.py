@@ -1,0 +1,40 @@
+"""Scalers, as plain data: a value becomes (value - shift) / scale."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from featurestore.arrays import Array
+
+FITTED = ("zscore", "minmax", "robust")
+METHODS = (*FITTED, "rank", "window", None)
+Scaler = dict[str, Any]
+
+
+def fit(method: str, columns: tuple[str, ...], values: Array, rows: Array) -> Scaler:
+    """From the given rows alone. A constant or empty column keeps a scale of 1."""
+    shifts, scales = [], []
+    for start in range(0, len(columns), 16):
+        for column in np.ascontiguousarray(values[rows, start : start + 16].T):
+            shift, scale = _statistics(method, column[~np.isnan(column)].astype(float))
+            shifts.append(float(shift))
+            scales.append(float(scale) if scale > 0 else 1.0)
+    return {"method": method, "columns": list(columns), "shift": shifts, "scale": scales}
+
+
+def _statistics(method: str, values: Array) -> tuple[Any, Any]:
+    if not len(values):
+        return 0, 1
+    if method == "minmax":
+        return values.min(), np.ptp(values)
+    if method == "robust":  # 1.4826 median deviations are one standard deviation of a normal sample.
+        return (middle := np.median(values)), 1.4826 * np.median(np.abs(values - middle))
+    return values.mean(), values.std() if np.ptp(values) else 0
+
+
+def centred_ranks(values: Array, groups: Array, among: Array) -> Array:
+    """Average ranks within each group, mapped to [-0.5, 0.5]. Rows outside `among`, and NaNs, give NaN."""
+    grouped = pd.Series(np.where(among, values, np.nan)).groupby(groups)
+    count = grouped.transform("count").to_numpy()
+    return (grouped.rank().to_numpy() - (count + 1) / 2) / np.maximum(count - 1, 1)

@@ -1,0 +1,93 @@
+"""A dataset as tables: flat for pandas, nested for Arrow."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from featurestore.arrays import Array
+from featurestore.datasets.inputs import ChartReader, WindowReader
+from featurestore.datasets.labels import STATUSES
+from featurestore.store.parts import TIME
+
+if TYPE_CHECKING:
+    from featurestore.datasets.dataset import Dataset
+
+CHUNK_BYTES = 64 << 20
+
+
+def chunks(dataset: "Dataset") -> Iterator[Array]:
+    """The samples in order, in pieces whose batches are of a bounded size."""
+    one = sum(values.nbytes for values in dataset.read(dataset.ordered[:1]).values())
+    size = max(CHUNK_BYTES // max(one, 1), 1)
+    return (dataset.ordered[start : start + size] for start in range(0, max(len(dataset), 1), size))
+
+
+def label_dates(dataset: "Dataset", rows: Array) -> dict[str, Array]:
+    outcome, grid = dataset.loaded.outcome, dataset.index.grid
+    if not dataset.labelled or outcome is None:
+        return {}
+    end = np.append(grid, np.datetime64("NaT", "us")).take(outcome.end[rows], mode="clip")
+    return {"label_end": end, "label_status": np.array(STATUSES, object)[outcome.status[rows]]}
+
+
+def arrow_chunks(dataset: "Dataset") -> Iterator[pa.Table]:
+    readers = dataset.loaded.readers
+    for rows in chunks(dataset):
+        columns = {"symbol": pa.array(dataset.index.names[dataset.index.symbol[rows]], pa.string())}
+        columns["time"] = pa.array(dataset.index.time[rows], TIME)
+        for name, reader in readers.items():
+            if isinstance(reader, ChartReader):
+                columns[name] = pa.array(reader.images.encoded(rows), pa.binary())
+            else:
+                columns |= {
+                    key: _nested(values) for key, values in reader.read(name, rows, dataset.scalers.get(name)).items()
+                }
+        if dates := label_dates(dataset, rows):
+            assert dataset.loaded.outcome
+            columns["y"] = pa.array(dataset.loaded.outcome.value[rows])
+            columns |= {
+                "label_end": pa.array(dates["label_end"], TIME),
+                "label_status": pa.array(dates["label_status"], pa.string()),
+            }
+        yield pa.table(columns)
+
+
+def _nested(values: Array) -> pa.Array:
+    array = pa.array(values.ravel())
+    for size in values.shape[:0:-1]:
+        array = pa.FixedSizeListArray.from_arrays(array, size)
+    return array
+
+
+def flat(dataset: "Dataset") -> pd.DataFrame:
+    rows, index, readers = dataset.ordered, dataset.index, dataset.loaded.readers
+    keys = pd.MultiIndex.from_arrays(
+        [pd.Categorical.from_codes(index.symbol[rows], index.symbols), pd.DatetimeIndex(index.time[rows], tz="UTC")],
+        names=["symbol", "time"],
+    )
+    keys = keys.set_levels(keys.levels[0].astype("str"), level=0)
+    windows = [name for name, reader in readers.items() if isinstance(reader, WindowReader)]
+    frames = []
+    for name, reader in readers.items():
+        if isinstance(reader, ChartReader):
+            frames.append(pd.DataFrame({name: reader.images.encoded(rows)}, keys))
+            continue
+        for key, values in reader.read(name, rows, dataset.scalers.get(name)).items():
+            names: Any = (
+                [f"{key}_{cell}" for cell in range(int(np.prod(values.shape[1:])))] if values.ndim > 1 else [key]
+            )
+            if isinstance(reader, WindowReader):
+                lags = (
+                    [f"_lag{lag}" if lag else "" for lag in range(reader.spec.length - 1, -1, -1)]
+                    if values.ndim == 3
+                    else [""]
+                )
+                prefix = f"{name}_" if len(windows) > 1 else ""
+                names = [f"{prefix}{column}{lag}{key[len(name) :]}" for lag in lags for column in reader.columns]
+            frames.append(pd.DataFrame(values.reshape(len(rows), len(names)), keys, names, copy=False))
+    if dataset.labelled and dataset.loaded.outcome:
+        frames.append(pd.DataFrame({"y": dataset.loaded.outcome.value[rows]}, keys))
+    return pd.concat(frames, axis=1) if frames else pd.DataFrame(index=keys)

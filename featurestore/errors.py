@@ -1,0 +1,30 @@
+"""The one root exception, and the wording for names that do not exist."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class FeaturestoreError(Exception):
+    """A problem that the user can cure; the message names the cause and the cure."""
+
+
+def unknown(kind: str, name: object, valid: Iterable[str], where: str = "") -> FeaturestoreError:
+    """The error for a wrong name, with the nearest valid one."""
+    names = {choice.lower(): choice for choice in valid}
+    nearest = get_close_matches(str(name).lower(), names, n=1, cutoff=0.5)
+    if nearest:
+        cure = f"did you mean {names[nearest[0]]!r}?"
+    else:
+        cure = f"choose from {some(names.values(), 12)}." if names else "there are none yet."
+    return FeaturestoreError(f"Unknown {kind} {name!r}{where and ' in ' + where}; {cure}")
+
+
+def some(names: Iterable[str], most: int = 5) -> str:
+    """The first few names, and a count of the rest."""
+    listed = list(names)
+    return ", ".join(listed[:most]) + (f" and {len(listed) - most:,} more" if len(listed) > most else "")
+
+
+def first_line(error: BaseException) -> str:
+    """A library's error, cut to fit in one of ours."""
+    return (str(error).strip() or type(error).__name__).splitlines()[0][:300]

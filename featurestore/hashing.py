@@ -1,0 +1,19 @@
+"""Content hashes: the first 128 bits of SHA-256, so `sha256sum` can check any of them."""
+
+import hashlib
+import json
+from pathlib import Path
+
+
+def hash_bytes(data: bytes | memoryview) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]
+
+
+def hash_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+
+
+def hash_values(*values: object) -> str:
+    """Hash JSON-like values, whatever the order of their keys."""
+    return hash_bytes(json.dumps(values, sort_keys=True, default=str).encode())

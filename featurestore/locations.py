@@ -1,0 +1,26 @@
+"""Where the store, the cache and the shipped files are."""
+
+import os
+from importlib.util import find_spec
+from pathlib import Path
+
+Location = str | os.PathLike[str] | None
+
+
+def store_folder(given: Location = None) -> Path:
+    return absolute(given or os.environ.get("FEATURESTORE_STORE") or "data/store")
+
+
+def cache_folder(given: Location = None) -> Path:
+    return absolute(given or os.environ.get("FEATURESTORE_CACHE") or "data/cache")
+
+
+def absolute(path: str | os.PathLike[str], base: Path = Path()) -> Path:
+    return (base / Path(path).expanduser()).resolve()
+
+
+def shipped(package: str) -> Path:
+    """The folder of `pipelines`, `prompts` or `sample`, found without importing it."""
+    spec = find_spec(f"featurestore.{package}")
+    assert spec and spec.origin
+    return Path(spec.origin).parent

@@ -1,0 +1,95 @@
+"""Trading sessions: any calendar of exchange_calendars, and the two round-the-clock ones."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from featurestore.arrays import Array
+from featurestore.errors import FeaturestoreError, unknown
+
+ROUND_THE_CLOCK = ("24/7", "weekdays")
+
+
+@dataclass(frozen=True)
+class Sessions:
+    """Times are UTC. Trading pauses from `pause` to `resume`; with no break, both equal `close`."""
+
+    name: str
+    zone: str
+    date: Array
+    open: Array
+    pause: Array
+    resume: Array
+    close: Array
+
+    def find(self, dates: Array) -> Array:
+        """Each date's session number, or -1 on a closed day."""
+        days = (self.date - self.date[0]).astype(np.int64)
+        table = np.full(days[-1] + 3, -1, np.int32)
+        table[days + 1] = np.arange(len(days))
+        return table.take(dates.view(np.int64) - self.date[0].astype(np.int64) + 1, mode="clip")
+
+
+def now() -> np.datetime64:
+    return np.datetime64("now", "us")
+
+
+def sessions(name: str, first: np.datetime64, last: np.datetime64) -> Sessions:
+    """The sessions of whole years that cover two dates with room to spare, where the calendar reaches that far."""
+    found = _years(name, *(int(str(day.astype("M8[Y]"))) for day in (first - 10, last + 10)))
+    if last.astype("M8[Y]") > found.date[-1].astype("M8[Y]"):
+        raise FeaturestoreError(
+            f"The {name} calendar ends on {found.date[-1]}; run `pip install --upgrade exchange_calendars`."
+        )
+    return found
+
+
+def last_close(name: str) -> tuple[np.datetime64, np.datetime64]:
+    """The date and closing time of the latest finished session."""
+    today = now().astype("M8[D]")
+    recent = sessions(name, today - 30, today)
+    index = np.searchsorted(recent.close, now(), side="right") - 1
+    return recent.date[index], recent.close[index]
+
+
+@lru_cache(maxsize=16)
+def _years(name: str, first: int, last: int) -> Sessions:
+    if name in ROUND_THE_CLOCK:
+        date = np.arange(np.datetime64(f"{first:04}-01-01"), np.datetime64(f"{last + 1:04}-01-01"))
+        date = date[np.is_busday(date)] if name == "weekdays" else date
+        close = (date + 1).astype("M8[us]")
+        return Sessions(name, "UTC", date, date.astype("M8[us]"), close, close, close)
+
+    import exchange_calendars
+    import pandas as pd
+
+    if name not in (names := exchange_calendars.get_calendar_names()):
+        raise unknown("calendar", name, ["XNYS", "XSHG", *ROUND_THE_CLOCK, *names])
+    start, end = pd.Timestamp(first, 1, 1), pd.Timestamp(last, 12, 31)
+    try:
+        calendar = exchange_calendars.get_calendar(name, start=start, end=end)
+    except ValueError:  # Some calendars list their holidays for a fixed span.
+        bounded = exchange_calendars.get_calendar(name)
+        end = min(end, bounded.bound_max() or end)
+        start = min(max(start, bounded.bound_min() or start), end - pd.Timedelta(days=364))
+        calendar = exchange_calendars.get_calendar(name, start=start, end=end)
+    schedule = calendar.schedule
+    times = [
+        schedule[column].fillna(schedule["close"]).to_numpy("M8[us]")
+        for column in ("open", "break_start", "break_end", "close")
+    ]
+    return Sessions(name, str(calendar.tz), schedule.index.to_numpy("M8[D]"), *times)
+
+
+def staleness(market: Mapping[str, Any]) -> list[str]:
+    """Why a dataset lacks its calendar's latest finished session, if it does."""
+    day, close = last_close(market["calendar"])
+    if np.datetime64(market["last_time"]) < close:
+        return [f"The bars end on {market['last_date']}, before the close of {day}; run again once the source has it."]
+    (_, unpriced, count), (_, before, _) = market["unpriced"]["last"], market["unpriced"]["previous"]
+    if unpriced - before > count / 10:
+        return [f"{unpriced} of {count} members have no bar on {day}; run again once the source has them."]
+    return []

@@ -1,0 +1,70 @@
+"""`check data`: what looks wrong in stored bars."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from featurestore.arrays import Array, Rows, changes, lagged
+from featurestore.market import calendars
+from featurestore.market.adjustment import nearest_ratio
+from featurestore.market.screening import MISSED_EVENT
+
+COLUMNS = ["symbol", "date", "fault", "serious", "detail"]
+RUN = 5
+# Faults that real markets produce too, in halts and thin trading.
+MILD = ("gap", "stale run", "zero-volume run", "no price")
+
+
+def findings(symbols: list[str], rows: Rows, calendar: str) -> pd.DataFrame:
+    """The faults in bars sorted by symbol and time."""
+    found = [
+        (symbols[rows["symbol"][row]], rows["date"][row], fault, fault not in MILD, detail)
+        for row, fault, detail in _faults(rows, calendar)
+    ]
+    return pd.DataFrame(found, columns=COLUMNS)
+
+
+def set_aside(faults: pd.DataFrame) -> pd.DataFrame:
+    """The rows of the `faults` table, as findings."""
+    detail = np.where(faults["fault"] == MISSED_EVENT, "the listed dividend or split was applied instead", "set aside")
+    return faults.assign(serious=~faults["fault"].isin(MILD), detail=detail)[COLUMNS]
+
+
+def _faults(rows: Rows, calendar: str) -> Iterator[tuple[int, str, str]]:
+    first = changes(rows["symbol"], rows["listing"])
+    session = calendars.sessions(calendar, rows["date"].min(), rows["date"].max()).find(rows["date"])
+    missing = np.where(first, 0, np.diff(session, prepend=0) - 1)
+    for row in np.flatnonzero(missing > 0):
+        yield row, "gap", f"no bars in the {missing[row]} sessions before"
+
+    top, bottom = np.maximum(rows["open"], rows["close"]), np.minimum(rows["open"], rows["close"])
+    for row in np.flatnonzero((top > rows["high"] * (1 + 1e-6)) | (bottom < rows["low"] * (1 - 1e-6))):
+        yield row, "impossible bar", "its open or close lies outside its high and low"
+
+    unmoved = (rows["high"] == rows["low"]) & (rows["close"] == lagged(rows["close"])) & ~first
+    for fault, which in (("stale run", unmoved), ("zero-volume run", rows["volume"] == 0)):
+        for row, length in _long_runs(which, first):
+            yield row, fault, f"{length} bars"
+    yield from _jumps(rows, first)
+
+
+def _long_runs(which: Array, first: Array) -> Iterator[tuple[int, int]]:
+    starts = np.flatnonzero(changes(which) | first)
+    lengths = np.diff(starts, append=len(which))
+    long = which[starts] & (lengths >= RUN)
+    return zip(starts[long], lengths[long], strict=True)
+
+
+def _jumps(rows: Rows, first: Array) -> Iterator[tuple[int, str, str]]:
+    """A change of unit moves the whole bar by a round ratio, while a crash or a rally spreads out its prices."""
+    factor = rows["price_factor"]
+    drop = np.where(first, 1.0, lagged(rows["close"] * factor) / (rows["close"] * factor))
+    for row in np.flatnonzero(np.abs(np.log(drop)) > np.log(1.45)):
+        size = max(drop[row], 1 / drop[row])
+        detail = f"the adjusted close moves by x{1 / drop[row]:.4g}"
+        round_ratio = abs(drop[row] / nearest_ratio(drop[row : row + 1])[0] - 1) < 0.03
+        if 80 < size < 125:
+            yield row, "100x price", detail
+        elif size > 8 or (round_ratio and all(rows["high"][at] / rows["low"][at] < 1.12 for at in (row - 1, row))):
+            yield row, "missed split", detail

@@ -1,0 +1,118 @@
+"""Bars from files and DataFrames, in long form or one file per symbol."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from featurestore.arrays import Array, take
+from featurestore.errors import FeaturestoreError
+from featurestore.market.delivery import ACTIONS, PRICES, VALUES, Delivery, combine
+from featurestore.market.reading.dates import read_stamps
+from featurestore.market.reading.headers import conventions
+from featurestore.market.reading.numbers import blanked, is_text, read_numbers
+from featurestore.market.reading.tables import Sheet, read_sheet
+from featurestore.market.sources.paths import SUFFIXES
+from featurestore.market.symbols import canonical
+from featurestore.progress import SILENT, Progress
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What the user said about their files. `symbol` names a lone file that has no symbol column."""
+
+    columns: str | None = None
+    date_format: str | None = None
+    decimal: str | None = None
+    symbol: str | None = None
+
+
+def read_files(paths: Sequence[Path], hints: Hints, progress: Progress = SILENT) -> Delivery:
+    deliveries = []
+    with progress.stage("read", len(paths)) as advance:
+        for path in paths:
+            sheet = read_sheet(path, "bars", hints.columns)
+            symbol = hints.symbol if len(paths) == 1 and hints.symbol else _named_for(path)
+            deliveries.append(_deliver(sheet, hints, symbol, np.datetime64(path.stat().st_mtime_ns // 1000, "us")))
+            advance(1)
+    return combine(deliveries)
+
+
+def read_frame(frame: pd.DataFrame, hints: Hints, saved: np.datetime64) -> Delivery:
+    return _deliver(read_sheet(frame, "bars", hints.columns), hints, hints.symbol, saved)
+
+
+def read_symbols(name: str, column: pa.Array) -> tuple[list[str], Array]:
+    """The canonical symbols of a column, and each row's index among them."""
+    encoded = column.dictionary_encode(null_encoding="encode")
+    spelled = [canonical(text or "") for text in encoded.dictionary.cast(pa.string()).to_pylist()]
+    if "" in spelled:
+        raise FeaturestoreError(f"{name} has a row with no symbol; fill it in, or delete the row.")
+    symbols, code = np.unique(np.array(spelled, object), return_inverse=True)
+    return symbols.tolist(), code.astype(np.int32)[encoded.indices.to_numpy()]
+
+
+def _named_for(path: Path) -> str:
+    while path.suffix.lower() in SUFFIXES:
+        path = path.with_suffix("")
+    return path.name
+
+
+def _deliver(sheet: Sheet, hints: Hints, symbol: str | None, saved: np.datetime64) -> Delivery:
+    if "date" not in sheet.columns and "time" in sheet.columns:
+        sheet.columns["date"] = sheet.columns.pop("time")
+    sheet.require("date", *PRICES, cure="name them with --columns, such as close=Last")
+    columns, said = _without_notes(sheet), conventions(sheet.headers)
+    stamps, zoned = read_stamps(sheet.name, _with_time(columns["date"], columns.get("time")), hints.date_format)
+    wanted = VALUES if said.get("basis") == "adjusted" else (*VALUES, *ACTIONS)
+    rows = read_numbers(sheet.name, {name: columns[name] for name in wanted if name in columns}, hints.decimal)
+    for name in ("volume", "amount"):
+        if name not in rows:
+            rows[name] = np.full(len(stamps), np.nan)
+        elif name in said:
+            rows[name] = np.round(rows[name] * said[name], 4)
+    if "symbol" in columns:
+        symbols, rows["symbol"] = read_symbols(sheet.name, columns["symbol"])
+    elif symbol := sheet.symbol or symbol:
+        symbols, rows["symbol"] = [canonical(symbol)], np.zeros(len(stamps), np.int32)
+    else:
+        raise FeaturestoreError(f"{sheet.name} has no symbol column; add one, or give the symbol as the universe.")
+    rows |= {"stamp": stamps, "zoned": np.full(len(stamps), zoned or "zone" in said)}
+    rows["saved"] = np.broadcast_to(saved, len(stamps))
+    if (undated := np.isnat(stamps)).any():
+        if not np.isnan(rows["close"][undated]).all():
+            raise FeaturestoreError(f"{sheet.name} has a row with prices and no date; fill it in, or delete the row.")
+        rows = take(rows, ~undated)
+    if not len(rows["stamp"]):
+        raise FeaturestoreError(f"{sheet.name} has no rows; export it again.")
+    return Delivery(symbols, rows, said.get("basis", "unknown"), said.get("stamp"), calendar=said.get("calendar"))
+
+
+def _without_notes(sheet: Sheet) -> dict[str, pa.Array]:
+    """Drop empty rows and remarks: those with no price and nothing like a date."""
+    columns = sheet.columns
+    if not is_text(columns["date"]) or not is_text(columns["close"]):
+        return columns
+    dated = pc.match_substring_regex(columns["date"], r"^\W*(\pL{3,9}\W+){0,2}\d+\W*\w*\W*\d").fill_null(False)
+    if pc.all(dated).as_py():
+        return columns
+    keep = pc.or_(dated, pc.match_substring_regex(blanked(columns["close"]), r"\d").fill_null(False))
+    return {name: column.filter(keep) for name, column in columns.items()}
+
+
+def _with_time(date: pa.Array, time: pa.Array | None) -> pa.Array:
+    """Join a separate time-of-day column to its date."""
+    if time is None:
+        return date
+    clock = pc.replace_substring_regex(time.cast(pa.string()), r"^(\d?\d)(\d\d)(\d\d)$", r"\1:\2:\3")
+    clock = pc.replace_substring_regex(clock, r"^(\d?\d)(\d\d)$", r"\1:\2")
+    if not pc.all(pc.match_substring_regex(clock, r"^\d?\d:\d\d")).as_py():
+        return date
+    day = pc.replace_substring_regex(date.cast(pa.string()), r"[ T]00:00:00(\.0+)?$", "")
+    return pc.binary_join_element_wise(
+        pc.replace_substring_regex(day, r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3"), clock, " "
+    )

@@ -1,0 +1,134 @@
+"""The interface of a market-data service, and the download that paces, retries and resumes it."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from datetime import date
+from pathlib import Path
+from typing import ClassVar, Literal, TypeVar
+
+import numpy as np
+import pandas as pd
+from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential
+
+from featurestore.errors import FeaturestoreError
+from featurestore.hashing import hash_values
+from featurestore.market import calendars
+from featurestore.market.delivery import Basis, Delivery, Stamp, combine
+from featurestore.market.sources.files import Hints, read_frame
+from featurestore.progress import Progress
+from featurestore import disk
+
+Outcome = Literal["data", "empty", "unknown", "throttled", "outage"]
+Result = TypeVar("Result")
+GIVE_UP_AFTER = 3
+
+
+class UnknownSymbol(FeaturestoreError):
+    """The service says that there is no such symbol."""
+
+
+class Throttled(FeaturestoreError):
+    """The service asks us to slow down."""
+
+
+class Outage(FeaturestoreError):
+    """The service failed, so nothing is known about the symbol."""
+
+
+class Source:
+    """A service that gives one symbol's bars at a time. A plug-in subclasses it, and a recipe names it."""
+
+    name: ClassVar[str]
+    basis: ClassVar[Basis] = "traded"
+    stamp: ClassVar[Stamp] = "start"
+    pause: ClassVar[float] = 0.0
+    backoff: ClassVar[float] = 2.0
+    attempts: ClassVar[int] = 4
+    _ready = 0.0
+
+    def bars(self, symbol: str, start: date, interval: str) -> pd.DataFrame:
+        """Bars from `start` to now, with columns date, open, high, low, close and volume (in shares).
+
+        Optional columns: amount, dividend, split, adj_factor, adj_close, pre_close, and `listed`, the first
+        trading day of the symbol's present holder. Raises UnknownSymbol, Throttled or Outage.
+        """
+        raise NotImplementedError
+
+    def request(self, call: Callable[[], Result]) -> Result:
+        """Make one request: `pause` seconds after the last, and again with back-off while it is throttled or down."""
+
+        def paced() -> Result:
+            time.sleep(max(0.0, self._ready - time.monotonic()))
+            self._ready = time.monotonic() + self.pause
+            return call()
+
+        return Retrying(
+            retry=retry_if_exception_type((Throttled, Outage)),
+            wait=wait_exponential(self.backoff, exp_base=3),
+            stop=stop_after_attempt(self.attempts),
+            reraise=True,
+        )(paced)
+
+
+@dataclass
+class Download:
+    delivery: Delivery | None = None
+    outcomes: dict[str, Outcome] = field(default_factory=dict)
+    reason: str = ""
+
+    def having(self, *outcomes: Outcome) -> list[str]:
+        return [symbol for symbol, outcome in self.outcomes.items() if outcome in outcomes]
+
+
+def download(
+    source: Source, starts: Mapping[str, date], interval: str, calendar: str, spool: Path, progress: Progress
+) -> Download:
+    """Fetch each symbol from its start. Replies wait in `spool`, so a run that is cut off goes on from there."""
+    result, deliveries, failures = Download(), [], 0
+    failure: Outcome = "outage"
+    session = calendars.last_close(calendar)[1] if interval == "1d" else calendars.now().astype("M8[h]")
+    with progress.stage("download", len(starts)) as advance:
+        for symbol, start in starts.items():
+            path = spool / f"{hash_values(source.name, symbol, interval, session)}.parquet"
+            frame = _spooled(path, start)
+            try:
+                if frame is None and failures < GIVE_UP_AFTER:
+                    frame, failures = _fetch(source, symbol, start, interval, path), 0
+            except (Throttled, Outage) as error:
+                failure = "throttled" if isinstance(error, Throttled) else "outage"
+                result.reason, failures = str(error), failures + 1
+            if frame is None:
+                result.outcomes[symbol] = failure
+            elif frame.empty:
+                result.outcomes[symbol] = "unknown" if frame.attrs["unknown"] else "empty"
+            else:
+                result.outcomes[symbol] = "data"
+                deliveries.append(_delivery(source, symbol, interval, frame))
+            advance(1)
+    result.delivery = combine(deliveries) if deliveries else None
+    return result
+
+
+def _spooled(path: Path, start: date) -> pd.DataFrame | None:
+    frame = pd.read_parquet(path) if path.exists() else None
+    return frame if frame is not None and frame.attrs["start"] <= str(start) else None
+
+
+def _fetch(source: Source, symbol: str, start: date, interval: str, path: Path) -> pd.DataFrame:
+    asked = str(calendars.now())
+    try:
+        frame, unknown = source.bars(symbol, start, interval), False
+    except UnknownSymbol:
+        frame, unknown = pd.DataFrame({"date": []}), True
+    frame.attrs = {"start": str(start), "asked": asked, "unknown": unknown}
+    disk.write(path, frame.to_parquet())
+    return frame
+
+
+def _delivery(source: Source, symbol: str, interval: str, frame: pd.DataFrame) -> Delivery:
+    delivery = read_frame(frame.assign(symbol=symbol), Hints(), np.datetime64(frame.attrs["asked"], "us"))
+    delivery.basis, delivery.stamp, delivery.interval = source.basis, source.stamp, interval
+    if "listed" in frame:
+        delivery.listed[symbol] = np.datetime64(frame["listed"].iloc[0], "D")
+    return delivery

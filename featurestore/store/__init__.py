@@ -1,0 +1,1 @@
+"""Immutable Parquet parts, one manifest per version, and DuckDB views over them."""

@@ -1,0 +1,129 @@
+"""Parquet parts: how each kind of column is encoded, written and read back."""
+
+from collections.abc import Collection, Iterable, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from featurestore.arrays import Array, Rows
+from featurestore.hashing import hash_bytes
+from featurestore import disk
+from featurestore.store.integrity import damage, damaged_error
+from featurestore.store.manifest import Part
+from featurestore.store.versions import Store
+
+IMAGE_GROUP_ROWS = 4096
+GROUP_ROWS = 131_072
+IMAGE_TYPES = (pa.binary(), pa.large_binary())
+TIME = pa.timestamp("us", "UTC")
+
+
+def write_part(store: Store, name: str, table: pa.Table, bucket: int = 0, period: str = "", paid: bool = False) -> Part:
+    """Store a table under the hash of its bytes. `paid` parts go where `gc` never looks."""
+    data = memoryview(_encode(table))
+    path = f"{'paid' if paid else 'parts'}/{name}/{hash_bytes(data)}.parquet"
+    part = Part(path, table.num_rows, len(data), bucket, period)
+    if damage(store, part):
+        disk.write(store.root / path, data)
+    return part
+
+
+def _encode(table: pa.Table) -> pa.Buffer:
+    """Images stay uncompressed, one page to a row group, so that batches can map them in place."""
+    images = [field.name for field in table.schema if field.type in IMAGE_TYPES]
+    for name in images:
+        table = table.append_column(size_column(name), pc.binary_length(table[name]).cast(pa.int32()))
+    leaves = {f"{f.name}.list.element" if pa.types.is_list(f.type) else f.name: f.type for f in table.schema}
+    encodings = {name: encoding for name, kind in leaves.items() if (encoding := _encoding(kind))}
+    sink = pa.BufferOutputStream()
+    pq.write_table(
+        table,
+        sink,
+        row_group_size=IMAGE_GROUP_ROWS if images else GROUP_ROWS,
+        use_dictionary=[name for name in leaves if name not in encodings],
+        column_encoding=encodings,
+        compression={name: "none" if name in images else "zstd" for name in leaves},
+        write_statistics=[name for name in ("symbol", "time", "date") if name in leaves],
+        data_page_version="1.0",
+        data_page_size=1 << 30,
+        max_rows_per_page=GROUP_ROWS,
+        dictionary_pagesize_limit=1 << 26,
+        store_schema=False,
+    )
+    return sink.getvalue()
+
+
+def _encoding(kind: pa.DataType) -> str | None:
+    if pa.types.is_floating(kind) or pa.types.is_list(kind):
+        return "BYTE_STREAM_SPLIT"
+    return "PLAIN" if kind in IMAGE_TYPES or pa.types.is_uint64(kind) else None
+
+
+def size_column(image: str) -> str:
+    """The companion of an image column, holding each image's length in bytes."""
+    return f"{image}_bytes"
+
+
+def open_part(store: Store, part: Part, dictionary: Collection[str] = ()) -> pq.ParquetFile:
+    if problem := damage(store, part, deep=False):
+        raise damaged_error(part, problem)
+    return pq.ParquetFile(store.root / part.path, read_dictionary=list(dictionary))
+
+
+def read_parts(
+    store: Store, parts: Iterable[Part], columns: Sequence[str] | None = None, dictionary: Collection[str] = ()
+) -> pa.Table:
+    """The parts' rows, one part after another. Columns in `dictionary` come dictionary-encoded."""
+    return pa.concat_tables(open_part(store, part, dictionary).read(columns, use_threads=False) for part in parts)
+
+
+def codes(column: pa.ChunkedArray) -> tuple[list[str], Array]:
+    """A dictionary column's sorted distinct values, and each row's position among them (-1 for null)."""
+    merged = column.unify_dictionaries().combine_chunks()
+    values = merged.dictionary.to_pylist()
+    order = sorted(range(len(values)), key=values.__getitem__)
+    rank = np.full(len(values) + 1, -1, np.int32)
+    rank[order] = np.arange(len(values))
+    return [values[index] for index in order], rank[merged.indices.fill_null(-1).to_numpy()]
+
+
+def read_bars(store: Store, parts: Iterable[Part], columns: Sequence[str] | None = None) -> tuple[list[str], Rows]:
+    """Rows ordered by symbol and time. `symbol` indexes the returned names; `position` is the stored row."""
+    table = read_parts(store, parts, columns, ["symbol"])
+    symbols, code = codes(table["symbol"])
+    order = np.argsort(code.astype(np.min_scalar_type(len(symbols))), kind="stable")
+    rows = {name: table[name].to_numpy()[order] for name in table.column_names if name != "symbol"}
+    return symbols, {"symbol": code[order], "position": order, **rows}
+
+
+def key_columns(symbols: Sequence[str], rows: Rows, which: Array) -> dict[str, pa.Array]:
+    """The key columns of some rows, naming only the symbols that occur, so that equal rows give equal bytes."""
+    present, code = np.unique(rows["symbol"][which], return_inverse=True)
+    names = pa.array([symbols[index] for index in present], pa.string())
+    return {
+        "symbol": pa.DictionaryArray.from_arrays(code.astype(np.int32), names),
+        "time": pa.array(rows["time"][which], TIME),
+        "date": pa.array(rows["date"][which], pa.date32()),
+    }
+
+
+def nullable(values: Array) -> pa.Array:
+    """An Arrow array in which NaN is null."""
+    return pa.array(values, from_pandas=True)
+
+
+def distinct(store: Store, parts: Iterable[Part], key: str, others: Sequence[str] = ()) -> pa.Table:
+    """One row for each non-null value of a text column, ordered by it."""
+    found = []
+    for part in parts:
+        table = read_parts(store, [part], [key, *others], [key, *others])
+        found.append(_first_rows(table, key).cast(pa.schema(dict.fromkeys(table.column_names, pa.string()))))
+    return _first_rows(pa.concat_tables(found), key)
+
+
+def _first_rows(table: pa.Table, key: str) -> pa.Table:
+    code = codes(table[key] if pa.types.is_dictionary(table[key].type) else table[key].dictionary_encode())[1]
+    values, rows = np.unique(code, return_index=True)
+    return table.take(rows[values >= 0])

@@ -1,0 +1,1 @@
+"""Commentary on each bar, by rules or by an LLM."""

@@ -1,0 +1,1 @@
+"""A candlestick chart for each bar."""

@@ -1,0 +1,96 @@
+"""Vectors for texts, computed once: a cache keyed by the text and by all that decides its vector."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from pydantic import Field
+
+from featurestore.arrays import Array
+from featurestore.builder.context import Context
+from featurestore.builder.recipe import Options
+from featurestore.caches import Database
+from featurestore.hashing import hash_bytes, hash_file, hash_values
+
+if TYPE_CHECKING:
+    from .encoder import Encoder
+
+SCHEMA = "CREATE TABLE IF NOT EXISTS vectors (key TEXT PRIMARY KEY, vector BLOB NOT NULL)"
+AT_A_TIME = 50_000
+
+
+class EncoderOptions(Options):
+    encoder: str = "ProsusAI/finbert"
+    revision: str | None = None
+    pooling: Literal["cls", "mean"] = "cls"
+    max_length: int = Field(512, gt=2)
+    precision: Literal["bf16", "fp32"] | None = None
+
+
+class Embedder:
+    """A dataset keeps the revision and precision that it began with, so an update seldom loads the encoder."""
+
+    def __init__(self, options: EncoderOptions, context: Context) -> None:
+        self._options, self._progress = options, context.progress
+        self._cache = Database(context.cache / "embeddings.sqlite", SCHEMA)
+        self._encoder: Encoder | None = None
+        asked = options.model_dump(exclude_none=True)
+        if Path(options.encoder).is_absolute() and Path(options.encoder).is_dir():
+            files = sorted(path for path in Path(options.encoder).iterdir() if path.is_file())
+            context.watched += files
+            asked["revision"] = hash_values([hash_file(path) for path in files])
+        before = context.lineage("embeddings")
+        if all(before.get(key) == value for key, value in asked.items()):
+            self.facts: dict[str, Any] = {key: before[key] for key in (*EncoderOptions.model_fields, "width", "labels")}
+            return
+        with self._progress.stage("encoder"):
+            from .encoder import best_precision
+
+            self.facts = {"revision": None, "precision": best_precision()} | asked
+            encoder = self._loaded()
+        self.facts |= {
+            "revision": self.facts["revision"] or encoder.revision,
+            "width": encoder.width,
+            "labels": encoder.labels,
+        }
+
+    def prepare(self, texts: Sequence[str]) -> None:
+        """Compute what the cache lacks. Each batch is saved as it ends, so an interrupted run goes on from there."""
+        by_key = dict(zip(self._keys(texts), texts, strict=True))
+        held = self._cache.lookup("vectors", "1", list(by_key))
+        missing = [key for key in by_key if key not in held]
+        with self._progress.stage("embeddings", len(missing)) as advance:
+            for start in range(0, len(missing), AT_A_TIME):
+                keys = missing[start : start + AT_A_TIME]
+                batches = self._loaded().encode(
+                    [by_key[key] for key in keys], self.facts["pooling"], self.facts["max_length"]
+                )
+                for indices, vectors in batches:
+                    rows = [
+                        (keys[index], vector.astype("<f4").tobytes())
+                        for index, vector in zip(indices, vectors, strict=True)
+                    ]
+                    self._cache.write("INSERT OR IGNORE INTO vectors VALUES (?, ?)", rows)
+                    advance(len(rows))
+
+    def vectors(self, texts: Sequence[str]) -> Array:
+        """For prepared texts: [len(texts), width + labels] float32."""
+        keys = self._keys(texts)
+        held = self._cache.lookup("vectors", "vector", keys)
+        width = self.facts["width"] + len(self.facts["labels"])
+        return np.frombuffer(b"".join(held[key] for key in keys), "<f4").reshape(len(keys), width)
+
+    def _keys(self, texts: Sequence[str]) -> list[str]:
+        prefix = hash_values(self.facts)
+        return [hash_bytes((prefix + text).encode()) for text in texts]
+
+    def _loaded(self) -> "Encoder":
+        if self._encoder is None:
+            from .encoder import Encoder
+
+            name = self.facts["encoder"]
+            self._encoder = Encoder(
+                name, None if Path(name).is_absolute() else self.facts["revision"], self.facts["precision"]
+            )
+        return self._encoder

@@ -1,0 +1,18 @@
+"""The table of a user's `@fs.feature` functions."""
+
+from featurestore.builder.context import Context
+from featurestore.builder.recipe import Options
+from featurestore.builder.stages import FeatureTable
+from featurestore.errors import FeaturestoreError
+
+
+class PluginFeatures(FeatureTable):
+    name = "features"
+
+    def __init__(self, options: Options, context: Context) -> None:
+        super().__init__(options, context)
+        if not context.plugin_features:
+            raise FeaturestoreError(
+                "The pipeline `features` needs a plug-in with @fs.feature functions; give --plugins."
+            )
+        self.store_features([context.feature(name) for name in context.plugin_features])

@@ -1,0 +1,1 @@
+"""Prompt templates, read as package data."""
