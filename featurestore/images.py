@@ -14,6 +14,7 @@ from featurestore.kernels import kernel
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 LEVEL = 1
+WINDOW_BITS = 9  # Matches lie in the last few rows, and short distances are cheaper to code.
 AT_A_TIME = 64
 
 
@@ -54,7 +55,9 @@ class Format:
         for start in range(0, len(drawn), AT_A_TIME):
             some = drawn[start : start + AT_A_TIME]
             draw(some, scanlines[: len(some)])
-            images += [head + _chunk(b"IDAT" + compress(lines, LEVEL)) + END for lines in scanlines[: len(some)]]
+            images += [
+                head + _chunk(b"IDAT" + compress(lines, LEVEL, WINDOW_BITS)) + END for lines in scanlines[: len(some)]
+            ]
         encoded = pa.array(images, pa.large_binary())
         return encoded if ready.all() else encoded.take(pa.array(np.cumsum(ready) - 1, mask=~ready))
 

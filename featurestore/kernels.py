@@ -14,3 +14,8 @@ def kernel(function: Function) -> Function:
         return numba.njit(nogil=True, cache=True, error_model="numpy")(function)
     except RuntimeError:  # A read-only install with no writable home has nowhere to cache.
         return numba.njit(nogil=True, error_model="numpy")(function)
+
+
+@kernel
+def warm_up() -> None:
+    """Numba sets itself up on the first call of any kernel; calling this one does so while other work goes on."""

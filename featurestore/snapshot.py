@@ -82,9 +82,7 @@ class Snapshot:
         from featurestore.market import checks
         from featurestore.store.parts import read_bars, read_parts
 
-        stored = checks.findings(
-            *read_bars(self.store, self.manifest.table("bars").parts), self.manifest.market["calendar"]
-        )
+        stored = checks.findings(*read_bars(self.store, self.manifest.table("bars").parts), self.index.sessions)
         aside = checks.set_aside(
             read_parts(self.store, self.manifest.table("faults").parts).to_pandas(date_as_object=False)
         )

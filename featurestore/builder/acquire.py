@@ -61,10 +61,11 @@ def acquire(context: Context, held: Held, frame: pd.DataFrame | None, spool: Pat
     elif recipe.source and is_path(recipe.source):
         got.delivery = read_files(source_files(recipe.source), hints, context.progress)
     priced = _first_dates(got.delivery) | {symbol: span[0] for symbol, span in held.spans.items()}
-    _members(context, held, got, priced)
+    former_tickers = _members(context, held, got, priced)
     if listed or (got.spells is not None and recipe.universe != "all"):
         start = np.datetime64(recipe.start or members.ALWAYS, "D")
         got.wanted = set(listed or (symbol for symbol, _, end in got.spells or () if end > start))
+        got.wanted |= set() if listed else former_tickers & priced.keys()
     if got.delivery is None and recipe.source != STORED:
         _download(context, held, got, spool, strict=bool(listed))
     elif missing := [symbol for symbol in listed or () if symbol not in priced]:
@@ -87,8 +88,11 @@ def _first_dates(delivery: Delivery | None) -> dict[str, np.datetime64]:
     return dict(zip(delivery.symbols, first.view("M8[us]").astype("M8[D]"), strict=True))
 
 
-def _members(context: Context, held: Held, got: Acquired, priced: dict[str, np.datetime64]) -> None:
-    """A list that has not been changed and cannot be read or fetched is taken from the previous version."""
+def _members(context: Context, held: Held, got: Acquired, priced: dict[str, np.datetime64]) -> set[str]:
+    """Fill in the spells and sectors, and return the tickers that were renamed.
+
+    A list that the recipe names as before, and that cannot be read or fetched, is taken from the previous version.
+    """
     recipe, before = context.recipe, context.previous.recipe if context.previous else {}
     index = recipe.universe if recipe.universe in INDICES else None
     file = Path(recipe.members) if recipe.members and recipe.members != "tushare" else None
@@ -112,20 +116,23 @@ def _members(context: Context, held: Held, got: Acquired, priced: dict[str, np.d
                 raise FeaturestoreError(f"Cannot get the members of {index} ({error}); give --members FILE.") from error
             got.spells = held.spells
             got.notes.append(f"Kept the stored members, because {error}.")
-    if got.spells is not None and (recipe.renames or (index and INDICES[index].calendar == "XNYS")):
-        got.spells = members.renamed(got.spells, Path(recipe.renames or SHIPPED_RENAMES), priced)
+    renames = recipe.renames or (SHIPPED_RENAMES if index and INDICES[index].calendar == "XNYS" else None)
+    changes = members.read_renames(Path(renames)) if renames and got.spells is not None else []
+    former = {old for _, old, _ in changes} & ({spell[0] for spell in got.spells or ()} | held.spans.keys())
+    got.spells = members.renamed(got.spells, changes, priced) if got.spells and changes else got.spells
 
     sectors = Path(recipe.sectors) if recipe.sectors else None
-    got.sectors = held.sectors
     if from_version(sectors or file, "sectors", "members"):
-        return
-    if source := sectors or (file if file and members.has_sectors(file) else None):
+        got.sectors = held.sectors
+    elif source := sectors or (file if file and members.has_sectors(file) else None):
         got.sectors = members.read_sectors(source)
     elif index and not file:
         try:
             got.sectors = held.sectors | lists.index_sectors(index, context.cache)
         except Outage as error:
+            got.sectors = held.sectors
             got.notes.append(f"Sectors were not refreshed, because {error}; --sectors takes a file.")
+    return former
 
 
 def _download(context: Context, held: Held, got: Acquired, spool: Path, *, strict: bool) -> None:

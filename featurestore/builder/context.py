@@ -24,7 +24,7 @@ from featurestore.store.manifest import KEYS, Manifest
 
 BUILT_IN = "featurestore.pipelines"
 ENTRY_POINTS = "featurestore.plugins"
-RESERVED = ("bars", "adjusted_bars", "members", "candidates", "coverage", "faults")
+RESERVED = ("bars", "adjusted_bars", "members", "candidates", "sessions", "coverage", "faults")
 IDENTIFIER = re.compile(r"[^\W\d]\w{0,99}")
 MAX_NESTING = 100
 

@@ -17,9 +17,10 @@ from typing import Any
 import numpy as np
 
 import featurestore
+from featurestore import kernels
 from featurestore.builder import identity, market_tables
 from featurestore.builder.context import Context
-from featurestore.builder.ingest import Market, ingest
+from featurestore.builder.ingest import Market, ingest, read_stored
 from featurestore.builder.lookups import build_lookup
 from featurestore.builder.pipelines import Runner
 from featurestore.builder.report import Report, Stopwatch
@@ -33,7 +34,7 @@ from featurestore.store.catalog import write_catalog
 from featurestore.store.history import changed_settings
 from featurestore.store.integrity import damage, intact_parts, mark_intact
 from featurestore.store.journal import Journal
-from featurestore.store.manifest import KEYS, Manifest, Table
+from featurestore.store.manifest import KEYS, Manifest, Part, Table
 from featurestore.store.versions import Store
 
 WORKERS = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 16)
@@ -45,20 +46,20 @@ def run_build(store: Store, request: Request, shown: Progress) -> Report | None:
     run, base, watch = request.run, request.base, Stopwatch(shown)
     fingerprint = request.fingerprint()
     hashes = {path: hash_file(path) for path in request.files() if path.is_file()}
-    context = Context(request.recipe, run.cache, base, request.frozen, run.allowance, watch)
-    stages = context.stages()
-    hashes |= {path: hash_file(path) for path in context.watched}
     intact = intact_parts(store, base) if base else set()
     spool = run.cache / "downloads" / hash_values(store.root, request.name)
     with ThreadPoolExecutor(WORKERS) as pool:
         if run.reload:
             base = None
-        elif base and any(
-            part.path not in intact for name in SOURCED if name in base.tables for part in base.tables[name].parts
-        ):
+        elif base and any(part.path not in intact for part in _sourced(base)):
             intact |= _mend_bars(store, request, base, pool, spool)
+        stored = pool.submit(read_stored, store, base)
+        context = Context(request.recipe, run.cache, request.base, request.frozen, run.allowance, watch)
+        stages = context.stages()
+        hashes |= {path: hash_file(path) for path in context.watched}
+        pool.submit(kernels.warm_up)
         end = np.datetime64(run.end) if run.end else None
-        market = ingest(store, context, base, pool, end=end, frame=run.frame, spool=spool)
+        market = ingest(context, stored.result(), end=end, frame=run.frame, spool=spool)
         with locks.building(store, request.name, watch):
             if store.head(request.name) != request.head:
                 return None
@@ -156,15 +157,20 @@ def _commit(store: Store, request: Request, manifest: Manifest) -> Report:
     return report
 
 
+def _sourced(manifest: Manifest) -> list[Part]:
+    """The parts that a build starts from, and so cannot compute again."""
+    return [part for name in SOURCED if name in manifest.tables for part in manifest.tables[name].parts]
+
+
 def _mend_bars(store: Store, request: Request, base: Manifest, pool: Executor, spool: Path) -> set[str]:
     """Load the source afresh up to the version's last date: equal content gives the damaged parts' names again."""
-    parts = [part for name in SOURCED if name in base.tables for part in base.tables[name].parts]
+    parts = _sourced(base)
     if not request.frozen:
         clock = {key: base.market[key] for key in ("calendar", "interval")}
         recipe = request.recipe.model_copy(update=clock)
         context = Context(recipe, request.run.cache)
         end = np.datetime64(base.market["last_date"])
-        market = ingest(store, context, None, pool, end=end, frame=request.run.frame, spool=spool)
+        market = ingest(context, read_stored(store, None), end=end, frame=request.run.frame, spool=spool)
         with locks.building(store, request.name):
             market_tables.write_market(store, market, recipe, (), pool)
     for part in parts:

@@ -14,11 +14,14 @@ from featurestore.arrays import Rows, runs, take
 from featurestore.builder import blocks
 from featurestore.builder.acquire import Acquired, Held, acquire
 from featurestore.builder.context import Context
+from featurestore.builder.identity import library_version
 from featurestore.errors import FeaturestoreError, some
-from featurestore.market import members
+from featurestore.market import calendars, members
 from featurestore.market.members import ALWAYS, OPEN, Spell
 from featurestore.market.merging import from_date, merge
-from featurestore.market.screening import MISSED_EVENT, Screened, Span, fault_rows, screen
+from featurestore.market.screening import MISSED_EVENT, Screened, fault_rows, screen
+from featurestore.market.timing import Clock
+from featurestore.store.integrity import damage
 from featurestore.store.manifest import Manifest
 from featurestore.store.parts import read_parts
 from featurestore.store.versions import Store
@@ -33,29 +36,30 @@ class Market:
     facts: dict[str, Any] = field(default_factory=dict)
     faults: list[pd.DataFrame] = field(default_factory=list)
     spells: list[Spell] = field(default_factory=list)
+    sessions: calendars.Sessions | None = None
     got: Acquired = field(default_factory=Acquired)
 
 
 def ingest(
-    store: Store,
     context: Context,
-    base: Manifest | None,
-    pool: Executor,
+    stored: tuple[Market, Held],
     *,
     end: np.datetime64 | None,
     frame: pd.DataFrame | None,
     spool: Path,
 ) -> Market:
-    """Lay the source's bars over those of `base`."""
+    """Lay the source's bars over the stored ones."""
     recipe = context.recipe
     start = np.datetime64(recipe.start) if recipe.start else None
-    market, held = _stored(store, base, pool)
+    market, held = stored
     got = market.got = acquire(context, held, frame, spool)
     _trim(market, start, end)
     if got.delivery:
         interval = recipe.interval or held.interval
         with context.progress.stage("bars"):
-            screened = screen(got.delivery, Span(start, end, interval, got.calendar, recipe.tz, recipe.stamp))
+            screened = screen(
+                got.delivery, Clock(got.calendar, recipe.tz, recipe.stamp, market.sessions), interval, start, end
+            )
             got.delivery = None
             _lay_over(market, screened)
     if not market.series:
@@ -75,13 +79,16 @@ def ingest(
         "listed": got.spells is not None,
         "downloaded": got.downloaded,
     }
+    first, last = (np.datetime64(market.facts[key]) for key in ("first_date", "last_date"))
+    market.sessions = calendars.sessions(market.facts["calendar"], first, last, market.sessions)
+    market.facts["zone"] = market.sessions.zone
     return market
 
 
-def _stored(store: Store, base: Manifest | None, pool: Executor) -> tuple[Market, Held]:
+def read_stored(store: Store, base: Manifest | None) -> tuple[Market, Held]:
     if base is None:
         return Market({}), Held()
-    buckets = pool.map(partial(blocks.read_series, store), blocks.by_bucket(base.table("bars").parts).values())
+    buckets = (blocks.read_series(store, parts) for parts in blocks.by_bucket(base.table("bars").parts).values())
     series = {symbol: rows for bucket in buckets for symbol, rows in bucket.items()}
     spells, sectors = members.from_table(read_parts(store, base.tables.get("candidates", base.table("members")).parts))
     faults = read_parts(store, base.table("faults").parts).to_pandas(date_as_object=False)
@@ -90,7 +97,16 @@ def _stored(store: Store, base: Manifest | None, pool: Executor) -> tuple[Market
     held = Held(
         spans, spells if facts["listed"] else None, sectors, facts["downloaded"], facts["calendar"], facts["interval"]
     )
-    return Market(series, facts=dict(facts), faults=[faults] if len(faults) else []), held
+    calendar = base.table("sessions")
+    current = calendar.lineage["libraries"] == calendar_library() and not damage(store, calendar.parts[0])
+    sessions = (
+        calendars.from_table(read_parts(store, calendar.parts), facts["calendar"], facts["zone"]) if current else None
+    )
+    return Market(series, facts=dict(facts), faults=[faults] if len(faults) else [], sessions=sessions), held
+
+
+def calendar_library() -> dict[str, str]:
+    return {"exchange_calendars": library_version("exchange_calendars")}
 
 
 def _trim(market: Market, start: np.datetime64 | None, end: np.datetime64 | None) -> None:

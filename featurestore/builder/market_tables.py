@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from featurestore.arrays import changes
 from featurestore.builder import blocks
-from featurestore.builder.ingest import Market
+from featurestore.builder.ingest import Market, calendar_library
 from featurestore.builder.recipe import Recipe
-from featurestore.market import members
+from featurestore.market import calendars, members
 from featurestore.market.delivery import PRICES, VALUES
 from featurestore.market.members import ALWAYS, OPEN, Spell
 from featurestore.store.manifest import Column, Part, Table
@@ -30,6 +30,9 @@ BARS = (
     Column("listing", "0, and one more each time that the ticker is reused"),
 )
 SPELLS = (Column("end", "The first date outside the universe; null while a member"), Column("sector", "Sector", "text"))
+SESSIONS = tuple(
+    Column(name, f"The time of the {name}; with no break, pause and resume equal the close") for name in calendars.TIMES
+)
 COVERAGE = (Column("members", "Members on this date"), Column("unpriced", "Those of them with no bar"))
 FAULTS = (Column("date", "Date"), *(Column(name, f"The {name} as given") for name in VALUES))
 FAULT_SCHEMA = pa.schema(
@@ -74,6 +77,10 @@ def write_market(
     tables["members"] = small("members", members.to_table(spells, sectors), SPELLS, "symbol", "start", **origin)
     tables["coverage"] = small("coverage", _coverage(market, spells), COVERAGE, "date")
     tables["faults"] = small("faults", _faults(market), FAULTS, "symbol", "stamp", "fault")
+    assert market.sessions
+    tables["sessions"] = small(
+        "sessions", calendars.to_table(market.sessions), SESSIONS, "date", libraries=calendar_library()
+    )
     market.spells = spells
     lineage = {"source": recipe.source or "the default service", "basis": facts["basis"], "calendar": facts["calendar"]}
     return {"bars": Table(BARS, tuple(part for parts in written for part in parts), lineage=lineage), **tables}

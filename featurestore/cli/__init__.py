@@ -1,6 +1,8 @@
 """The `featurestore` command. Each module here parses options and prints; none holds logic."""
 
+import atexit
 import errno
+import gc
 import os
 import sys
 
@@ -12,6 +14,8 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from featurestore.cli.app import app
 
+    gc.set_threshold(100_000)  # Importing pandas and Numba makes many objects and no garbage.
+    atexit.register(gc.freeze)
     try:
         app()
     except FeaturestoreError as error:

@@ -64,7 +64,10 @@ class BarIndex:
 
     @cached_property
     def sessions(self) -> calendars.Sessions:
-        return calendars.sessions(self.manifest.market["calendar"], self.date.min(), self.date.max())
+        market = self.manifest.market
+        return calendars.from_table(
+            read_parts(self.store, self.manifest.table("sessions").parts), market["calendar"], market["zone"]
+        )
 
     @cached_property
     def grid(self) -> Array:

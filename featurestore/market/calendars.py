@@ -1,15 +1,17 @@
 """Trading sessions: any calendar of exchange_calendars, and the two round-the-clock ones."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from featurestore.arrays import Array
 from featurestore.errors import FeaturestoreError, unknown
 
+TIMES = ("open", "pause", "resume", "close")
 ROUND_THE_CLOCK = ("24/7", "weekdays")
 
 
@@ -33,13 +35,35 @@ class Sessions:
         return table.take(dates.view(np.int64) - self.date[0].astype(np.int64) + 1, mode="clip")
 
 
+def to_table(found: Sessions) -> pa.Table:
+    return pa.table(
+        {"date": found.date} | {name: pa.array(getattr(found, name), pa.timestamp("us", "UTC")) for name in TIMES}
+    )
+
+
+def from_table(table: pa.Table, name: str, zone: str) -> Sessions:
+    return Sessions(name, zone, *(table[column].to_numpy() for column in ("date", *TIMES)))
+
+
 def now() -> np.datetime64:
     return np.datetime64("now", "us")
 
 
-def sessions(name: str, first: np.datetime64, last: np.datetime64) -> Sessions:
-    """The sessions of whole years that cover two dates with room to spare, where the calendar reaches that far."""
-    found = _years(name, *(int(str(day.astype("M8[Y]"))) for day in (first - 10, last + 10)))
+def sessions(name: str, first: np.datetime64, last: np.datetime64, known: Sessions | None = None) -> Sessions:
+    """The sessions of whole years that cover two dates with room to spare, where the calendar reaches that far.
+
+    They are cut from `known` if it has those years, since making an exchange's calendar is slow.
+    """
+    begin, end = ((day + spare).astype("M8[Y]") for day, spare in ((first, -10), (last, 10)))
+    if (
+        known
+        and known.name == name
+        and known.date[0].astype("M8[Y]") <= begin
+        and end <= known.date[-1].astype("M8[Y]")
+    ):
+        span = slice(*known.date.searchsorted(np.array([begin, end + 1], "M8[D]")))
+        return replace(known, **{column: getattr(known, column)[span] for column in ("date", *TIMES)})
+    found = _years(name, int(str(begin)), int(str(end)))
     if last.astype("M8[Y]") > found.date[-1].astype("M8[Y]"):
         raise FeaturestoreError(
             f"The {name} calendar ends on {found.date[-1]}; run `pip install --upgrade exchange_calendars`."

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from featurestore.arrays import Array, Rows, changes, lagged
-from featurestore.market import calendars
+from featurestore.market.calendars import Sessions
 from featurestore.market.adjustment import nearest_ratio
 from featurestore.market.screening import MISSED_EVENT
 
@@ -16,11 +16,11 @@ RUN = 5
 MILD = ("gap", "stale run", "zero-volume run", "no price")
 
 
-def findings(symbols: list[str], rows: Rows, calendar: str) -> pd.DataFrame:
+def findings(symbols: list[str], rows: Rows, sessions: Sessions) -> pd.DataFrame:
     """The faults in bars sorted by symbol and time."""
     found = [
         (symbols[rows["symbol"][row]], rows["date"][row], fault, fault not in MILD, detail)
-        for row, fault, detail in _faults(rows, calendar)
+        for row, fault, detail in _faults(rows, sessions)
     ]
     return pd.DataFrame(found, columns=COLUMNS)
 
@@ -31,9 +31,9 @@ def set_aside(faults: pd.DataFrame) -> pd.DataFrame:
     return faults.assign(serious=~faults["fault"].isin(MILD), detail=detail)[COLUMNS]
 
 
-def _faults(rows: Rows, calendar: str) -> Iterator[tuple[int, str, str]]:
+def _faults(rows: Rows, sessions: Sessions) -> Iterator[tuple[int, str, str]]:
     first = changes(rows["symbol"], rows["listing"])
-    session = calendars.sessions(calendar, rows["date"].min(), rows["date"].max()).find(rows["date"])
+    session = sessions.find(rows["date"])
     missing = np.where(first, 0, np.diff(session, prepend=0) - 1)
     for row in np.flatnonzero(missing > 0):
         yield row, "gap", f"no bars in the {missing[row]} sessions before"

@@ -20,6 +20,7 @@ OPEN = np.datetime64("2200-01-01")
 SHIPPED_RENAMES = Path(__file__).with_name("renames.csv")
 RENAME_SLACK = np.timedelta64(45, "D")
 LIQUIDITY_DAYS = 63
+Rename = tuple[np.datetime64, str, str]
 Spell = tuple[str, np.datetime64, np.datetime64]
 
 
@@ -47,14 +48,17 @@ def has_sectors(source: Path) -> bool:
     return "sector" in read_sheet(source, "members").columns
 
 
-def renamed(spells: Sequence[Spell], renames: Path, priced: dict[str, np.datetime64]) -> list[Spell]:
+def read_renames(source: Path) -> list[Rename]:
+    sheet = _sheet(source, "renames", "new", "old", "date")
+    return sorted(zip(_days(sheet, "date", OPEN), _symbols(sheet, "old"), _symbols(sheet, "new"), strict=True))
+
+
+def renamed(spells: Sequence[Spell], renames: Sequence[Rename], priced: dict[str, np.datetime64]) -> list[Spell]:
     """Move spells to today's tickers, under which vendors file the whole history.
 
     `priced` gives the first date of each symbol that has bars; a spell with bars of its own stays as it is.
     """
-    sheet = _sheet(renames, "renames", "new", "old", "date")
-    changed = sorted(zip(_days(sheet, "date", OPEN), _symbols(sheet, "old"), _symbols(sheet, "new"), strict=True))
-    for day, old, new in changed:
+    for day, old, new in renames:
         spells = [
             (new, start, end)
             if symbol == old and start < day and end <= day + RENAME_SLACK and priced.get(old, OPEN) >= end

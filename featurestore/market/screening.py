@@ -9,21 +9,10 @@ from featurestore.arrays import Array, Rows, changes, take
 from featurestore.errors import FeaturestoreError
 from featurestore.market import adjustment, calendars, timing
 from featurestore.market.calendars import ROUND_THE_CLOCK
-from featurestore.market.delivery import PRICES, VALUES, Basis, Delivery, Stamp
+from featurestore.market.delivery import PRICES, VALUES, Basis, Delivery
+from featurestore.market.timing import Clock
 
 MISSED_EVENT = "missed adjustment"
-
-
-@dataclass(frozen=True)
-class Span:
-    """The span and clock that the bars are wanted in. None leaves a setting to the data."""
-
-    start: np.datetime64 | None = None
-    end: np.datetime64 | None = None
-    interval: str | None = None
-    calendar: str | None = None
-    zone: str | None = None
-    stamp: Stamp | None = None
 
 
 @dataclass
@@ -40,24 +29,26 @@ class Screened:
 
 
 @np.errstate(all="ignore")
-def screen(delivery: Delivery, wanted: Span) -> Screened:
+def screen(
+    delivery: Delivery, clock: Clock, interval: str | None, start: np.datetime64 | None, end: np.datetime64 | None
+) -> Screened:
     rows = delivery.rows = _sorted(delivery.rows)
-    given = delivery.interval or timing.source_interval(rows, wanted.interval)
-    interval = wanted.interval or given
+    given = delivery.interval or timing.source_interval(rows, interval)
+    interval = interval or given
     if timing.MINUTES[given] > timing.MINUTES[interval]:
         raise FeaturestoreError(
             f"The source has {given} bars, which cannot make {interval} ones; give --interval {given}."
         )
-    timed = timing.place(delivery, given, wanted.calendar, wanted.zone, wanted.stamp)
+    timed = timing.place(delivery, given, clock)
     rows |= {"date": timed.date, "time": timed.time, "opened": timed.opened}
     adjustment.fill_actions(rows)
     basis = adjustment.undo_splits(rows, delivery.basis)
 
     keep = np.ones(len(timed.date), bool)
-    if wanted.start is not None:
-        keep &= timed.date >= wanted.start
-    if wanted.end is not None:
-        keep &= timed.date <= wanted.end
+    if start is not None:
+        keep &= timed.date >= start
+    if end is not None:
+        keep &= timed.date <= end
     saved = rows.pop("saved")
     unfinished = keep & ((timed.time > calendars.now()) | ((timed.opened <= saved) & (saved < timed.time)))
     keep &= ~unfinished
@@ -73,7 +64,7 @@ def screen(delivery: Delivery, wanted: Span) -> Screened:
     faults += fault_rows(delivery.symbols, rows, missed, MISSED_EVENT)
     name = timed.sessions.name
     screened = Screened(delivery.symbols, rows, interval, name, basis, int(unfinished.sum()), faults, delivery.listed)
-    if name in ROUND_THE_CLOCK and given != "1d" and not (wanted.stamp or delivery.stamp):
+    if name in ROUND_THE_CLOCK and given != "1d" and not (clock.stamp or delivery.stamp):
         screened.notes.append("Times are taken to mark each bar's start; give --stamp end if they mark its end.")
     return screened
 
@@ -102,6 +93,8 @@ def _set_aside(symbols: list[str], rows: Rows, keep: Array, key: Array) -> list[
     for fault, bad in (("no price", ~priced), ("off calendar", np.isnat(rows["time"])), ("impossible bar", impossible)):
         faults += fault_rows(symbols, rows, keep & bad, fault)
         keep &= ~bad
+    if changes(rows["symbol"], key).all():
+        return faults
     kept = np.flatnonzero(keep)
     repeats = np.flatnonzero(~changes(rows["symbol"][kept], key[kept]))
     earlier, later = kept[repeats - 1], kept[repeats]

@@ -20,6 +20,16 @@ MISFIT = 0.05
 
 
 @dataclass(frozen=True)
+class Clock:
+    """How to read a source's stamps. None leaves a setting to the data."""
+
+    calendar: str | None = None
+    zone: str | None = None
+    stamp: Stamp | None = None
+    known: Sessions | None = None
+
+
+@dataclass(frozen=True)
 class Timed:
     """`time` is NaT off the calendar. `opened` is when each bar began."""
 
@@ -65,16 +75,16 @@ def named_calendar(symbols: list[str], plain: str | None = None) -> str | None:
     return next(iter(implied))
 
 
-def place(delivery: Delivery, interval: str, calendar: str | None, zone: str | None, stamp: Stamp | None) -> Timed:
+def place(delivery: Delivery, interval: str, clock: Clock) -> Timed:
     """Put rows on a calendar: the given one, that of the symbols, or else the first that fits."""
-    rows = delivery.rows
-    calendar = calendar or named_calendar(delivery.symbols) or delivery.calendar
+    rows, zone, stamp = delivery.rows, clock.zone, clock.stamp
+    calendar = clock.calendar or named_calendar(delivery.symbols) or delivery.calendar
     sure_of_clock = interval == "1d" or bool(zone) or bool(rows["zoned"].all())
     first, last = (day.astype("M8[D]") for day in (rows["stamp"].min(), rows["stamp"].max()))
     for name in [calendar] if calendar else ["XNYS", "weekdays", "24/7"] if sure_of_clock else ["XNYS"]:
-        sessions = calendars.sessions(name, first, last)
+        sessions = calendars.sessions(name, first, last, clock.known)
         if interval == "1d":
-            timed = _daily(rows, sessions, zone)
+            timed = _daily(rows, sessions)
         else:
             timed = _intraday(rows, sessions, MINUTES[interval] * MINUTE, zone, stamp or delivery.stamp)
         off = np.isnat(timed.time) & ~np.isnan(rows["close"])
@@ -102,8 +112,9 @@ def _converted(stamps: Array, which: Array, source: str, target: str) -> Array:
     return stamps
 
 
-def _daily(rows: Rows, sessions: Sessions, zone: str | None) -> Timed:
-    date = _converted(rows["stamp"], rows["zoned"], "UTC", sessions.zone).astype("M8[D]")
+def _daily(rows: Rows, sessions: Sessions) -> Timed:
+    local = _converted(rows["stamp"], rows["zoned"], "UTC", sessions.zone)
+    date = (local.view(np.int64) // 86_400_000_000).view("M8[D]")  # Many times faster than astype.
     session = sessions.find(date)
     return Timed(sessions, date, np.append(sessions.close, NEVER)[session], sessions.open[session])
 

@@ -21,7 +21,7 @@ YEARS = (np.datetime64("1800"), np.datetime64("2200"))
 def read_stamps(name: str, column: pa.Array, date_format: str | None = None) -> tuple[Array, bool]:
     """Stamps in microseconds (NaT where blank), and whether they are UTC instants rather than wall-clock times."""
     if pa.types.is_date(column.type):
-        return column.to_numpy(zero_copy_only=False).astype("M8[us]"), False
+        return column.cast(pa.timestamp("us")).to_numpy(zero_copy_only=False), False
     encoded = column.dictionary_encode()
     if pa.types.is_timestamp(column.type):
         stamps, zoned = _unzoned(pd.Series(encoded.dictionary.to_pandas()))

@@ -49,7 +49,9 @@ def read_sheet(source: Path | pd.DataFrame, kind: str, columns: str | None = Non
         raise unknown("file", source.name, siblings, str(source.parent)) if siblings else _no_file(source)
     try:
         if source.suffix.lower() in (".parquet", ".pq"):
-            return layout.sheet(source.name, pq.ParquetFile(source).read())
+            names = pq.read_schema(source).names
+            repeated = [names[at] for name, at in headers.match(names, kind).items() if name == "symbol"]
+            return layout.sheet(source.name, pq.ParquetFile(source, read_dictionary=repeated).read())
         if source.suffix.lower() in (".xlsx", ".xlsm"):
             return _from_workbook(source, layout)
         if source.suffix.lower() in (".xls", ".zip", ".json", ".pkl", ".pickle"):
@@ -95,13 +97,13 @@ class _Layout:
                 raise FeaturestoreError(
                     f"{name} has several {ours} columns; give one row per symbol and date, or one file per symbol."
                 )
-        return Sheet(name, {ours: _flat(table.column(index)) for ours, index in found.items()}, names, symbol)
+        return Sheet(name, {ours: _flat(ours, table.column(index)) for ours, index in found.items()}, names, symbol)
 
 
-def _flat(column: pa.ChunkedArray) -> pa.Array:
-    if pa.types.is_dictionary(column.type):
+def _flat(name: str, column: pa.ChunkedArray) -> pa.Array:
+    if pa.types.is_dictionary(column.type) and name != "symbol":
         column = column.cast(column.type.value_type)
-    return column.combine_chunks()
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
 def _from_frame(frame: pd.DataFrame) -> pa.Table:

@@ -48,12 +48,17 @@ def read_frame(frame: pd.DataFrame, hints: Hints, saved: np.datetime64) -> Deliv
 
 def read_symbols(name: str, column: pa.Array) -> tuple[list[str], Array]:
     """The canonical symbols of a column, and each row's index among them."""
-    encoded = column.dictionary_encode(null_encoding="encode")
-    spelled = [canonical(text or "") for text in encoded.dictionary.cast(pa.string()).to_pylist()]
+    encoded = column.dictionary_encode()
+    used = np.bincount(encoded.indices.fill_null(0).to_numpy(), minlength=len(encoded.dictionary)) > 0
+    spelled = (
+        [canonical(text) for text in encoded.dictionary.cast(pa.string()).filter(used).to_pylist()]
+        if not column.null_count
+        else [""]
+    )
     if "" in spelled:
         raise FeaturestoreError(f"{name} has a row with no symbol; fill it in, or delete the row.")
     symbols, code = np.unique(np.array(spelled, object), return_inverse=True)
-    return symbols.tolist(), code.astype(np.int32)[encoded.indices.to_numpy()]
+    return symbols.tolist(), code.astype(np.int32)[np.cumsum(used) - 1][encoded.indices.to_numpy()]
 
 
 def _named_for(path: Path) -> str:
