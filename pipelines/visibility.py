@@ -91,6 +91,9 @@ def _masks(frame: Frame, series: Feature, span: Array, wanted: Array) -> pa.Arra
         values = np.where(np.isnan(values) & (age >= series.lookback), series.neutral, values)
     missing = np.isnan(values)
     reach = np.minimum(age, ages(np.append(False, missing[:-1]))) if missing.any() else age
-    # A difference of prices, such as momentum, carries the rounding of the prices themselves.
-    scale = frame["close"][span] if series.unit == "price" else None if series.neutral is None else np.ones(len(span))
+    scale = None
+    if series.unit == "price":  # A difference of prices, such as momentum, carries the rounding of the prices.
+        scale = frame["close"][span]
+    elif series.neutral is not None:  # An oscillator divides such differences by a range, which magnifies it.
+        scale = np.full(len(span), 1000 * max(2 * abs(series.neutral), 1.0))
     return pa.array(visibility_masks(values, reach, scale)[wanted], mask=missing[wanted])

@@ -3,19 +3,21 @@
 import atexit
 import errno
 import gc
-import os
 import sys
 
 from featurestore.errors import FeaturestoreError
 
 
 def main() -> None:
-    # NumPy's BLAS starts a thread for each core on import, which no command here needs.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    """The process's entry point. Importing pandas and Numba makes many objects and no garbage, so collect less."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    run()
+
+
+def run() -> None:
     from featurestore.cli.app import app
 
-    gc.set_threshold(100_000)  # Importing pandas and Numba makes many objects and no garbage.
-    atexit.register(gc.freeze)
     try:
         app()
     except FeaturestoreError as error:

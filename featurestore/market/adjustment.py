@@ -24,8 +24,11 @@ def fill_actions(rows: Rows) -> None:
 
 def undo_splits(rows: Rows, basis: Basis) -> Basis:
     """Put sorted rows back to traded prices where the source has divided its listed splits out of them."""
-    if "split" not in rows or basis == "traded" or (rows["split"] == 1).all():
+    if "split" not in rows or basis == "traded":
         return basis
+    complete = basis == "split-adjusted"  # A service lists its splits up to today; a file stops at its last row.
+    if (rows["split"] == 1).all():
+        return "traded" if complete else basis
     rows |= {name: rows[name].copy() for name in (*PRICES, "volume", "dividend", "pre_close") if name in rows}
     undone = False
     for run in runs(rows["symbol"]):
@@ -35,14 +38,14 @@ def undo_splits(rows: Rows, basis: Basis) -> Basis:
         if "adj_close" in rows:
             drop = drop * rows["adj_close"][run][events] / rows["adj_close"][run][events - 1]
         unmoved = np.abs(np.log(drop)) < np.abs(np.log(drop / split[events]))
-        if len(events) and (basis == "split-adjusted" or unmoved.mean() > 0.5):
+        if len(events) and (complete or unmoved.mean() > 0.5):
             later = np.append(np.cumprod(split[:0:-1])[::-1], 1.0)
             for name in (*PRICES, "dividend", "pre_close"):
                 if name in rows:
                     rows[name][run] *= later
             rows["volume"][run] /= later
             undone = True
-    return "split-adjusted" if undone else "traded"
+    return "split-adjusted" if undone and not complete else "traded"
 
 
 def carry_actions(rows: Rows, keep: Array) -> None:

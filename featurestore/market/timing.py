@@ -90,13 +90,21 @@ def place(delivery: Delivery, interval: str, clock: Clock) -> Timed:
         off = np.isnat(timed.time) & ~np.isnan(rows["close"])
         if interval != "1d" and calendar and sure_of_clock and not off.all():
             return timed  # Bars outside regular hours are common, and are set aside.
-        if off.sum() <= (max(MISFIT * len(off), 3) if calendar else 0.002 * len(off)):
+        if off.sum() <= max(MISFIT * len(off), 3) and (calendar or _keeps_closures(timed, off, first, last)):
             return timed
     example = str(rows["stamp"][off][0].astype("M8[D]" if interval == "1d" else "M8[m]")).replace("T", " ")
     raise FeaturestoreError(
         f"{off.mean():.0%} of the bars, such as {example}, fall outside the {name} calendar; "
         f"give --calendar{'' if interval == '1d' else ' and --tz'}."
     )
+
+
+def _keeps_closures(timed: Timed, off: Array, first: np.datetime64, last: np.datetime64) -> bool:
+    """Whether bars avoid most of a calendar's weekends, and most of its holidays. A stray row proves nothing."""
+    days = np.arange(first, last + 1)
+    closed = days[timed.sessions.find(days) < 0]
+    traded, holiday = np.isin(closed, timed.date[off]), np.is_busday(closed)
+    return all(traded[kind].sum() <= 0.3 * kind.sum() for kind in (holiday, ~holiday))
 
 
 def _converted(stamps: Array, which: Array, source: str, target: str) -> Array:

@@ -42,7 +42,7 @@ def as_csv(connection: duckdb.DuckDBPyConnection, query: str) -> Iterator[str]:
             )
             quoted = f"""CASE WHEN regexp_matches({text}, '[",\\n\\r]') THEN '"' || replace({text}, '"', '""') || '"' ELSE {text} END"""
             cells.append(f"coalesce({text if str(kind) in ('FLOAT', 'DOUBLE', 'DATE') else quoted}, '')")
-        lines = result.project(f"concat_ws(',', {', '.join(cells)})")
+        lines = connection.execute(result.project(f"concat_ws(',', {', '.join(cells)})").sql_query())
         page = lines.fetchmany(PAGE)
         yield (
             ",".join(
@@ -63,7 +63,10 @@ def as_json(connection: duckdb.DuckDBPyConnection, query: str) -> Iterator[str]:
             f"{literal(name)}, {_plain(at, kind, finite=True)}"
             for at, (name, kind) in enumerate(zip(result.columns, result.types, strict=True), 1)
         ]
-        lines, separator = result.project(f"json_object({', '.join(fields)})::VARCHAR"), "[\n"
+        lines, separator = (
+            connection.execute(result.project(f"json_object({', '.join(fields)})::VARCHAR").sql_query()),
+            "[\n",
+        )
         while page := lines.fetchmany(PAGE):
             yield separator + ",\n".join(line for (line,) in page)
             separator = ",\n"

@@ -52,7 +52,7 @@ def plot(window: pd.DataFrame) -> Array:
             edge="inherit",
             wick="inherit",
             volume=colour[layout.VOLUME],
-            alpha=1,
+            alpha=1.0,
         )
         mplfinance.plot(
             window,

@@ -168,12 +168,12 @@ def _from_text(name: str, text: str, layout: _Layout) -> Sheet:
             names[0], symbol, start = below[1][0], below[0][1], start + 2  # yfinance's three header rows
         elif not names[0] and "date" not in headers.match(names, layout.kind):
             names[0] = "date"  # a DataFrame's unnamed index
-    table = _rows(name, text[sum(map(len, lines[:start])) :], separator, width, start)
-    if any(pc.any(pc.not_equal(column, "")).as_py() for column in table.columns[len(names) :]):
+    if 2 * sum(any(_split(line, separator)[len(names) :]) for line in lines[start:]) > len(lines[start:]):
         raise FeaturestoreError(
             f"{name} has {width} fields a row under {len(names)} headers, as unquoted decimal commas give; "
             "export it again with semicolons or quotes."
         )
+    table = _rows(name, text[sum(map(len, lines[:start])) :], separator, width, start)
     table = table.select(range(min(width, len(names)))).rename_columns(names[:width])
     if at is not None:  # Files joined end to end repeat their header.
         table = table.filter(pc.not_equal(table.column(table.num_columns - 1), table.column_names[-1] or "\0"))

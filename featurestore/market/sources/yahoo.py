@@ -87,6 +87,7 @@ def _tidy(ticker: Any, history: pd.DataFrame, interval: str) -> pd.DataFrame:
     frame = history.reindex(columns=list(COLUMNS)).rename(columns=COLUMNS).astype(float)
     if frame.empty:
         return frame
+    frame["dividend"] += history.get("Capital Gains", 0)
     described = ticker._price_history._history_metadata  # The public property makes a second request.
     if described.get("currency") in ("GBp", "ZAc", "ILA"):  # quoted in hundredths
         frame[["open", "high", "low", "close", "dividend"]] /= 100

@@ -1,0 +1,111 @@
+"""The leak check must catch what is planted, and nothing else."""
+
+import pytest
+
+import featurestore as fs
+from support import market
+
+PLANTED = """
+import numpy as np
+import featurestore as fs
+from featurestore.pipelines.charts import layout, raster
+
+@fs.feature(lookback=5)
+def honest(close):
+    return close.pct_change(5)
+
+@fs.feature
+def negative_shift(close):
+    return close.shift(-1) / close
+
+@fs.feature
+def centred_mean(close):
+    return close.rolling(5, center=True).mean() / close
+
+@fs.feature
+def whole_sample_zscore(close):
+    return (close - close.mean()) / close.std()
+
+@fs.feature
+def warm_up_back_fill(close):
+    return close.pct_change(20).bfill()
+
+@fs.feature
+def gap_back_fill(volume):
+    return volume.where(volume > 0).bfill()
+
+@fs.feature(lookback=3)
+def understated(close):
+    return close.pct_change(10)
+
+class LaterScale(fs.Pipeline):
+    name = "later_scale"
+    columns = (fs.Column("chart", "A chart whose price axis knows the next bar", "image", inputs=layout.SERIES),)
+
+    def compute(self, frame, rows):
+        series = [frame[name] for name in layout.SERIES]
+        series[6] = np.maximum(series[6], frame.by_listing(lambda high: np.append(high[1:], 0) * 1.2, frame["high"]))
+        draw = lambda some, lines: raster.draw(tuple(np.array(values) for values in series), some, lines)
+        return {"chart": layout.FORMAT.render(draw, rows, frame.age[rows] >= 48)}
+
+class Sections(fs.Pipeline):
+    name = "sections"
+    scope = "date"
+    columns = tuple(fs.Column(name, "Close over the mean", inputs=("close",), lookback=0) for name in ("of_members", "of_future_members"))
+
+    def compute(self, frame, rows):
+        day = np.unique(frame.bars["time"], return_inverse=True)[1]
+        def share(among):
+            return (frame["close"] / (np.bincount(day, frame["close"] * among) / np.bincount(day, among))[day])[rows]
+        return {"of_members": share(frame.member), "of_future_members": share(np.ones(len(frame)))}
+"""
+
+
+def test_every_planted_leak_is_named_with_its_first_row(build, home, cli):
+    (home / "planted.py").write_text(PLANTED)
+    (home / "m.csv").write_text("symbol,start\nAAA,2020-01-01\nBBB,2020-01-01\nCCC,2020-06-01\n")
+    bars = market()
+    bars.loc[70, "volume"] = 0
+    build(bars, universe="u", members="m.csv", plugins="planted.py", pipelines="indicators,later_scale,sections")
+    found = {leak.column: leak for leak in fs.check_leaks().leaks}
+    assert found.keys() == {
+        "negative_shift",
+        "centred_mean",
+        "whole_sample_zscore",
+        "warm_up_back_fill",
+        "gap_back_fill",
+        "understated",
+        "chart",
+        "of_future_members",
+    }
+    assert (found["gap_back_fill"].symbol, found["gap_back_fill"].date) == ("AAA", str(bars.date[70].date()))
+    assert found["whole_sample_zscore"].date == "2020-01-02"
+    assert "look-back of 3" in found["understated"].how
+    code, said = cli("check", "leaks")
+    assert code == 1
+    assert "negative_shift" in said
+
+
+def test_a_leak_is_followed_into_the_prompt(build, home, fake_openai):
+    (home / "planted.py").write_text(
+        "import featurestore as fs\n@fs.feature\ndef peek(close): return close.diff().shift(-1) > 0\n"
+    )
+    (home / "p.j2").write_text("Up: {{ peek }}")
+    build(
+        market(),
+        plugins="planted.py",
+        pipelines="analyses",
+        llm="m",
+        llm_url=fake_openai.url,
+        prompt="p.j2",
+        max_calls=2,
+    )
+    assert {leak.column for leak in fs.check_leaks().leaks} == {"peek", "prompt", "prompt_id"}
+
+
+def test_an_edited_plug_in_cannot_vouch_for_an_old_version(build, home):
+    (home / "p.py").write_text("import featurestore as fs\n@fs.feature\ndef f(close): return close.shift(-1)\n")
+    build(market(), plugins="p.py")
+    (home / "p.py").write_text("import featurestore as fs\n@fs.feature\ndef f(close): return close\n")
+    with pytest.raises(fs.FeaturestoreError, match="has changed since"):
+        fs.check_leaks()

@@ -1,0 +1,166 @@
+"""The real yfinance, against a made-up Yahoo."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import featurestore as fs
+from featurestore.market.sources.yahoo import Yahoo
+from support import PRICES, REAL, market, needs_real_data, table, with_split
+
+BARS = market(["AAA", "BBB", "CCC"], 30)
+
+
+def fetch(universe="AAA", **settings):
+    return fs.build(universe=universe, **{"pipelines": "indicators", "start": "2020-01-01"} | settings)
+
+
+@pytest.mark.parametrize("end", [None, "2020-01-17"])
+def test_a_split_that_restates_history_makes_no_jump(end, fake_yahoo):
+    traded = with_split(BARS, "AAA", 13, 0.1)
+    fake_yahoo.serve(traded)
+    fake_yahoo.today = BARS.date[9]
+    fetch()
+    fake_yahoo.today = BARS.date[14]
+    updated, fresh = fetch(end=end), fetch(end=end, name="fresh")
+    count = 12 if end else 15
+    for snapshot in (updated, fresh):
+        np.testing.assert_allclose(table(snapshot)[[*PRICES, "volume"]], traded[[*PRICES, "volume"]][:count], rtol=1e-6)
+        np.testing.assert_allclose(table(snapshot, "adjusted_bars").close, BARS.close[:count], rtol=1e-6)
+    assert updated.manifest.market["basis"] == "traded"
+    assert not updated.report.notes
+
+
+def test_dividends_become_factors(fake_yahoo):
+    fake_yahoo.serve(BARS.assign(dividend=np.where(BARS.index == 5, 2.0, 0)))
+    assert table(fetch()).price_factor[5] == pytest.approx(BARS.close[4] / (BARS.close[4] - 2), rel=1e-6)
+
+
+def test_a_split_during_a_halt_is_applied_after_it(fake_yahoo):
+    traded = with_split(BARS[:30], "AAA", 11, 2)
+    traded.loc[10:12, [*PRICES, "volume"]] = np.nan
+    fake_yahoo.serve(traded)
+    np.testing.assert_allclose(table(fetch()).close, traded.close.dropna(), rtol=1e-6)
+
+
+@pytest.mark.parametrize("flaw", ["trading", "no prices"])
+def test_an_unfinished_day_is_stored_only_once_it_is_whole(flaw, fake_yahoo, clock):
+    partial = BARS[:10].copy()
+    partial.loc[9, "close" if flaw == "trading" else PRICES] = BARS.open[9] if flaw == "trading" else np.nan
+    fake_yahoo.serve(partial)
+    clock(BARS.date[9] + pd.Timedelta("18h" if flaw == "trading" else "23h"))
+    assert len(table(fetch())) == 9
+    fake_yahoo.serve(BARS[:10])
+    clock(BARS.date[9] + pd.Timedelta("30h"))
+    snapshot = fetch()
+    np.testing.assert_allclose(table(snapshot).close, BARS.close[:10], rtol=1e-6)
+    assert snapshot.sql("FROM faults").empty
+
+
+def test_outcomes_are_told_apart_and_the_rest_is_fetched_next_time(fake_yahoo, home):
+    (home / "m.csv").write_text("symbol\nAAA\nBBB\nCCC\nDDD\nZZZ\n")
+    fake_yahoo.serve(market(["AAA", "BBB", "CCC", "DDD"], 30))
+    fake_yahoo.failures |= {"BBB": [429] * 99, "CCC": [500] * 4, "DDD": [500] * 99}
+    with pytest.raises(fs.IncompleteBuild, match=r"Throttled for BBB .* Outage for DDD") as stopped:
+        fetch("mine", members="m.csv")
+    assert stopped.value.report.notes == ["yahoo does not know ZZZ."]
+    assert set(table(fs.load()).symbol) == {"AAA", "CCC"}
+
+    fake_yahoo.failures.clear()
+    fake_yahoo.asked.clear()
+    assert table(fetch("mine")).symbol.value_counts().tolist() == [30] * 4
+    assert {symbol for symbol, _, _ in fake_yahoo.asked} == {"BBB", "DDD"}
+
+
+def test_a_download_that_is_cut_off_goes_on_from_there(fake_yahoo, monkeypatch):
+    fake_yahoo.serve(BARS)
+    real = Yahoo.bars
+
+    def interrupted(self, symbol, *arguments):
+        if symbol == "CCC":
+            raise KeyboardInterrupt
+        return real(self, symbol, *arguments)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Yahoo, "bars", interrupted)
+        fetch("AAA,BBB,CCC")
+    fake_yahoo.asked.clear()
+    assert len(table(fetch("AAA,BBB,CCC"))) == 90
+    assert [symbol for symbol, _, _ in fake_yahoo.asked] == ["CCC"]
+
+
+def test_an_update_asks_for_recent_days_and_an_earlier_start_backfills(fake_yahoo):
+    fake_yahoo.serve(BARS)
+    fetch(start="2020-01-15")
+    assert not fetch(start="2020-01-15").report.new
+    assert fake_yahoo.asked[-1][1].date().isoformat() == "2020-02-03"
+    assert len(table(fetch())) == 30
+
+
+def test_an_outage_or_a_wrong_symbol_makes_no_version(fake_yahoo, home):
+    fake_yahoo.serve(BARS)
+    with pytest.raises(fs.FeaturestoreError, match="does not know AAAX"):
+        fetch("AAAX,BBB")
+    fake_yahoo.failures["AAA"] = [500] * 99
+    with pytest.raises(fs.FeaturestoreError, match="Outage for AAA"):
+        fetch()
+    assert not (home / "store").exists()
+
+
+def test_a_ticker_taken_by_another_company_starts_a_new_listing(fake_yahoo):
+    fake_yahoo.serve(BARS[:10])
+    fetch()
+    fake_yahoo.serve(market(["AAA"], 5, "2020-04-01", seed=3))
+    fake_yahoo.listed["AAA"] = "2020-04-01 14:00"
+    assert table(fetch()).listing.tolist() == [0] * 10 + [1] * 5
+
+
+def test_minute_bars_are_paged_and_timed_at_their_end(fake_yahoo, clock):
+    clock("2020-03-20 12:00")
+    stamps = [
+        stamp
+        for day in ("2020-03-02", "2020-03-16")
+        for stamp in pd.date_range(f"{day} 09:30", periods=390, freq="min")
+    ]
+    fake_yahoo.serve(market(["AAA"], 780).assign(date=stamps))
+    stored = table(fetch(interval="1m"))
+    assert (len(stored), str(stored.time[0])) == (780, "2020-03-02 14:31:00+00:00")
+    assert max(last - first for _, first, last in fake_yahoo.asked) <= pd.Timedelta("7D")
+
+
+@needs_real_data
+@pytest.mark.parametrize(
+    "name",
+    ["NVDA_split", "MSFT_dividends", "AAPL_split_and_dividend", "AAPL_2025", "BTC-USD", "WSU.DE", "OCDO.L_pence"],
+)
+def test_recorded_replies_give_yahoos_own_adjusted_returns(name, fake_yahoo):
+    body = (REAL / "replies/yahoo" / f"{name}.json").read_bytes()
+    result = json.loads(body)["chart"]["result"][0]
+    fake_yahoo.recorded[symbol := result["meta"]["symbol"]] = body
+    ours = table(fetch(symbol, start="2000-01-01"), "adjusted_bars").close
+    theirs = pd.Series(result["indicators"]["adjclose"][0]["adjclose"])
+    np.testing.assert_allclose(
+        ours / ours[0], theirs / theirs[0], rtol=1e-3 if name == "NVDA_split" else 1e-4
+    )  # It was recorded without its dividends.
+
+
+@needs_real_data
+def test_the_bare_sp500_command_and_its_update(fake_yahoo, fake_github, cli):
+    bars = (
+        pd.read_parquet(REAL / "market/us/sp500_2010_2024.parquet").drop(columns="adj_close").astype({"date": "M8[us]"})
+    )
+    fake_yahoo.serve(bars)
+    fake_github["sp500_ticker_start_end.csv"] = (REAL / "market/members/sp500_ticker_start_end.csv").read_bytes()
+    fake_github["constituents.csv"] = (REAL / "market/members/sp500_sectors.csv").read_bytes()
+    fake_yahoo.today = pd.Timestamp("2024-03-07")
+    assert cli("build", "--universe", "sp500", "--pipelines", "visibility")[0] == 0
+    fake_yahoo.today = pd.Timestamp("2024-03-08")
+    code, said = cli("build", "--universe", "sp500")
+    assert code == 0
+    assert "of 503 on 2024-03-08" in said
+    stored = table(fs.load("sp500@2"))
+    assert stored.symbol.nunique() > 600
+    expected = bars[bars.symbol.isin(stored.symbol)].sort_values(["symbol", "date"])
+    np.testing.assert_allclose(stored.close, expected.close, rtol=1e-6)
