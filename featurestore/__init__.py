@@ -7,6 +7,7 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from featurestore import llm as llm
+    from featurestore.builder.api import add as add
     from featurestore.builder.api import build as build
     from featurestore.builder.context import Context as Context
     from featurestore.builder.features import Family as Family
@@ -33,8 +34,12 @@ if TYPE_CHECKING:
     from featurestore.market.sources.service import Source as Source
     from featurestore.market.sources.service import Throttled as Throttled
     from featurestore.market.sources.service import UnknownSymbol as UnknownSymbol
+    from featurestore.pipelines.formulas.direct import Formula as Formula
+    from featurestore.pipelines.formulas.direct import compute as compute
+    from featurestore.pipelines.scaled.windows import ScaledWindow as ScaledWindow
     from featurestore.snapshot import Snapshot as Snapshot
     from featurestore.snapshot import load as load
+    from featurestore.specs import materialize as materialize
     from featurestore.store.catalog import refresh_catalogs as refresh_catalogs
     from featurestore.store.collect import gc as gc
     from featurestore.store.difference import diff as diff
@@ -46,7 +51,7 @@ if TYPE_CHECKING:
 
 # Each name is imported on first use, so that the command line starts without NumPy, pandas or torch.
 _MODULES = {
-    "builder.api": ["build"],
+    "builder.api": ["add", "build"],
     "builder.context": ["Context"],
     "builder.features": ["Family", "Feature", "Frame", "feature"],
     "builder.leaks": ["check_leaks"],
@@ -57,7 +62,10 @@ _MODULES = {
     "datasets.labels": ["Direction", "LogReturn", "Price", "Rank", "Return", "TripleBarrier"],
     "errors": ["FeaturestoreError"],
     "market.sources.service": ["Outage", "Source", "Throttled", "UnknownSymbol"],
+    "pipelines.formulas.direct": ["Formula", "compute"],
+    "pipelines.scaled.windows": ["ScaledWindow"],
     "snapshot": ["Snapshot", "load"],
+    "specs": ["materialize"],
     "store.catalog": ["refresh_catalogs"],
     "store.collect": ["gc"],
     "store.difference": ["diff"],

@@ -11,7 +11,7 @@ from typing import Any
 from filelock import FileLock
 
 from featurestore.errors import FeaturestoreError
-from featurestore.store.manifest import FORMAT, require_format
+from featurestore.formats import FORMAT, require_format
 
 
 class Database:

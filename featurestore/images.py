@@ -27,11 +27,15 @@ END = _chunk(b"IEND")
 
 @dataclass(frozen=True)
 class Format:
-    """An image's size, which has an even width, and its palette of up to 16 RGB colours."""
+    """An image's size, and its palette of up to 16 RGB colours."""
 
     height: int
     width: int
     palette: Sequence[tuple[int, int, int]]
+
+    @property
+    def _line(self) -> int:
+        return 1 + (self.width + 1) // 2
 
     @property
     def head(self) -> bytes:
@@ -50,7 +54,7 @@ class Format:
         `draw(rows, scanlines)` fills one image for each row with `pack`. Few are drawn at a time, to stay in cache.
         """
         head, compress, drawn = self.head, isal_zlib.compress, rows[ready]
-        scanlines = np.zeros((AT_A_TIME, self.height, 1 + self.width // 2), np.uint8)
+        scanlines = np.zeros((AT_A_TIME, self.height, self._line), np.uint8)
         images = []
         for start in range(0, len(drawn), AT_A_TIME):
             some = drawn[start : start + AT_A_TIME]
@@ -63,13 +67,13 @@ class Format:
 
     def decode(self, streams: Sequence[memoryview]) -> Array:
         """uint8 [B, 3, height, width], or one channel for a grey palette, from what `stream_span` locates."""
-        size, inflate = self.height * (1 + self.width // 2), isal_zlib.decompress
-        out = np.empty((len(streams), len(self._pairs), self.height, self.width), np.uint8)
+        size, inflate = self.height * (self._line), isal_zlib.decompress
+        out = np.empty((len(streams), len(self._pairs), self.height, 2 * (self._line - 1)), np.uint8)
         for start in range(0, len(streams), AT_A_TIME):
             lines = b"".join([inflate(stream, -15, size) for stream in streams[start : start + AT_A_TIME]])
             shaped = np.frombuffer(lines, np.uint8).reshape(-1, self.height, size // self.height)
             _expand(shaped, self._pairs, out[start : start + AT_A_TIME].view(np.uint16))
-        return out
+        return np.ascontiguousarray(out[..., : self.width])
 
     @cached_property
     def _pairs(self) -> Array:

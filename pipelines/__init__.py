@@ -4,18 +4,30 @@ from .analyses.pipeline import Analyses
 from .analyses.state import STATE_FAMILY
 from .charts.pipeline import Charts
 from .embeddings.pipeline import Embeddings
+from .formulas.alphas import Alpha158, Alpha360
+from .formulas.pipeline import Formulas
 from .indicators.families import INDICATOR_FAMILY
 from .indicators.pipeline import Indicators
+from .own_data.pipeline import OwnData
 from .plugin_features import PluginFeatures
+from .scaled.images import PriceImages
+from .scaled.windows import Scaled, ScaledRanks
 from .visibility import Visibility
 
 __all__ = [  # noqa: RUF022
     "INDICATOR_FAMILY",
     "STATE_FAMILY",
+    "OwnData",
     "Indicators",
+    "Formulas",
     "PluginFeatures",
+    "Alpha158",
+    "Alpha360",
+    "Scaled",
+    "ScaledRanks",
     "Visibility",
     "Charts",
+    "PriceImages",
     "Analyses",
     "Embeddings",
 ]

@@ -9,6 +9,10 @@ from featurestore.errors import FeaturestoreError
 class PluginFeatures(FeatureTable):
     name = "features"
 
+    @classmethod
+    def implied(cls, context: Context) -> bool:
+        return bool(context.plugin_features)
+
     def __init__(self, options: Options, context: Context) -> None:
         super().__init__(options, context)
         if not context.plugin_features:

@@ -50,23 +50,33 @@ class Acquired:
     problems: list[str] = field(default_factory=list)
 
 
-def acquire(context: Context, held: Held, frame: pd.DataFrame | None, spool: Path) -> Acquired:
+def acquire(context: Context, held: Held, frame: pd.DataFrame | None, spool: Path | None) -> Acquired:
+    """With no `spool` for downloads, nothing is fetched: the stored bars and members stay."""
     recipe = context.recipe
     listed = None if recipe.members and "," not in recipe.universe else listed_symbols(recipe.universe)
     index = INDICES.get(recipe.universe)
-    got = Acquired(calendar=recipe.calendar or held.calendar or (index and index.calendar), downloaded=held.downloaded)
-    hints = Hints(recipe.columns, recipe.date_format, recipe.decimal, listed[0] if listed and not listed[1:] else None)
+    got = Acquired(
+        calendar=recipe.calendar or held.calendar or (index.calendar if index else None), downloaded=held.downloaded
+    )
+    hints = Hints(
+        recipe.columns,
+        recipe.date_format,
+        recipe.decimal,
+        listed[0] if listed and not listed[1:] and not context.needed_symbols else None,
+    )
     if frame is not None:
         got.delivery, got.repeatable = read_frame(frame, hints, calendars.now()), False
-    elif recipe.source and is_path(recipe.source):
+    elif spool and recipe.source and is_path(recipe.source):
         got.delivery = read_files(source_files(recipe.source), hints, context.progress)
     priced = _first_dates(got.delivery) | {symbol: span[0] for symbol, span in held.spans.items()}
-    former_tickers = _members(context, held, got, priced)
+    former_tickers = _members(context, held, got, priced, frozen=context.frozen or not spool)
     if listed or (got.spells is not None and recipe.universe != "all"):
-        start = np.datetime64(recipe.start or members.ALWAYS, "D")
+        start = np.datetime64(recipe.start) if recipe.start else members.ALWAYS
         got.wanted = set(listed or (symbol for symbol, _, end in got.spells or () if end > start))
         got.wanted |= set() if listed else former_tickers & priced.keys()
-    if got.delivery is None and recipe.source != STORED:
+    if got.wanted is not None:
+        got.wanted |= context.needed_symbols
+    if spool and got.delivery is None and recipe.source != STORED:
         _download(context, held, got, spool, strict=bool(listed))
     elif missing := [symbol for symbol in listed or () if symbol not in priced]:
         raise unknown("symbol", missing[0], priced, "the source")
@@ -88,7 +98,9 @@ def _first_dates(delivery: Delivery | None) -> dict[str, np.datetime64]:
     return dict(zip(delivery.symbols, first.view("M8[us]").astype("M8[D]"), strict=True))
 
 
-def _members(context: Context, held: Held, got: Acquired, priced: dict[str, np.datetime64]) -> set[str]:
+def _members(
+    context: Context, held: Held, got: Acquired, priced: dict[str, np.datetime64], *, frozen: bool
+) -> set[str]:
     """Fill in the spells and sectors, and return the tickers that were renamed.
 
     A list that the recipe names as before, and that cannot be read or fetched, is taken from the previous version.
@@ -101,7 +113,7 @@ def _members(context: Context, held: Held, got: Acquired, priced: dict[str, np.d
         return bool(before) and all(before.get(key) == getattr(recipe, key) for key in keys)
 
     def from_version(path: Path | None, *keys: str) -> bool:
-        return remembered(*keys) and (context.frozen or (path is not None and not path.exists()))
+        return remembered(*keys) and (frozen or (path is not None and not path.exists()))
 
     if held.spells is not None and from_version(file, "universe", "members", "renames"):
         got.spells = held.spells
@@ -139,20 +151,27 @@ def _download(context: Context, held: Held, got: Acquired, spool: Path, *, stric
     recipe = context.recipe
     if got.wanted is None:
         raise FeaturestoreError("--universe all means every symbol of a file; give --source FILE.")
-    got.calendar = got.calendar or timing.named_calendar(sorted(got.wanted), "XNYS") or "XNYS"
+    got.calendar = (
+        got.calendar
+        or timing.named_calendar(sorted(got.wanted - context.needed_symbols or got.wanted), "XNYS")
+        or "XNYS"
+    )
     name = recipe.source or ("tushare" if got.calendar == "XSHG" else "yahoo")
     if name not in context.sources:
         raise unknown("source", name, [*context.sources, *(path.name for path in Path().glob("*"))])
     start = recipe.start or DEFAULT_START
     former = set()
     if got.spells is not None and not strict:
-        got.wanted &= {symbol for symbol, _, end in got.spells if end > np.datetime64(start)} | held.spans.keys()
+        got.wanted &= {symbol for symbol, _, end in got.spells if end > np.datetime64(start)} | {
+            *held.spans,
+            *context.needed_symbols,
+        }
         former = got.wanted - {symbol for symbol, _, end in got.spells if end == OPEN}
     starts = {}
     for symbol in sorted(got.wanted):
         reached = held.downloaded.get(symbol, UNKNOWN)
         if symbol in held.spans and reached != UNKNOWN and reached <= str(start):
-            starts[symbol] = max(start, held.spans[symbol][1].item() - OVERLAP)
+            starts[symbol] = max(start, datetime.date.fromisoformat(str(held.spans[symbol][1])) - OVERLAP)
         elif symbol not in former or held.downloaded.get(symbol) != UNKNOWN:
             starts[symbol] = start
     interval = recipe.interval or held.interval or "1d"

@@ -39,12 +39,14 @@ def build(
     batch: bool = False,
     reload: bool = False,
     require_fresh: bool = False,
+    fetch: bool = True,
     progress: Progress = SILENT,
     **settings: Any,
 ) -> Built:
     """Create or update a dataset, as `featurestore build` does, and open the result.
 
     `settings` are recipe keys and `name`; `source` may be a DataFrame. `origin` is the command's `--from`.
+    Without `fetch`, the source is not read.
     Raises IncompleteBuild if a version was kept but some symbols or replies are still missing.
 
         fs.build(universe="AAPL,MSFT", source="bars.csv", pipelines=["indicators"], indicators={"add": ["cci_14"]})
@@ -53,7 +55,7 @@ def build(
     flags = normalised(settings if frame is None else settings | {"source": STORED})
     file = normalised(recipe) if isinstance(recipe, Mapping) else read_recipe(recipe) if recipe else {}
     allowance = Allowance.of(budget, max_calls, batch)
-    run = Run(cache_folder(cache), day(end, "--end") if end else None, allowance, reload, require_fresh, frame)
+    run = Run(cache_folder(cache), day(end, "--end") if end else None, allowance, reload, fetch, frame)
     opened, report = Store.open(store), None
     while report is None:
         request = resolve(opened, file, flags, origin, run)
@@ -71,6 +73,26 @@ def build(
     if report.problems:
         raise IncompleteBuild(report)
     return Built(opened, report)
+
+
+def add(
+    name: str,
+    file: str | Path,
+    *,
+    at: str | None = None,
+    encoder: str | None = None,
+    store: Location = None,
+    cache: Location = None,
+    progress: Progress = SILENT,
+    **settings: Any,
+) -> Built:
+    """Bring a file of your own into a dataset, as `featurestore add` does. The bars are left as they are.
+
+    `settings` are the keys of a recipe's `[data.NAME]`: known_at, tz, max_age, market_wide, text, period.
+    """
+    data = {name: {"file": file, **settings}}
+    dataset = Store.open(store).dataset(at)
+    return build(name=dataset, data=data, encoder=encoder, fetch=False, store=store, cache=cache, progress=progress)
 
 
 def _nothing_to_do(store: Store, request: Request) -> bool:

@@ -10,17 +10,25 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import pyarrow as pa
+
 from featurestore.builder.features import BAR_FEATURES, Family, Feature, scope_of
 from featurestore.builder.recipe import Recipe
-from featurestore.builder.stages import FeatureTable, Lookup, Stage
+from featurestore.builder.stages import FeatureTable, Lookup, Pipeline, Stage
 from featurestore.errors import FeaturestoreError, first_line, unknown
 from featurestore.hashing import hash_values
 from featurestore.llm.budget import Allowance
+from featurestore.locations import Location, cache_folder
+from featurestore.market import calendars
 from featurestore.market.sources.service import Source
 from featurestore.market.sources.tushare import Tushare
 from featurestore.market.sources.yahoo import Yahoo
+from featurestore.market.universes import INDICES
 from featurestore.progress import SILENT, Progress
+from featurestore.store.integrity import damage
 from featurestore.store.manifest import KEYS, Manifest
+from featurestore.store.parts import read_parts
+from featurestore.store.versions import Store
 
 BUILT_IN = "featurestore.pipelines"
 ENTRY_POINTS = "featurestore.plugins"
@@ -34,13 +42,21 @@ class Context:
     """What a stage may ask of the build. With `frozen`, files are read as `previous` recorded them."""
 
     recipe: Recipe
+    store: Store
     cache: Path
     previous: Manifest | None = None
     frozen: bool = False
     allowance: Allowance | None = None
     progress: Progress = SILENT
 
+    @classmethod
+    def of_version(cls, store: Store, manifest: Manifest, cache: Location = None) -> "Context":
+        """The context that made a version, to compute its features again."""
+        return cls(Recipe.of(manifest.recipe), store, cache_folder(cache), manifest, frozen=True)
+
     def __post_init__(self) -> None:
+        self.needed_symbols: set[str] = set()
+        self.needs_sectors = False
         self.files: dict[str, str] = {}
         self.watched: list[Path] = []
         self.plugin_code: dict[str, str] = {}
@@ -67,9 +83,27 @@ class Context:
         """How the previous version made a table."""
         return self.previous.tables[table].lineage if self.previous and table in self.previous.tables else {}
 
+    def stored(self, table: str) -> pa.Table | None:
+        """A table of the previous version, unless it is damaged."""
+        parts = self.previous.table(table).parts if self.previous else ()
+        return read_parts(self.store, parts) if parts and not any(damage(self.store, part) for part in parts) else None
+
+    def zone(self, given: str | None) -> str:
+        """A time zone: the given one, or else the exchange's, which is known once the dataset has bars."""
+        if given or self.previous:
+            return given or (self.previous and self.previous.market["zone"]) or "UTC"
+        index = INDICES.get(self.recipe.universe)
+        if not (calendar := self.recipe.calendar or (index and index.calendar)):
+            raise FeaturestoreError("The zone of your data's times is not known before the first build; set its `tz`.")
+        today = calendars.now().astype("M8[D]")
+        return calendars.sessions(calendar, today, today).zone
+
+    def has_feature(self, name: str) -> bool:
+        return name in self._features or any(family.find(name) for family in self._families)
+
     def define(self, feature: Feature) -> None:
-        if feature.name in self._features:
-            raise FeaturestoreError(f"There are two features named {feature.name}; rename one.")
+        if self.has_feature(feature.name):
+            raise FeaturestoreError(f"{feature.name} is the name of a built-in or earlier feature; rename yours.")
         self._features[feature.name] = feature
 
     def feature(self, name: str, via: tuple[str, ...] = ()) -> Feature:
@@ -95,17 +129,17 @@ class Context:
     def depends_on(self, stage: Stage) -> dict[str, str]:
         """The definitions of all features behind a stage, and the plug-ins' code if any comes from them."""
         found: dict[str, str] = {}
-        pending = [] if isinstance(stage, Lookup) else [name for column in stage.columns for name in column.inputs]
+        pending = [name for column in stage.columns for name in column.inputs] if isinstance(stage, Pipeline) else []
         pending += [feature.name for feature in stage.features] if isinstance(stage, FeatureTable) else []
         while pending:
             if (name := pending.pop()) not in found:
-                found[name] = self.feature(name).definition
+                found[name] = self.feature(name).definition + self.feature(name).version
                 pending += self.feature(name).inputs
         uses_plugins = stage.name in self._from_plugins or found.keys() & self._from_plugins
         return found | ({"plug-ins": hash_values(list(self.plugin_code.values()))} if uses_plugins else {})
 
-    def stages(self, only: Iterable[str] | None = None) -> list[Stage]:
-        """The recipe's tables, in the order in which they can be built."""
+    def stages(self, *, defining: bool = False) -> list[Stage]:
+        """The recipe's tables, in the order in which they can be built. `defining` leaves out those that load a model."""
         for name in self.recipe.pipelines:
             if name not in self._stages:
                 raise unknown("pipeline", name, self._stages)
@@ -113,14 +147,10 @@ class Context:
             if name not in self._stages:
                 raise unknown("recipe table", name, self._stages)
             self._stages[name].Options.parse(settings, name)
-        wanted = (
-            {*self.recipe.pipelines, *(["features"] if self.plugin_features else [])} if only is None else set(only)
-        )
         stages: list[Stage] = []
         for name, kind in self._stages.items():
-            if name in wanted:
-                stage = kind(kind.Options.parse(self.recipe.options.get(name, {}), name), self)
-                stages += [stage, *stage.followers()]
+            if (name in self.recipe.pipelines or kind.implied(self)) and not (defining and issubclass(kind, Lookup)):
+                stages += kind.tables(kind.Options.parse(self.recipe.options.get(name, {}), name), self)
         _validate(stages)
         return stages
 
@@ -161,8 +191,6 @@ class Context:
                 self._families.append(value)
                 continue
             if isinstance(value, Feature):
-                if any(family.find(value.name) for family in self._families):
-                    raise FeaturestoreError(f"{value.name} is the name of a built-in feature; rename yours.")
                 self.define(value)
                 self.plugin_features.append(value.name)
             elif issubclass(value, Source):
@@ -187,11 +215,11 @@ def _public(module: ModuleType) -> Iterator[Any]:
 
 
 def _validate(stages: list[Stage]) -> None:
-    tables: list[str] = []
+    tables: list[str] = [name for stage in stages for name in stage.views]
     for stage in stages:
         if stage.table.lower() in (*RESERVED, *tables) or not IDENTIFIER.fullmatch(stage.table):
             raise FeaturestoreError(f"{stage.table!r} cannot name a table; use a new name of letters, digits and _.")
-        if isinstance(stage, Lookup) and stage.source not in tables:
+        if isinstance(stage, Lookup) and stage.source.lower() not in tables:
             raise FeaturestoreError(f"{stage.name} needs the table {stage.source}; add its pipeline, such as analyses.")
         names = list(KEYS)
         for column in stage.columns:

@@ -7,7 +7,6 @@
 5. Commit a manifest if anything differs, and replace the DuckDB catalog.
 """
 
-import os
 import shutil
 from concurrent.futures import Executor, ThreadPoolExecutor
 from datetime import UTC, datetime
@@ -22,12 +21,13 @@ from featurestore.builder import identity, market_tables
 from featurestore.builder.context import Context
 from featurestore.builder.ingest import Market, ingest, read_stored
 from featurestore.builder.lookups import build_lookup
-from featurestore.builder.pipelines import Runner
+from featurestore.builder.pipelines import WORKERS, Runner
 from featurestore.builder.report import Report, Stopwatch
 from featurestore.builder.request import Request
-from featurestore.builder.stages import Lookup, Pipeline, Stage
+from featurestore.builder.stages import Listing, Lookup, Pipeline, Stage
 from featurestore.errors import FeaturestoreError
 from featurestore.hashing import hash_file, hash_values
+from featurestore.market.sources.paths import STORED
 from featurestore.progress import Progress
 from featurestore.store import locks
 from featurestore.store.catalog import write_catalog
@@ -35,9 +35,9 @@ from featurestore.store.history import changed_settings
 from featurestore.store.integrity import damage, intact_parts, mark_intact
 from featurestore.store.journal import Journal
 from featurestore.store.manifest import KEYS, Manifest, Part, Table
+from featurestore.store.parts import write_part
 from featurestore.store.versions import Store
 
-WORKERS = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 16)
 SOURCED = ("bars", "members", "candidates", "faults")
 
 
@@ -54,12 +54,13 @@ def run_build(store: Store, request: Request, shown: Progress) -> Report | None:
         elif base and any(part.path not in intact for part in _sourced(base)):
             intact |= _mend_bars(store, request, base, pool, spool)
         stored = pool.submit(read_stored, store, base)
-        context = Context(request.recipe, run.cache, request.base, request.frozen, run.allowance, watch)
+        context = Context(request.recipe, store, run.cache, request.base, request.frozen, run.allowance, watch)
         stages = context.stages()
         hashes |= {path: hash_file(path) for path in context.watched}
         pool.submit(kernels.warm_up)
         end = np.datetime64(run.end) if run.end else None
-        market = ingest(context, stored.result(), end=end, frame=run.frame, spool=spool)
+        market = ingest(context, stored.result(), end=end, frame=run.frame, spool=spool if run.fetch else None)
+        _require_inputs(context, stages, market)
         with locks.building(store, request.name, watch):
             if store.head(request.name) != request.head:
                 return None
@@ -79,9 +80,19 @@ def run_build(store: Store, request: Request, shown: Progress) -> Report | None:
             )
             if market.got.repeatable and not report.problems:
                 identity.settle(store, report.manifest, fingerprint, hashes)
-    if not market.got.problems:
+    if run.fetch and not market.got.problems:
         shutil.rmtree(spool, ignore_errors=True)
     return report
+
+
+def _require_inputs(context: Context, stages: list[Stage], market: Market) -> None:
+    for symbol in context.needed_symbols - market.series.keys():
+        raise FeaturestoreError(f"A formula reads {symbol}, which has no bars; give a --source that has them.")
+    if context.needs_sectors and not market.got.sectors:
+        raise FeaturestoreError("A formula works within sectors, and the dataset has none; give --sectors FILE.")
+    for stage in stages:
+        if isinstance(stage, Listing):
+            stage.check(set(market.series))
 
 
 def lineage(stage: Stage, context: Context) -> dict[str, Any]:
@@ -92,7 +103,10 @@ def lineage(stage: Stage, context: Context) -> dict[str, Any]:
     facts = stage.lineage | code | ({"plug-ins": depends["plug-ins"]} if "plug-ins" in depends else {})
     if isinstance(stage, Lookup):
         facts["meaning"] = hash_values(stage.meaning or [stage.lineage, code, depends])
-    facts["reads"] = [stage.source if isinstance(stage, Lookup) else "bars"]
+    if not isinstance(stage, Listing):
+        facts["reads"] = [stage.source if isinstance(stage, Lookup) else "bars"]
+    if "vwap" in depends:
+        facts["vwap"] = depends["vwap"]
     return facts | {"identity": hash_values(stage.table, facts, depends, [vars(column) for column in stage.columns])}
 
 
@@ -109,13 +123,16 @@ def _build_stages(
     lineages = {stage: lineage(stage, context) for stage in stages}
     identities = {stage: lineages[stage]["identity"] for stage in stages if isinstance(stage, Pipeline)}
     runner = Runner(journal, context.feature, pool, WORKERS, watch)
-    built, busy = runner.build(identities, tables["bars"].parts, market.spells)
+    built, busy = runner.build(identities, tables["bars"].parts, (market.spells, market.got.sectors))
     elapsed = watch.seconds.pop("features")
     watch.seconds |= {name: elapsed * share / busy.total() for name, share in busy.items()}
     problems = []
     for stage in stages:
         if isinstance(stage, Pipeline):
             tables[stage.table] = Table(tuple(stage.columns), tuple(built[stage]), KEYS, lineages[stage])
+        elif isinstance(stage, Listing):
+            part = write_part(journal.store, stage.table, stage.rows)
+            tables[stage.table] = Table(tuple(stage.columns), (part,), stage.keys, lineages[stage])
         elif isinstance(stage, Lookup):
             same = context.previous and context.lineage(stage.table).get("meaning") == lineages[stage]["meaning"]
             earlier = context.previous.table(stage.table).parts if context.previous and same else ()
@@ -165,10 +182,11 @@ def _sourced(manifest: Manifest) -> list[Part]:
 def _mend_bars(store: Store, request: Request, base: Manifest, pool: Executor, spool: Path) -> set[str]:
     """Load the source afresh up to the version's last date: equal content gives the damaged parts' names again."""
     parts = _sourced(base)
-    if not request.frozen:
+    if request.recipe.source != STORED or request.run.frame is not None:
         clock = {key: base.market[key] for key in ("calendar", "interval")}
         recipe = request.recipe.model_copy(update=clock)
-        context = Context(recipe, request.run.cache)
+        context = Context(recipe, store, request.run.cache, base)
+        context.stages(defining=True)
         end = np.datetime64(base.market["last_date"])
         market = ingest(context, read_stored(store, None), end=end, frame=request.run.frame, spool=spool)
         with locks.building(store, request.name):

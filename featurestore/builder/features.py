@@ -1,7 +1,7 @@
 """Numeric features, and the frame of bars that they are computed on."""
 
 import inspect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, get_args
@@ -16,6 +16,9 @@ from featurestore.market.members import Spell, is_member
 from featurestore.store.manifest import Column, Unit
 
 Scope = Literal["symbol", "date"]
+Degree = tuple[float, float]
+# Each unit's power of price and of shares.
+DEGREES: dict[Unit, Degree] = {"price": (1, 0), "shares": (0, 1), "none": (0, 0)}
 FACTORS: dict[Unit, str] = {"price": "price_factor", "shares": "volume_factor"}
 
 
@@ -24,7 +27,7 @@ class Feature:
     """A float64 series over a frame's rows, in adjusted units, with NaN where it has no value.
 
     `lookback` counts the earlier rows of its `inputs` that it reads; None means all of them. `neutral` stands in
-    for a zero divisor where a consumer can take no null.
+    for a zero divisor where a consumer can take no null. `version` stands for anything else that decides its values.
     """
 
     name: str
@@ -35,6 +38,7 @@ class Feature:
     lookback: int | None = 0
     scope: Scope = "symbol"
     neutral: float | None = None
+    version: str = ""
 
     def column(self) -> Column:
         return Column(self.name, self.definition, "number", self.unit, self.inputs, self.lookback)
@@ -52,22 +56,27 @@ class Frame:
     """The whole stored history of some symbols, sorted by symbol and time. `frame[name]` is any feature."""
 
     def __init__(
-        self, symbols: list[str], bars: Rows, find: Callable[[str], Feature], spells: Sequence[Spell] | None = None
+        self,
+        symbols: list[str],
+        bars: Rows,
+        find: Callable[[str], Feature],
+        spells: Sequence[Spell] | None = None,
+        sectors: Mapping[str, str] | None = None,
     ) -> None:
-        self.symbols, self.bars, self.spells = symbols, bars, spells
+        self.symbols, self.bars, self.spells, self.sectors = symbols, bars, spells, sectors or {}
+        self.memo: dict[Hashable, Array] = {}
         self._find = find
-        self._values: Rows = {}
 
     def __len__(self) -> int:
         return len(self.bars["time"])
 
     def __getitem__(self, name: str) -> Array:
-        if name not in self._values:
+        if name not in self.memo:
             with np.errstate(all="ignore"):
                 values = self._find(name).compute(self)
             values.flags.writeable = False
-            self._values[name] = values
-        return self._values[name]
+            self.memo[name] = values
+        return self.memo[name]
 
     @cached_property
     def listings(self) -> list[slice]:
@@ -106,6 +115,10 @@ class Frame:
         return result
 
 
+def unit_for(degree: Degree | None) -> Unit:
+    return next((unit for unit, known in DEGREES.items() if known == degree), "none")
+
+
 def scope_of(features: Iterable[Feature]) -> Scope:
     return "date" if any(feature.scope == "date" for feature in features) else "symbol"
 
@@ -134,10 +147,27 @@ def _amount(frame: Frame) -> Array:
     return np.where(np.isnan(frame.bars["amount"]), frame.bars["close"] * frame.bars["volume"], frame.bars["amount"])
 
 
+def _vwap(frame: Frame) -> Array:
+    """Where prices are adjusted and the value is not, their ratio lies outside the bar, and is no price of it."""
+    bars = frame.bars
+    given = bars["amount"] / bars["volume"]
+    inside = (given >= bars["low"] * 0.999) & (given <= bars["high"] * 1.001)
+    return np.where(inside, given, (bars["high"] + bars["low"] + bars["close"]) / 3) * bars["price_factor"]
+
+
 BAR_FEATURES = (
     *(_adjusted(name, "price") for name in PRICES),
     _adjusted("volume", "shares"),
     Feature("amount", "Traded value; close times volume where the source has none", _amount),
+    Feature(
+        "vwap", "amount / volume where that lies within the bar; else (high + low + close) / 3", _vwap, unit="price"
+    ),
+    Feature(
+        "price_factor", "Adjusted over traded price", lambda frame: frame.bars["price_factor"].copy(), unit="price"
+    ),
+    Feature(
+        "volume_factor", "Adjusted over traded volume", lambda frame: frame.bars["volume_factor"].copy(), unit="shares"
+    ),
 )
 
 

@@ -1,9 +1,7 @@
 """Bringing a dataset's bars up to date, in memory. Nothing is written here, so bad input leaves no trace."""
 
 from collections import Counter
-from concurrent.futures import Executor
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +19,7 @@ from featurestore.market.members import ALWAYS, OPEN, Spell
 from featurestore.market.merging import from_date, merge
 from featurestore.market.screening import MISSED_EVENT, Screened, fault_rows, screen
 from featurestore.market.timing import Clock
+from featurestore.market.universes import listed_symbols
 from featurestore.store.integrity import damage
 from featurestore.store.manifest import Manifest
 from featurestore.store.parts import read_parts
@@ -46,7 +45,7 @@ def ingest(
     *,
     end: np.datetime64 | None,
     frame: pd.DataFrame | None,
-    spool: Path,
+    spool: Path | None,
 ) -> Market:
     """Lay the source's bars over the stored ones."""
     recipe = context.recipe
@@ -67,9 +66,12 @@ def ingest(
         fault = f" ({market.faults[0]['fault'].iloc[0]})" if market.faults else ""
         raise FeaturestoreError(f"The source has no usable bars{span}{fault}; check --start, --end and the source.")
 
+    # A symbol that only a formula reads, such as an index, has bars but is no member.
+    listed = listed_symbols(recipe.universe) if "," in recipe.universe or not recipe.members else None
+    chosen = set(listed or market.series.keys() - context.needed_symbols)
     market.spells = got.spells or [(symbol, rows["date"][0], OPEN) for symbol, rows in sorted(market.series.items())]
-    if got.wanted is not None and "," in recipe.universe:
-        market.spells = [spell for spell in market.spells if spell[0] in got.wanted]
+    if listed or not got.spells:
+        market.spells = [spell for spell in market.spells if spell[0] in chosen]
     market.facts |= {
         "first_date": str(min(rows["date"][0] for rows in market.series.values())),
         "last_date": str(max(rows["date"][-1] for rows in market.series.values())),

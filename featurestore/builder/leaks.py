@@ -14,13 +14,11 @@ import pyarrow.compute as pc
 
 from featurestore.arrays import Array, Rows, runs, take
 from featurestore.builder.context import Context
-from featurestore.builder.engine import WORKERS
 from featurestore.builder.features import Frame
-from featurestore.builder.pipelines import load_frame
-from featurestore.builder.recipe import Recipe
+from featurestore.builder.pipelines import WORKERS, load_frame
 from featurestore.builder.stages import Pipeline, stored_values
 from featurestore.errors import FeaturestoreError
-from featurestore.locations import Location, cache_folder
+from featurestore.locations import Location
 from featurestore.market import members
 from featurestore.market.delivery import VALUES
 from featurestore.market.members import Spell
@@ -66,14 +64,17 @@ def check_leaks(
     """Probe every column on a seeded sample of `symbols` (0 for all), at `cuts` dates and early in each listing."""
     opened = Store.open(store)
     manifest = opened.resolve(at)
-    context = Context(Recipe.of(manifest.recipe), cache_folder(cache), manifest, frozen=True)
+    context = Context.of_version(opened, manifest, cache)
     if edited := [path for path, code in context.plugin_code.items() if manifest.files.get(path) != code]:
         raise FeaturestoreError(f"{edited[0]} has changed since {manifest.ref} was built; build again, then check.")
-    pipelines = [stage for stage in context.stages() if isinstance(stage, Pipeline)]
-    spells = members.from_table(read_parts(opened, manifest.table("members").parts))[0]
-    whole = load_frame(opened, manifest.table("bars").parts, context.feature, spells)
+    pipelines = [stage for stage in context.stages(defining=True) if isinstance(stage, Pipeline)]
+    spells, sectors = members.from_table(read_parts(opened, manifest.table("members").parts))
+    whole = load_frame(opened, manifest.table("bars").parts, context.feature)
     chosen = np.random.default_rng(seed).permutation(len(whole.symbols))[: symbols or None]
-    prober = _Prober(whole.symbols, take(whole.bars, np.isin(whole.bars["symbol"], chosen)), spells, context, seed)
+    chosen = np.union1d(chosen, np.array([whole.symbols.index(symbol) for symbol in context.needed_symbols], int))
+    prober = _Prober(
+        whole.symbols, take(whole.bars, np.isin(whole.bars["symbol"], chosen)), spells, sectors, context, seed
+    )
     plans = [(pipeline, list(prober.cuts(pipeline, cuts))) for pipeline in pipelines]
     with progress.stage("probes", len(plans)) as advance, ThreadPoolExecutor(WORKERS) as pool:
         found = []
@@ -89,6 +90,7 @@ class _Prober:
     symbols: list[str]
     bars: Rows
     spells: Sequence[Spell]
+    sectors: dict[str, str]
     context: Context
     seed: int
 
@@ -96,7 +98,13 @@ class _Prober:
         """As a build would load it: naming only the symbols that have rows."""
         present, code = np.unique(bars["symbol"], return_inverse=True)
         known = (self.spells if spells is None else spells) if pipeline.scope == "date" else None
-        return Frame([self.symbols[index] for index in present], bars | {"symbol": code}, self.context.feature, known)
+        return Frame(
+            [self.symbols[index] for index in present],
+            bars | {"symbol": code},
+            self.context.feature,
+            known,
+            self.sectors,
+        )
 
     def cuts(self, pipeline: Pipeline, count: int) -> Iterator[Array]:
         """Each cut, as a mask of the rows up to it. A back-fill shows only where the cut falls in its gap."""
@@ -138,7 +146,7 @@ class _Prober:
             spells = None
             if pipeline.scope == "date":  # A dataset built on that day would not hold the later members.
                 spells = members.as_known_on(self.spells, self.bars["date"][past].max())
-                joined = {spell[0] for spell in spells}
+                joined = {spell[0] for spell in spells} | self.context.needed_symbols
                 past = past & np.array([symbol in joined for symbol in self.symbols])[self.bars["symbol"]]
             if not past.any():
                 continue
@@ -177,9 +185,16 @@ class _Prober:
         times = np.unique(self.bars["time"])
         if pipeline.scope == "date":
             span = times[-(lookback + 1) :]
-            kept = np.flatnonzero(self.bars["time"] >= span[0])
-            whole = [kept[run] for run in runs(self.bars["symbol"][kept]) if run.stop - run.start == len(span)]
-            return kept, np.array([rows[-1] for rows in whole], int)
+            recent = np.flatnonzero(self.bars["time"] >= span[0])
+            # A symbol that was halted meanwhile reaches further back, and the others' ranks depend on it.
+            kept = full.with_history(recent, lookback)[0]
+            stretches = [recent[run] for run in runs(self.bars["symbol"][recent])]
+            if all(
+                len(rows) == len(span) or full.age[rows[0]] == 0 or self.bars["time"][rows[-1]] < span[-1]
+                for rows in stretches
+            ):
+                kept = recent
+            return kept, recent[self.bars["time"][recent] == span[-1]]
         ends = [
             rng.integers(run.start + lookback, run.stop) for run in full.listings if run.stop - run.start > lookback
         ]

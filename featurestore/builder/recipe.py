@@ -34,6 +34,8 @@ class Options(BaseModel):
         except ValidationError as error:
             problem = error.errors()[0]
             key = str(problem["loc"][0])
+            if problem["type"] == "missing":
+                raise FeaturestoreError(f"[{table}] needs the key {key}; add it.") from None
             if problem["type"] == "extra_forbidden":
                 raise unknown("recipe key", key, cls.model_fields, table and f"[{table}]") from None
             message = problem["msg"][0].lower() + problem["msg"][1:]
@@ -93,22 +95,26 @@ def read_recipe(recipe: str | Path) -> Settings:
     path = known.get(str(recipe)) or absolute(recipe)
     if not path.is_file():
         raise unknown("recipe", str(recipe), [*known, *(file.name for file in path.parent.glob("*.toml"))])
+    return normalised(read_toml(path), path.parent)
+
+
+def read_toml(path: Path) -> Settings:
     try:
-        return normalised(tomllib.loads(path.read_text("utf-8-sig")), path.parent)
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        return tomllib.loads(path.read_text("utf-8-sig"))
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
         raise FeaturestoreError(f"{path.name} is not valid UTF-8 TOML ({error}); mend it.") from error
 
 
 def normalised(given: Mapping[str, Any], base: Path = Path()) -> Settings:
     """Settings as they are remembered: shortcuts in their tables, lists split, and paths absolute."""
-    settings = {
+    settings: Settings = {
         key: dict(value) if isinstance(value, Mapping) else value for key, value in given.items() if value is not None
     }
     if "llm_url" in settings:
         settings.setdefault("llm_key_env", "")  # A key that was named for one server must not follow to the next.
-    for key, table in SHORTCUTS.items():
+    for key, pipeline in SHORTCUTS.items():
         if key in settings:
-            settings[table] = settings.get(table, {}) | {key: settings.pop(key)}
+            settings[pipeline] = settings.get(pipeline, {}) | {key: settings.pop(key)}
     if isinstance(settings.get("universe"), list | tuple):
         settings["universe"] = ",".join(map(str, settings["universe"]))
     for key in ("pipelines", "plugins"):
@@ -121,6 +127,12 @@ def normalised(given: Mapping[str, Any], base: Path = Path()) -> Settings:
             settings[key] = _located(settings[key], base, ("yahoo", "tushare", SAMPLE, STORED))
     if isinstance(table := settings.get("analyses"), dict) and table.get("prompt"):
         table["prompt"] = _located(table["prompt"], base, ("state", "values"))
+    if isinstance(tables := settings.get("data"), dict):
+        for name, table in tables.items():
+            if isinstance(table, Mapping):
+                tables[name] = normalised(table) | (
+                    {"file": str(absolute(table["file"], base))} if table.get("file") else {}
+                )
     if isinstance(table := settings.get("embeddings"), dict) and table.get("encoder"):
         folder = absolute(str(table["encoder"]), base)
         table["encoder"] = str(folder) if folder.is_dir() else table["encoder"]

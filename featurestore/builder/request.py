@@ -24,7 +24,7 @@ class Run:
     end: datetime.date | None = None
     allowance: Allowance | None = None
     reload: bool = False
-    require_fresh: bool = False
+    fetch: bool = True
     frame: Any = None
 
 
@@ -45,7 +45,7 @@ class Request:
         return listed + (source_files(recipe.source) if recipe.source and is_path(recipe.source) else [])
 
     def fingerprint(self) -> object:
-        return self.recipe.settings(), self.run.end, self.files()
+        return self.recipe.settings(), self.run.end, self.run.fetch, self.files()
 
 
 def resolve(store: Store, file: Settings, flags: Settings, origin: str | None, run: Run) -> Request:
@@ -80,7 +80,7 @@ def resolve(store: Store, file: Settings, flags: Settings, origin: str | None, r
         _require_compatible(base, recipe, None if origin else run.end)
     if recipe.source == STORED and run.frame is None and (base is None or run.reload):
         raise FeaturestoreError(f"{name} has no source to load from; give --source.")
-    return Request(name, recipe, head, base, run, frozen=recipe.source == STORED and run.frame is None)
+    return Request(name, recipe, head, base, run, frozen=recipe.source == STORED and run.frame is None and bool(origin))
 
 
 def _require_compatible(base: Manifest, recipe: Recipe, end: datetime.date | None) -> None:

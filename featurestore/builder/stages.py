@@ -35,9 +35,25 @@ class Stage:
         self.lineage: dict[str, Any] = options.model_dump(mode="json", exclude_defaults=True)
         self.views: dict[str, View] = {}
 
-    def followers(self) -> Sequence["Lookup"]:
-        """Further tables that come with this one."""
-        return ()
+    @classmethod
+    def implied(cls, context: "Context") -> bool:
+        """Whether the recipe asks for this stage without listing it."""
+        return False
+
+    @classmethod
+    def tables(cls, options: Any, context: "Context") -> Sequence["Stage"]:
+        """The stages that this name stands for, in order."""
+        return [cls(options, context)]
+
+
+class Listing(Stage):
+    """A table that is given rather than computed: `rows`, keyed by `keys`."""
+
+    keys: tuple[str, ...]
+    rows: pa.Table
+
+    def check(self, symbols: set[str]) -> None:
+        """Raise if the rows cannot belong to a dataset of these symbols."""
 
 
 class Pipeline(Stage):

@@ -1,7 +1,9 @@
 """`build`."""
 
+import re
 import shlex
 import time
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -12,6 +14,7 @@ from featurestore.cli.options import text
 from featurestore.cli.output import Bars, print_table, size
 
 if TYPE_CHECKING:
+    from featurestore.builder.api import Built
     from featurestore.builder.report import Report
 
 app = typer.Typer()
@@ -42,6 +45,7 @@ def build(
     pipelines: Annotated[
         str | None, text("[default: indicators,visibility,charts,analyses,embeddings]", "LIST")
     ] = None,
+    formula: Annotated[list[str] | None, text("Add a formula; repeat it for more.", "NAME=FORMULA")] = None,
     plugins: Annotated[str | None, text("Python files or installed plug-ins.", "LIST")] = None,
     llm: options.Llm = None,
     llm_url: options.LlmUrl = None,
@@ -66,9 +70,43 @@ def build(
 
     It remembers its recipe: flags amend it, and an empty value clears a key.
     """
-    arguments, started = dict(locals()), time.perf_counter()
+    arguments = dict(locals())
+    if given := arguments.pop("formula"):
+        if not all(re.match(r"\s*\w+\s*=(?!=)", item) for item in given):
+            raise fs.FeaturestoreError("--formula needs a name, as in 'mom=close / ref(close, 21)'.")
+        arguments["formulas"] = {
+            name.strip(): text.strip() for name, _, text in (item.partition("=") for item in given)
+        }
+    _run(lambda: fs.build(**arguments, progress=Bars()), store)
+
+
+@app.command()
+def add(
+    name: Annotated[str, typer.Argument(help="The table's name, such as earnings.")],
+    file: Annotated[str, typer.Argument(help="CSV, Parquet or xlsx, with a symbol column.")],
+    known_at: Annotated[str | None, text("The column that says when each row became known.", "COLUMN")] = None,
+    tz: Annotated[str | None, text("The zone of those times. [default: the exchange's]", "ZONE")] = None,
+    max_age: Annotated[str | None, text("How long a value holds, such as 120D. [default: for ever]", "AGE")] = None,
+    market_wide: Annotated[bool | None, typer.Option("--market-wide", help="The rows hold for every symbol.")] = None,
+    text_column: Annotated[str | None, text("A column of text to embed.", "COLUMN", "--text")] = None,
+    period: Annotated[str | None, text("The column that says which period a row is about.", "COLUMN")] = None,
+    date_format: Annotated[str | None, text("The file's dates, such as %d/%m/%Y.", "FORMAT")] = None,
+    decimal: Annotated[str | None, text("The file's decimal mark.", ".|,")] = None,
+    encoder: Annotated[str | None, text("The dataset's encoder. [default: ProsusAI/finbert]", "NAME")] = None,
+    at: options.At = None,
+    store: options.Store = None,
+    cache: options.Cache = None,
+) -> None:
+    """Bring your own data into a dataset, joined as of when each row was known."""
+    arguments = dict(locals())
+    arguments["text"] = arguments.pop("text_column")
+    _run(lambda: fs.add(**arguments, progress=Bars()), store)
+
+
+def _run(action: "Callable[[], Built]", store: str | None) -> None:
+    started = time.perf_counter()
     try:
-        summarise(fs.build(**arguments, progress=Bars()).report, store, started)
+        summarise(action().report, store, started)
     except fs.IncompleteBuild as error:
         summarise(error.report, store, started)
         raise

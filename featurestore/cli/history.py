@@ -43,7 +43,7 @@ def tag(
     """Name a version for good, and keep it from gc."""
     if len(words) > 2:
         raise fs.FeaturestoreError("Give a version and one tag, as in `featurestore tag sp500@3 paper`.")
-    at, name = (at, *words)[-2:]
+    at, name = words[0] if words[1:] else at, words[-1]
     if delete:
         fs.untag(at, name, store=store)
     version = None if delete else fs.tag(at, name, store=store)

@@ -1,5 +1,6 @@
 """Point-in-time joins of a user's events to stored values."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -58,9 +59,7 @@ def latest_rows(index: BarIndex, symbols: pd.Series, times: pd.Series, max_age: 
                     count > 0, bars.start + count - 1, -1
                 )  # NaT is the least integer, and finds none.
     if max_age is not None:
-        if isinstance(max_age, int | float) or pd.isna(limit := pd.to_timedelta(max_age, errors="coerce")):
-            raise FeaturestoreError(f"max_age is a length of time, such as '5D' or '30min'; got {max_age!r}.")
-        rows[np.where(is_date, dates - index.date[rows], instants - index.time[rows]) > limit.to_timedelta64()] = -1
+        rows[np.where(is_date, dates - index.date[rows], instants - index.time[rows]) > duration(max_age)] = -1
     return rows
 
 
@@ -87,3 +86,12 @@ def _moments(times: pd.Series, index: BarIndex) -> tuple[Array, Array]:
         return wall, wall.astype("M8[D]")
     local = times.dt.tz_localize(index.sessions.zone, ambiguous=True, nonexistent="shift_backward")
     return local.to_numpy("M8[us]"), np.where(plain, wall.astype("M8[D]"), nothing)
+
+
+def duration(given: Any) -> np.timedelta64:
+    """A bare number is refused, since pandas would take it for nanoseconds."""
+    text = re.sub(r"(?<=\d)\s*([dw])$", lambda unit: unit[1].upper(), str(given))
+    length = pd.NaT if re.fullmatch(r"[-+\d.]*(\s*[mM])?", text) else pd.to_timedelta(text, errors="coerce")
+    if pd.isna(length) or length < pd.Timedelta(0):
+        raise FeaturestoreError(f"{given!r} is no length of time; write it as 90D, 12h or 30min.")
+    return length.as_unit("us").to_timedelta64()

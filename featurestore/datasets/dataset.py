@@ -165,7 +165,8 @@ class Dataset:
 
     def read(self, rows: Array) -> Batch:
         """The NumPy batch of some rows. Every other way of reading goes through this one."""
-        loaded, batch = self.loaded, {}
+        loaded = self.loaded
+        batch: Batch = {}
         for name, reader in loaded.readers.items():
             batch |= reader.read(name, rows, self.scalers.get(name))
         if self.labelled and loaded.outcome:

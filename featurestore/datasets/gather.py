@@ -45,3 +45,14 @@ def adjacency(masks: Array, rows: Array, out: Array) -> None:
                 graph[bar, bar] = 0
                 for back in range(1, bar + 1):
                     graph[bar, bar - back] = graph[bar - back, bar] = (mask >> np.uint64(back - 1)) & np.uint64(1)
+
+
+@kernel
+def pooled(vectors: Array, vector_of: Array, spans: Array, out: Array) -> None:
+    """Add to each line of `out` the mean vector of the texts in its span."""
+    for sample in range(len(spans)):
+        line, (first, stop) = out[sample], spans[sample]
+        for text in range(first, stop):
+            vector = vectors[vector_of[text]]
+            for cell in range(len(line)):
+                line[cell] += vector[cell] / (stop - first)

@@ -3,20 +3,23 @@
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from featurestore.arrays import Array, ages, changes
+from featurestore.arrays import Array, Rows, ages, changes
 from featurestore.errors import FeaturestoreError, unknown
 from featurestore.market import calendars, members, timing
 from featurestore.market.symbols import canonical
 from featurestore.store.manifest import KEYS, Column, Kind, Manifest
 from featurestore.store.parts import codes, read_bars, read_parts
 from featurestore.store.versions import Store
+
+if TYPE_CHECKING:
+    from featurestore.sections import Sections
 
 THREADS = 4
 
@@ -42,9 +45,21 @@ class BarIndex:
 
     def bars(self, name: str) -> Array:
         """A column of the bars, at full precision."""
-        if name not in self._bars:
-            self._bars[name] = read_parts(self.store, self.parts, [name])[name].to_numpy()[self.position]
-        return self._bars[name]
+        return self.all_bars([name])[name]
+
+    def all_bars(self, names: Sequence[str]) -> Rows:
+        if missing := [name for name in names if name not in self._bars]:
+            table = read_parts(self.store, self.parts, missing)
+            self._bars |= {name: table[name].to_numpy()[self.position] for name in missing}
+        return {name: self._bars[name] for name in names}
+
+    def keys(self, rows: Array | slice) -> pd.MultiIndex:
+        levels = [pd.Index(self.symbols, dtype="str"), pd.DatetimeIndex(self.grid, tz="UTC")]
+        if (self.grid[self.step[rows]] == self.time[rows]).all():
+            return pd.MultiIndex(levels, [self.symbol[rows], self.step[rows]], names=KEYS[:2], verify_integrity=False)
+        return pd.MultiIndex.from_arrays(
+            [self.names[self.symbol[rows]], pd.DatetimeIndex(self.time[rows], tz="UTC")], names=KEYS[:2]
+        )
 
     def adjusted(self, price: str) -> Array:
         return self.bars(price) * self.bars("price_factor")
@@ -79,6 +94,13 @@ class BarIndex:
         daily = self.manifest.market["interval"] == "1d"
         return self.sessions.find(self.date) if daily else self.grid.searchsorted(self.time).astype(np.int32)
 
+    @cached_property
+    def sections(self) -> "Sections":
+        """Each bar time's members."""
+        from featurestore.sections import Sections
+
+        return Sections(np.where(self.member, self.step, -1))
+
     def code(self, symbol: str) -> int:
         if (spelled := canonical(symbol)) not in self.symbols:
             raise unknown("symbol", symbol, self.symbols, self.manifest.ref)
@@ -105,8 +127,9 @@ class BarIndex:
         return int(start + at)
 
     def locate(self, name: str, *kinds: Kind) -> tuple[str, Column]:
-        """The table and column that `name` or `table.name` means, among columns of some kinds."""
-        found = [pair for pair in self._columns.get(name, ()) if pair[1].kind in kinds]
+        """The table and column that `name` or `table.name` means, among columns of the first of `kinds` that has it."""
+        by_kind = ([pair for pair in self._columns.get(name, ()) if pair[1].kind == kind] for kind in kinds)
+        found = next(filter(None, by_kind), None)
         if not found:
             valid = [
                 key
@@ -201,7 +224,7 @@ class BarIndex:
 
     def _per_bar_columns(self) -> Iterator[tuple[str, Column]]:
         for name, table in self.manifest.tables.items():
-            if table.keys == KEYS or "reads" in table.lineage:
+            if self.manifest.reaches_bars(name):
                 yield from ((name, column) for column in table.columns)
 
     @cached_property
@@ -225,7 +248,7 @@ class BarIndex:
                 )
                 line[:] = (values.fill_null(0) if result.dtype == np.uint64 else values).to_numpy()
             rows = row_at[self.offsets[number] : self.offsets[number + 1]]
-            result[rows if len(places) == result.shape[1] else np.ix_(rows, places)] = block.T
+            result[rows if len(places) == result.shape[1] else np.ix_(rows, np.array(places))] = block.T
 
         with ThreadPoolExecutor(THREADS) as pool:
             list(pool.map(fill, range(len(parts))))

@@ -5,11 +5,11 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Literal
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
-from featurestore.arrays import Array, ages, changes
+from featurestore.arrays import Array, ages, changes, runs
 from featurestore.datasets import gather, scalers
+from featurestore.datasets.asof import duration
 from featurestore.datasets.index import BarIndex
 from featurestore.datasets.mapped import MappedImages
 from featurestore.datasets.scalers import Scaler
@@ -91,14 +91,19 @@ class Chart(Input):
 
 @dataclass(frozen=True)
 class Text(Input):
-    """[B, width] float32: the embedding of the bar's text. With `mask`, a bar without one gives zeros and `NAME_mask`."""
+    """[B, width] float32: the embedding of the bar's analysis. With `mask`, a bar without one gives zeros and `NAME_mask`.
 
-    column: str = "vector"
+    Given the name of added `data`, it is the mean embedding of the texts that became known within `lookback`, and
+    always has a mask.
+    """
+
+    data: str | None = None
+    lookback: str = "1D"
     _: KW_ONLY
     mask: bool = False
 
     def open(self, index: BarIndex) -> Reader:
-        return TextReader(self, index)
+        return PooledTextReader(self.data, self.lookback, index) if self.data else TextReader(self.mask, index)
 
 
 def _names(names: Sequence[str], length: int, longest: int) -> tuple[str, ...]:
@@ -123,7 +128,7 @@ class WindowReader(Reader):
         units = [("price", "shares", "none").index(column.unit) for _, column in self.located]
         if spec.scale == "rank":
             for column in self.values.T:
-                column[:] = scalers.centred_ranks(column, index.step, index.member)
+                column[:] = index.sections.centred_ranks(column.astype(float))
         self.units, self.factors = np.array(units), np.zeros((0, 2))
         if spec.scale != "rank" and spec.length > 1 and min(units) < 2:
             self.factors = np.column_stack([index.bars("price_factor"), index.bars("volume_factor")])
@@ -194,21 +199,49 @@ class ChartReader(Reader):
         return {name: self.images.pixels(rows)}
 
 
+def _vectors(index: BarIndex, table: str) -> Array:
+    """A table's vectors, and a last one of zeros for the row -1."""
+    held = index.manifest.table(table)
+    width = held.lineage["width"]
+    flat = pc.list_flatten(read_parts(index.store, held.parts, ["vector"])["vector"]).to_numpy()
+    return np.concatenate([flat, np.zeros(width, np.float32)], dtype=np.float32).reshape(-1, width)
+
+
 class TextReader(Reader):
-    def __init__(self, spec: Text, index: BarIndex) -> None:
-        if spec.column == "vector" and "embeddings" not in index.manifest.tables:
+    def __init__(self, mask: bool, index: BarIndex) -> None:
+        if "embeddings" not in index.manifest.tables:
             raise index.lacks("embeddings", "analyses,embeddings")
-        table, column = index.locate(spec.column, "text")
-        stored = read_parts(index.store, index.manifest.table(table).parts, [column.name])[column.name]
-        if not pa.types.is_list(stored.type):
-            raise FeaturestoreError(f"{spec.column} holds words, not vectors; use fs.Text() for their embeddings.")
-        width = len(stored[0]) if len(stored) else 1
-        self.vectors = np.concatenate([pc.list_flatten(stored).to_numpy(), np.zeros(width, np.float32)]).reshape(
-            -1, width
-        )
-        self.row, self.mask = index.lookup_rows(table), spec.mask
-        self.ready = (self.row >= 0) | spec.mask
+        self.vectors, self.row, self.mask = _vectors(index, "embeddings"), index.lookup_rows("embeddings"), mask
+        self.ready = (self.row >= 0) | mask
 
     def read(self, name: str, rows: Array, scaler: Scaler | None) -> Batch:
         at = self.row[rows]
         return {name: self.vectors[at]} | ({f"{name}_mask": at >= 0} if self.mask else {})
+
+
+class PooledTextReader(Reader):
+    def __init__(self, data: str, lookback: str, index: BarIndex) -> None:
+        tables = index.manifest.tables
+        if f"{data}_embeddings" not in tables:
+            raise unknown(
+                "text data", data, [name for name in tables if f"{name}_embeddings" in tables], index.manifest.ref
+            )
+        texts = read_parts(index.store, tables[data].parts, ["symbol", "known_at", "text_id"]).drop_null()
+        held = read_parts(index.store, tables[f"{data}_embeddings"].parts, ["text_id"])["text_id"].combine_chunks()
+        self.vectors, self.vector_of = (
+            _vectors(index, f"{data}_embeddings"),
+            pc.index_in(texts["text_id"], held).to_numpy(),
+        )
+        self.ready, self.spans = np.ones(len(index), bool), np.zeros((len(index), 2), np.int64)
+        symbols, known = texts["symbol"].to_numpy(), texts["known_at"].to_numpy()
+        where = {symbols[run.start]: run for run in runs(symbols)}
+        for code, symbol in enumerate(index.symbols):
+            if run := where.get("*", where.get(symbol)):
+                bars = slice(*index.starts[code : code + 2])
+                edges = np.column_stack([index.time[bars] - duration(lookback), index.time[bars]])
+                self.spans[bars] = run.start + known[run].searchsorted(edges, side="right")
+
+    def read(self, name: str, rows: Array, scaler: Scaler | None) -> Batch:
+        spans, out = self.spans[rows], np.zeros((len(rows), self.vectors.shape[1]), np.float32)
+        gather.pooled(self.vectors, self.vector_of, spans, out)
+        return {name: out, f"{name}_mask": spans[:, 1] > spans[:, 0]}

@@ -11,7 +11,6 @@ import numpy as np
 
 from featurestore.arrays import Array
 from featurestore.datasets.index import BarIndex
-from featurestore.datasets.scalers import centred_ranks
 from featurestore.errors import FeaturestoreError, unknown
 
 STATUSES = ("ok", "halted", "delisted", "pending")
@@ -112,7 +111,7 @@ class Rank(Label):
     """The return's rank among the date's members, from -0.5 to 0.5."""
 
     def value(self, index: BarIndex, path: Path) -> Array:
-        return centred_ranks(self.growth(index, path), index.step, index.member)
+        return index.sections.centred_ranks(self.growth(index, path))
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,6 @@ from featurestore.arrays import Array
 from featurestore.datasets import tables
 from featurestore.datasets.index import BarIndex
 from featurestore.datasets.inputs import ChartReader, Graph, GraphReader, Window, WindowReader
-from featurestore.store.manifest import KEYS
 
 if TYPE_CHECKING:
     from featurestore.datasets.dataset import Dataset
@@ -30,7 +29,7 @@ def bar_values(index: BarIndex, row: int) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for name, table in index.manifest.tables.items():
         names = [column.name for column in table.columns if column.kind == "number"]
-        if names and (table.keys == KEYS or "reads" in table.lineage):
+        if names and index.manifest.reaches_bars(name):
             found |= {
                 key: values[0].as_py()
                 for key, values in zip(names, index.take(name, names, np.array([row])), strict=True)
@@ -90,7 +89,7 @@ class Sample:
             dataset.index, row
         )
         figure = Figure(figsize=(4.2 * max(len(readers), 2), 7), layout="constrained")
-        top, bottom = figure.subfigures(2, 1, height_ratios=[3, 2])
+        top, bottom = np.ravel(figure.subfigures(2, 1, height_ratios=[3, 2]))  # type: ignore[call-overload]
         for axes, (name, reader) in zip(
             top.subplots(1, max(len(readers), 1), squeeze=False)[0], readers.items(), strict=False
         ):

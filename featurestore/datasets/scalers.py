@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from featurestore.arrays import Array
 
@@ -31,10 +30,3 @@ def _statistics(method: str, values: Array) -> tuple[Any, Any]:
     if method == "robust":  # 1.4826 median deviations are one standard deviation of a normal sample.
         return (middle := np.median(values)), 1.4826 * np.median(np.abs(values - middle))
     return values.mean(), values.std() if np.ptp(values) else 0
-
-
-def centred_ranks(values: Array, groups: Array, among: Array) -> Array:
-    """Average ranks within each group, mapped to [-0.5, 0.5]. Rows outside `among`, and NaNs, give NaN."""
-    grouped = pd.Series(np.where(among, values, np.nan)).groupby(groups)
-    count = grouped.transform("count").to_numpy()
-    return (grouped.rank().to_numpy() - (count + 1) / 2) / np.maximum(count - 1, 1)

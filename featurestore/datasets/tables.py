@@ -64,11 +64,7 @@ def _nested(values: Array) -> pa.Array:
 
 def flat(dataset: "Dataset") -> pd.DataFrame:
     rows, index, readers = dataset.ordered, dataset.index, dataset.loaded.readers
-    keys = pd.MultiIndex.from_arrays(
-        [pd.Categorical.from_codes(index.symbol[rows], index.symbols), pd.DatetimeIndex(index.time[rows], tz="UTC")],
-        names=["symbol", "time"],
-    )
-    keys = keys.set_levels(keys.levels[0].astype("str"), level=0)
+    keys = index.keys(rows)
     windows = [name for name, reader in readers.items() if isinstance(reader, WindowReader)]
     frames = []
     for name, reader in readers.items():

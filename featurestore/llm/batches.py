@@ -6,6 +6,7 @@ import uuid
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Final
 
 import openai
 
@@ -16,7 +17,7 @@ from featurestore.llm.model import Model
 MAX_REQUESTS = 50_000
 MAX_BYTES = 190_000_000
 FINAL = ("completed", "failed", "expired", "cancelled")
-ENDPOINT = "/v1/chat/completions"
+ENDPOINT: Final = "/v1/chat/completions"
 
 
 @dataclass
@@ -48,7 +49,7 @@ class Batches:
                 input_file_id=file.id,
                 endpoint=ENDPOINT,
                 completion_window="24h",
-                metadata={"featurestore": token},  # type: ignore[arg-type]
+                metadata={"featurestore": token},
             )
             self.cache.write("UPDATE batches SET id = ? WHERE token = ?", [(batch.id, token)])
         return cap

@@ -8,10 +8,10 @@ from typing import Any
 
 from featurestore import disk
 from featurestore.errors import FeaturestoreError, first_line
+from featurestore.formats import FORMAT, require_format
 from featurestore.llm.cache import ReplyCache
 from featurestore.llm.model import Model, Reply
 from featurestore.locations import Location, cache_folder
-from featurestore.store.manifest import FORMAT, require_format
 
 FIELDS = ("created", "server", "request", "reply", "text")
 PAGE = 10_000

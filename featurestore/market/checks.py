@@ -1,16 +1,18 @@
 """`check data`: what looks wrong in stored bars."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from featurestore.arrays import Array, Rows, changes, lagged
-from featurestore.market.calendars import Sessions
 from featurestore.market.adjustment import nearest_ratio
+from featurestore.market.calendars import Sessions
 from featurestore.market.screening import MISSED_EVENT
 
 COLUMNS = ["symbol", "date", "fault", "serious", "detail"]
+Fault = tuple[Any, str, str]  # a row, its fault and the detail
 RUN = 5
 # Faults that real markets produce too, in halts and thin trading.
 MILD = ("gap", "stale run", "zero-volume run", "no price")
@@ -31,7 +33,7 @@ def set_aside(faults: pd.DataFrame) -> pd.DataFrame:
     return faults.assign(serious=~faults["fault"].isin(MILD), detail=detail)[COLUMNS]
 
 
-def _faults(rows: Rows, sessions: Sessions) -> Iterator[tuple[int, str, str]]:
+def _faults(rows: Rows, sessions: Sessions) -> Iterator[Fault]:
     first = changes(rows["symbol"], rows["listing"])
     session = sessions.find(rows["date"])
     missing = np.where(first, 0, np.diff(session, prepend=0) - 1)
@@ -49,14 +51,14 @@ def _faults(rows: Rows, sessions: Sessions) -> Iterator[tuple[int, str, str]]:
     yield from _jumps(rows, first)
 
 
-def _long_runs(which: Array, first: Array) -> Iterator[tuple[int, int]]:
+def _long_runs(which: Array, first: Array) -> Iterator[tuple[Any, Any]]:
     starts = np.flatnonzero(changes(which) | first)
     lengths = np.diff(starts, append=len(which))
     long = which[starts] & (lengths >= RUN)
     return zip(starts[long], lengths[long], strict=True)
 
 
-def _jumps(rows: Rows, first: Array) -> Iterator[tuple[int, str, str]]:
+def _jumps(rows: Rows, first: Array) -> Iterator[Fault]:
     """A change of unit moves the whole bar by a round ratio, while a crash or a rally spreads out its prices."""
     factor = rows["price_factor"]
     drop = np.where(first, 1.0, lagged(rows["close"] * factor) / (rows["close"] * factor))

@@ -7,13 +7,13 @@ from typing import TypeVar
 
 import numpy as np
 
+from featurestore import disk
 from featurestore.errors import FeaturestoreError
 from featurestore.market import calendars, members
 from featurestore.market.members import Spell
 from featurestore.market.sources.service import Outage
 from featurestore.market.sources.tushare import Tushare
 from featurestore.market.universes import INDICES
-from featurestore import disk
 
 GITHUB = "https://raw.githubusercontent.com/"
 FRESH_SECONDS = 20 * 3600

@@ -107,12 +107,17 @@ def _keeps_closures(timed: Timed, off: Array, first: np.datetime64, last: np.dat
     return all(traded[kind].sum() <= 0.3 * kind.sum() for kind in (holiday, ~holiday))
 
 
-def _converted(stamps: Array, which: Array, source: str, target: str) -> Array:
-    """Stamps with some moved from one zone's clock to another's."""
+def converted(stamps: Array, which: Array, source: str, target: str, *, late: bool = False) -> Array:
+    """Stamps with some moved from one zone's clock to another's.
+
+    A time that a clock change skips or repeats is NaT, or if `late` its later reading.
+    """
     if source == target or not which.any():
         return stamps
     try:
-        local = pd.DatetimeIndex(stamps[which]).tz_localize(source, ambiguous="NaT", nonexistent="NaT")
+        local = pd.DatetimeIndex(stamps[which]).tz_localize(
+            source, ambiguous=False if late else "NaT", nonexistent="shift_forward" if late else "NaT"
+        )
     except (KeyError, ValueError):
         raise unknown("time zone", source, sorted(available_timezones())) from None
     stamps = stamps.copy()
@@ -121,14 +126,14 @@ def _converted(stamps: Array, which: Array, source: str, target: str) -> Array:
 
 
 def _daily(rows: Rows, sessions: Sessions) -> Timed:
-    local = _converted(rows["stamp"], rows["zoned"], "UTC", sessions.zone)
+    local = converted(rows["stamp"], rows["zoned"], "UTC", sessions.zone)
     date = (local.view(np.int64) // 86_400_000_000).view("M8[D]")  # Many times faster than astype.
     session = sessions.find(date)
     return Timed(sessions, date, np.append(sessions.close, NEVER)[session], sessions.open[session])
 
 
 def _intraday(rows: Rows, sessions: Sessions, length: np.timedelta64, zone: str | None, stamp: Stamp | None) -> Timed:
-    stamps = _converted(rows["stamp"], ~rows["zoned"], zone or sessions.zone, "UTC")
+    stamps = converted(rows["stamp"], ~rows["zoned"], zone or sessions.zone, "UTC")
     stamp = stamp or _stamp_side(stamps, sessions)
     if stamp == "start":
         session = np.searchsorted(sessions.close, stamps, side="right").clip(max=len(sessions.date) - 1)
@@ -180,7 +185,7 @@ def join(rows: Rows, first: Array) -> Rows:
     """One bar from each run of rows that begins where `first` is true."""
     starts = np.flatnonzero(first)
     lasts = np.append(starts[1:], len(first)) - 1
-    folds = {"high": np.maximum, "low": np.minimum, "split": np.multiply}
+    folds: dict[str, np.ufunc] = {"high": np.maximum, "low": np.minimum, "split": np.multiply}
     folds |= dict.fromkeys(("volume", "amount", "dividend"), np.add)
     return {
         name: folds[name].reduceat(values, starts)

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from featurestore import disk
 from featurestore.errors import FeaturestoreError, first_line
 from featurestore.locations import Location
-from featurestore import disk
 from featurestore.store.integrity import require_present
 from featurestore.store.manifest import KEYS, Manifest, View
 from featurestore.store.versions import Store

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+from featurestore import disk
 from featurestore.errors import FeaturestoreError
 from featurestore.locations import Location
-from featurestore import disk
 from featurestore.store import locks
 from featurestore.store.journal import entry_parts
 from featurestore.store.manifest import Manifest

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from featurestore.errors import FeaturestoreError, unknown
+from featurestore.errors import unknown
+from featurestore.formats import FORMAT, require_format
 from featurestore.hashing import hash_values
 
-FORMAT = 1
 KEYS = ("symbol", "time", "date")
 
 Kind = Literal["number", "graph", "image", "text"]
@@ -95,6 +95,11 @@ class Manifest:
             raise unknown("table", name, self.tables, self.ref)
         return self.tables[name]
 
+    def reaches_bars(self, name: str) -> bool:
+        """Whether a table has a value for each bar: by its own keys, or through those of the table that it reads."""
+        table = self.tables[name]
+        return table.keys == KEYS or any(map(self.reaches_bars, table.lineage.get("reads", ())))
+
     def parts(self) -> Iterator[Part]:
         return (part for table in self.tables.values() for part in table.parts)
 
@@ -125,14 +130,6 @@ class Manifest:
             for name, table in raw["tables"].items()
         }
         return cls(**raw)
-
-
-def require_format(found: int, what: str) -> None:
-    if found > FORMAT:
-        raise FeaturestoreError(
-            f"{what} has format {found}, and this featurestore reads up to {FORMAT}; "
-            "run `pip install --upgrade featurestore`."
-        )
 
 
 def _tupled(fields: dict[str, Any]) -> dict[str, Any]:

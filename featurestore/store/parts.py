@@ -7,9 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from featurestore import disk
 from featurestore.arrays import Array, Rows
 from featurestore.hashing import hash_bytes
-from featurestore import disk
 from featurestore.store.integrity import damage, damaged_error
 from featurestore.store.manifest import Part
 from featurestore.store.versions import Store
@@ -22,7 +22,7 @@ TIME = pa.timestamp("us", "UTC")
 
 def write_part(store: Store, name: str, table: pa.Table, bucket: int = 0, period: str = "", paid: bool = False) -> Part:
     """Store a table under the hash of its bytes. `paid` parts go where `gc` never looks."""
-    data = memoryview(_encode(table))
+    data = memoryview(encode(table))
     path = f"{'paid' if paid else 'parts'}/{name}/{hash_bytes(data)}.parquet"
     part = Part(path, table.num_rows, len(data), bucket, period)
     if damage(store, part):
@@ -30,7 +30,7 @@ def write_part(store: Store, name: str, table: pa.Table, bucket: int = 0, period
     return part
 
 
-def _encode(table: pa.Table) -> pa.Buffer:
+def encode(table: pa.Table) -> pa.Buffer:
     """Images stay uncompressed, one page to a row group, so that batches can map them in place."""
     images = [field.name for field in table.schema if field.type in IMAGE_TYPES]
     for name in images:

@@ -5,10 +5,11 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from featurestore.errors import FeaturestoreError, unknown
-from featurestore.locations import Location, store_folder
 from featurestore import disk
-from featurestore.store.manifest import FORMAT, Manifest, require_format
+from featurestore.errors import FeaturestoreError, unknown
+from featurestore.formats import FORMAT, require_format
+from featurestore.locations import Location, store_folder
+from featurestore.store.manifest import Manifest
 
 NAME = re.compile(r"[\w^][\w.,^=+-]{0,79}")
 MARKER = "featurestore.json"

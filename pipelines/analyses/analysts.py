@@ -72,7 +72,7 @@ def _type(field: dict[str, Any]) -> pa.DataType | None:
     """None for a list, an object or a choice of types, which is stored as JSON text."""
     declared = field.get("type")
     kinds = [kind for kind in (declared if isinstance(declared, list) else [declared]) if kind != "null"]
-    return FIELD_TYPES.get(kinds[0]) if len(kinds) == 1 else None
+    return FIELD_TYPES.get(str(kinds[0])) if len(kinds) == 1 else None
 
 
 def _column(name: str, field: dict[str, Any]) -> Column:

@@ -9,7 +9,7 @@ from featurestore.arrays import Array
 from featurestore.builder.context import Context, widest
 from featurestore.builder.features import Frame, scope_of
 from featurestore.builder.recipe import Options
-from featurestore.builder.stages import Lookup, Pipeline
+from featurestore.builder.stages import Pipeline, Stage
 from featurestore.errors import FeaturestoreError
 from featurestore.llm import Client
 from featurestore.store.manifest import Column, View
@@ -68,8 +68,10 @@ class Analyses(Pipeline):
         elif prompt.name in ("rules", "state"):
             self.caveats = ["Each text is written from six bucketed indicators, and holds no more than they do."]
 
-    def followers(self) -> list[Lookup]:
-        return [self.analyst]
+    @classmethod
+    def tables(cls, options: AnalysisOptions, context: Context) -> list[Stage]:
+        prompts = cls(options, context)
+        return [prompts, prompts.analyst]
 
     def compute(self, frame: Frame, rows: Array) -> dict[str, pa.Array]:
         return self.prompt.render(frame, rows)

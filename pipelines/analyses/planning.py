@@ -49,17 +49,18 @@ class Prompts:
         self.manifest = manifest = snapshot.manifest
         flags = normalised(settings)
         recipe = Recipe.of(amended(manifest.recipe | {"pipelines": [*manifest.recipe["pipelines"], "analyses"]}, flags))
-        context = Context(recipe, cache_folder(cache), manifest, frozen=frozen and not settings.get("prompt"))
-        needed = set(recipe.pipelines) - {"embeddings"}
-        pipeline = next(stage for stage in context.stages(needed) if isinstance(stage, Analyses))
+        context = Context(
+            recipe, snapshot.store, cache_folder(cache), manifest, frozen=frozen and not settings.get("prompt")
+        )
+        pipeline = next(stage for stage in context.stages(defining=True) if isinstance(stage, Analyses))
         if not isinstance(pipeline.analyst, ModelAnalyst):
             raise FeaturestoreError(f"{manifest.ref} uses the rule analyst, which calls no model; give --llm MODEL.")
         self.client, self.rows = pipeline.analyst.client, 0
         bars = manifest.table("bars").parts
-        spells = from_table(read_parts(snapshot.store, manifest.table("members").parts))[0]
+        universe = from_table(read_parts(snapshot.store, manifest.table("members").parts))
         found: dict[str, str] = {}
         for parts in [list(bars)] if pipeline.scope == "date" else by_bucket(bars).values():
-            frame = load_frame(snapshot.store, parts, context.feature, spells)
+            frame = load_frame(snapshot.store, parts, context.feature, universe)
             columns = pipeline.compute(frame, np.arange(len(frame)))
             self.rows += pc.count(columns["prompt"]).as_py()
             found |= zip(*(columns[name].dictionary.to_pylist() for name in ("prompt_id", "prompt")), strict=True)

@@ -31,7 +31,7 @@ class EncoderOptions(Options):
 class Embedder:
     """A dataset keeps the revision and precision that it began with, so an update seldom loads the encoder."""
 
-    def __init__(self, options: EncoderOptions, context: Context) -> None:
+    def __init__(self, options: EncoderOptions, context: Context, table: str) -> None:
         self._options, self._progress = options, context.progress
         self._cache = Database(context.cache / "embeddings.sqlite", SCHEMA)
         self._encoder: Encoder | None = None
@@ -40,7 +40,7 @@ class Embedder:
             files = sorted(path for path in Path(options.encoder).iterdir() if path.is_file())
             context.watched += files
             asked["revision"] = hash_values([hash_file(path) for path in files])
-        before = context.lineage("embeddings")
+        before = context.lineage(table) or context.lineage("embeddings")
         if all(before.get(key) == value for key, value in asked.items()):
             self.facts: dict[str, Any] = {key: before[key] for key in (*EncoderOptions.model_fields, "width", "labels")}
             return

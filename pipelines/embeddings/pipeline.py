@@ -14,13 +14,14 @@ from .embedder import Embedder, EncoderOptions
 class Embeddings(Lookup):
     name = "embeddings"
     Options = EncoderOptions
-    source, key, needs = "texts", "text_id", ("text",)
+    key, needs = "text_id", ("text",)
 
-    def __init__(self, options: EncoderOptions, context: Context) -> None:
+    def __init__(self, options: EncoderOptions, context: Context, source: str = "texts", table: str = name) -> None:
         super().__init__(options, context)
-        if "analyses" not in context.recipe.pipelines:
+        if source == "texts" and "analyses" not in context.recipe.pipelines:
             raise FeaturestoreError("embeddings needs texts; add analyses to --pipelines.")
-        self.embedder = Embedder(options, context)
+        self.source, self.table = source, table
+        self.embedder = Embedder(options, context, table)
         self.lineage = self.meaning = facts = self.embedder.facts
         pooled = "CLS token's" if options.pooling == "cls" else "mean"
         self.columns = [

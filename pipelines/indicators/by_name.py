@@ -1,7 +1,8 @@
 """Any TA-Lib function as features. Its unit, and whether it reads later bars, are found by running it."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,54 +10,50 @@ import talib
 from talib import abstract
 
 from featurestore.arrays import Array
-from featurestore.builder.features import Feature, made_up_bars
+from featurestore.builder.features import DEGREES, Degree, Feature, made_up_bars, unit_for
 from featurestore.errors import FeaturestoreError, first_line, unknown
 from featurestore.store.manifest import Unit
 
 
-def parse_name(name: str) -> dict[str, Any] | None:
-    """`cci_14` or `ULTOSC_7_14_28` as the table that `talib_features` takes; None if TA-Lib has no such function."""
-    match = re.fullmatch(r"(.+?)((?:_\d+)*)", name)
-    if not match or match[1].upper() not in talib.get_functions():
-        return None
-    keys, values = list(abstract.Function(match[1]).parameters), [int(value) for value in match[2].split("_")[1:]]
-    if len(values) > len(keys):
-        raise FeaturestoreError(f"{name} has too many numbers; {match[1].upper()} takes {', '.join(keys) or 'none'}.")
-    return {"function": match[1], "name": name.lower(), **dict(zip(keys, values, strict=False))}
+@dataclass(frozen=True)
+class Bound:
+    """One output of a function, with its parameters set. `usual` names the bars that it normally takes."""
+
+    definition: str
+    usual: list[str]
+    call: Callable[..., Array]
+
+    def trial(self, scales: Sequence[float] = (), rows: int | None = None) -> Array:
+        bars = made_up_bars()
+        series = [bars.get(name, bars["close"])[:rows] for name in self.usual]
+        return self.call(*(values * scale for values, scale in zip(series, scales or [1] * len(series), strict=True)))
+
+    def degree(self, inputs: Sequence[Degree]) -> Degree:
+        """The output's powers of price and of shares, given those of the inputs; zero where no power fits."""
+        plain, found = self.trial(), []
+        for axis in (0, 1):
+            doubled = self.trial([2.0 ** degree[axis] for degree in inputs])
+            found.append(
+                next((p for p in (0, 1, 2, -1) if np.allclose(doubled, 2.0**p * plain, atol=0, equal_nan=True)), 0)
+            )
+        return found[0], found[1]
 
 
-def talib_features(table: Mapping[str, Any]) -> list[Feature]:
-    """A feature for each output. `table` has `function`, and optionally `name`, `inputs` and parameters."""
-    given = dict(table)
-    function = str(given.pop("function", "")).upper()
-    if function not in talib.get_functions():
+def signature(function: str) -> tuple[list[str], list[str], list[str]]:
+    """The names of a function's usual inputs, its parameters and its outputs."""
+    if function.upper() not in talib.get_functions():
         raise unknown("TA-Lib function", function, talib.get_functions())
     described = abstract.Function(function)
     usual = [
         name for names in described.input_names.values() for name in ([names] if isinstance(names, str) else names)
     ]
-    name, inputs = given.pop("name", None), given.pop("inputs", usual)
-    inputs = [inputs] if isinstance(inputs, str) else list(inputs)
-    if len(inputs) != len(usual):
-        raise FeaturestoreError(f"{function} takes {len(usual)} inputs, not {len(inputs)}; the usual ones are {usual}.")
-    for key in given:
-        if key not in described.parameters:
-            raise unknown("parameter", key, [*described.parameters, "name", "inputs"], function)
-    name = name or "_".join([function.lower(), *(re.sub(r"\W", "p", str(value)) for value in given.values())])
-    settings = ", ".join(f"{key}={value}" for key, value in (dict(described.parameters) | given).items())
-    outputs = described.output_names
-    return [
-        _feature(
-            name if len(outputs) == 1 else f"{name}_{output.lower()}",
-            f"TA-Lib's {function}({settings})" + (f", {output}" if len(outputs) > 1 else ""),
-            _caller(function, given, index),
-            tuple(inputs),
-        )
-        for index, output in enumerate(outputs)
-    ]
+    return usual, list(described.parameters), [name.lower() for name in described.output_names]
 
 
-def _caller(function: str, parameters: Mapping[str, Any], output: int) -> Callable[..., Array]:
+def bind(function: str, parameters: Mapping[str, Any], output: int) -> Bound:
+    function, (usual, keys, outputs) = function.upper(), signature(function)
+    for key in parameters.keys() - keys:
+        raise unknown("parameter", key, keys, function)
     described = abstract.Function(function)
     try:
         described.set_parameters(dict(parameters))
@@ -73,31 +70,48 @@ def _caller(function: str, parameters: Mapping[str, Any], output: int) -> Callab
         values[np.isinf(values)] = np.nan
         return values
 
-    return call
+    settings = ", ".join(f"{key}={value}" for key, value in described.parameters.items())
+    bound = Bound(f"TA-Lib's {function}({settings})" + (f", {outputs[output]}" if outputs[1:] else ""), usual, call)
+    plain = bound.trial()
+    if not all(np.array_equal(bound.trial(rows=rows), plain[:rows], equal_nan=True) for rows in range(400, 410)):
+        raise FeaturestoreError(
+            f"{bound.definition} revises its past values, which would leak the future; leave it out."
+        )
+    return bound
 
 
-def _feature(name: str, definition: str, call: Callable[..., Array], inputs: tuple[str, ...]) -> Feature:
-    def trial(price: float = 1.0, shares: float = 1.0, rows: int | None = None) -> Array:
-        bars = made_up_bars(price, shares)
-        return call(
-            *(
-                bars["volume" if "volume" in source else source if source in bars else "close"][:rows]
-                for source in inputs
-            )
+def parse_name(name: str) -> dict[str, Any] | None:
+    """`cci_14` or `ULTOSC_7_14_28` as the table that `talib_features` takes; None if TA-Lib has no such function."""
+    match = re.fullmatch(r"(.+?)((?:_\d+)*)", name)
+    if not match or match[1].upper() not in talib.get_functions():
+        return None
+    keys, values = signature(match[1])[1], [int(value) for value in match[2].split("_")[1:]]
+    if len(values) > len(keys):
+        raise FeaturestoreError(f"{name} has too many numbers; {match[1].upper()} takes {', '.join(keys) or 'none'}.")
+    return {"function": match[1], "name": name.lower(), **dict(zip(keys, values, strict=False))}
+
+
+def talib_features(table: Mapping[str, Any], unit_of: Callable[[str], Unit]) -> list[Feature]:
+    """A feature for each output. `table` has `function`, and optionally `name`, `inputs` and parameters."""
+    given = dict(table)
+    function = str(given.pop("function", ""))
+    usual, _, outputs = signature(function)
+    name, inputs = given.pop("name", None), given.pop("inputs", usual)
+    inputs = (inputs,) if isinstance(inputs, str) else tuple(inputs)
+    if len(inputs) != len(usual):
+        raise FeaturestoreError(f"{function} takes {len(usual)} inputs, not {len(inputs)}; the usual ones are {usual}.")
+    name = name or "_".join([function.lower(), *(re.sub(r"\W", "p", str(value)) for value in given.values())])
+    degrees = [DEGREES[unit_of(source)] for source in inputs]
+
+    def feature(index: int, output: str) -> Feature:
+        bound = bind(function, given, index)
+        return Feature(
+            f"{name}_{output}" if outputs[1:] else name,
+            bound.definition,
+            lambda frame: frame.by_listing(bound.call, *(frame[source] for source in inputs)),
+            inputs,
+            unit_for(bound.degree(degrees)),
+            None,
         )
 
-    plain = trial()
-    if not all(np.array_equal(trial(rows=rows), plain[:rows], equal_nan=True) for rows in range(400, 410)):
-        raise FeaturestoreError(f"{definition} revises its past values, which would leak the future; leave it out.")
-    unit: Unit = "none"
-    if np.nansum(np.abs(plain)):
-        doubled = [np.allclose(trial(*scale), 2 * plain, equal_nan=True) for scale in ((2, 1), (1, 2))]
-        unit = "price" if doubled == [True, False] else "shares" if doubled == [False, True] else "none"
-    return Feature(
-        name,
-        definition,
-        lambda frame: frame.by_listing(call, *(frame[source] for source in inputs)),
-        inputs,
-        unit,
-        None,
-    )
+    return [feature(index, output) for index, output in enumerate(outputs)]

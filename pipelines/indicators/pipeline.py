@@ -38,14 +38,14 @@ class Indicators(FeatureTable):
             if isinstance(wanted, str) and find(wanted.lower()):
                 names[wanted.lower()] = None
             elif not isinstance(wanted, str) or wanted.lower() not in names:
-                for feature in _from_talib(wanted):
+                for feature in _from_talib(wanted, context):
                     context.define(feature)
                     names[feature.name] = None
         self.store_features([context.feature(name) for name in names])
 
 
-def _from_talib(wanted: str | dict[str, Any]) -> list[Feature]:
+def _from_talib(wanted: str | dict[str, Any], context: Context) -> list[Feature]:
     table = parse_name(wanted) if isinstance(wanted, str) else wanted
     if table is None:
         raise unknown("indicator", wanted, [*examples(), *map(str.lower, talib.get_functions())])
-    return talib_features(table)
+    return talib_features(table, lambda name: context.feature(name).unit)

@@ -6,20 +6,28 @@ import pytest
 
 import featurestore as fs
 from featurestore import pipelines
+from featurestore.builder.stages import Stage
 from support import parts, table
 
-REGISTERED = [
-    kind.name
-    for kind in vars(pipelines).values()
-    if isinstance(kind, type) and issubclass(kind, fs.Pipeline | fs.Lookup)
-]
+REGISTERED = [kind.name for kind in vars(pipelines).values() if isinstance(kind, type) and issubclass(kind, Stage)]
 PLUGIN = "import featurestore as fs\n@fs.feature(lookback=3)\ndef change(close): return close.pct_change(3)\n"
 
 
 @pytest.fixture(params=REGISTERED)
 def settings(request, encoder, home):
     (home / "p.py").write_text(PLUGIN)
-    needs = {"features": {"plugins": "p.py"}, "embeddings": {"pipelines": "analyses,embeddings", "encoder": encoder}}
+    (home / "e.csv").write_text("symbol,when,eps\nAAA,2019-08-01,1\nAAA,2020-02-03,2\n")
+    formulas = {
+        "a": "cs_rank(mean(cs_zscore(close / ref(close, 3)), 5))",
+        "b": "ema(close, 5) - med(low, 7)",
+        "c": "corr(close, of('FFF', close), 9)",
+    }
+    needs = {
+        "formulas": {"formulas": formulas},
+        "data": {"data": {"e": {"file": "e.csv", "known_at": "when", "tz": "UTC"}}},
+        "features": {"plugins": "p.py"},
+        "embeddings": {"pipelines": "analyses,embeddings", "encoder": encoder},
+    }
     return {"pipelines": request.param} | needs.get(request.param, {})
 
 

@@ -10,7 +10,7 @@ from featurestore.pipelines.embeddings.encoder import Encoder
 from support import market, parts
 
 BARS = market(days=90)
-JOINED = "SELECT * FROM texts JOIN embeddings USING (text_id)"
+JOINED = "SELECT * FROM texts JOIN embeddings USING (text_id) ORDER BY text_id"
 
 
 @pytest.fixture

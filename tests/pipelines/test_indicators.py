@@ -120,7 +120,7 @@ def test_no_talib_function_that_is_accepted_leaks(build):
     accepted = []
     for function in set(talib.get_functions()) - {"MAVP"}:
         try:
-            talib_features({"function": function})
+            talib_features({"function": function}, lambda name: "none")
         except fs.FeaturestoreError as error:
             assert "leak" in str(error)
         else:

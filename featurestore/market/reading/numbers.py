@@ -1,6 +1,6 @@
 """Numbers as people write them: decimal commas, thousands marks, currency signs, `24.8M`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -12,7 +12,7 @@ from featurestore.errors import FeaturestoreError
 
 BLANKS = pa.array(["", "-", "--", "—", "–", ".", "null", "none", "nan", "na", "n/a", "#n/a", "nat", "<na>", "\\n"])
 DECORATION = r"[\s\x{a0}\x{202f}'’$€£¥￥₹₩元]|^[A-Z]{2,3}\b|\b[A-Z]{3}$"
-MULTIPLES = {"k": 3, "m": 6, "b": 9, "t": 12, "万": 4, "亿": 8}
+MULTIPLES = {"k": 3, "m": 6, "b": 9, "t": 12, "万": 4, "亿": 8, "%": -2}
 
 
 def is_text(column: pa.Array) -> bool:
@@ -24,8 +24,13 @@ def blanked(column: pa.Array) -> pa.Array:
     return pc.if_else(pc.is_in(pc.utf8_lower(column), BLANKS.cast(column.type)), None, column)
 
 
-def read_numbers(name: str, columns: Mapping[str, pa.Array], decimal: str | None) -> dict[str, Array]:
-    """Columns as float64, with NaN for blanks. One decimal mark serves the whole file."""
+def read_numbers(
+    name: str, columns: Mapping[str, pa.Array], decimal: str | None, judged_by: Sequence[str] = ("close",)
+) -> dict[str, Array]:
+    """Columns as float64, with NaN for blanks. One decimal mark serves the whole file.
+
+    A comma that could be either mark is an error in the columns `judged_by`; in others, such as volume, it groups thousands.
+    """
     numbers, texts = {}, {}
     for column, values in columns.items():
         if not is_text(values):
@@ -39,7 +44,7 @@ def read_numbers(name: str, columns: Mapping[str, pa.Array], decimal: str | None
         with suppress(pa.ArrowInvalid):
             return numbers | {column: _floats(values) for column, values in texts.items()}
     texts = {column: _undecorated(values) for column, values in texts.items()}
-    decimal = decimal or _decimal_mark(name, texts)
+    decimal = decimal or _decimal_mark(name, texts, judged_by)
     return numbers | {column: _parse(name, column, values, decimal) for column, values in texts.items()}
 
 
@@ -49,7 +54,7 @@ def _floats(values: pa.Array) -> Array:
 
 def _undecorated(values: pa.Array) -> pa.Array:
     values = pc.replace_substring(pc.replace_substring_regex(blanked(values), DECORATION, ""), "−", "-")
-    return pc.utf8_lower(blanked(values))
+    return pc.utf8_lower(blanked(pc.replace_substring_regex(values, r"^\((.+)\)$", r"-\1")))  # An accountant's minus
 
 
 def _first(values: pa.Array, pattern: str, wanted: bool = True) -> str | None:
@@ -57,7 +62,7 @@ def _first(values: pa.Array, pattern: str, wanted: bool = True) -> str | None:
     return None if index < 0 else values[index].as_py()
 
 
-def _decimal_mark(name: str, texts: Mapping[str, pa.Array]) -> str:
+def _decimal_mark(name: str, texts: Mapping[str, pa.Array], judged_by: Sequence[str]) -> str:
     """A mark is the decimal one if, anywhere, it cannot be grouping thousands, or the other one must be."""
     proofs = {}
     for mark, other in (".,", ",."):
@@ -70,7 +75,7 @@ def _decimal_mark(name: str, texts: Mapping[str, pa.Array]) -> str:
         raise FeaturestoreError(f"{name} mixes decimal marks ({proofs['.']} and {proofs[',']}); use one throughout.")
     if proofs:
         return next(iter(proofs))
-    if example := "close" in texts and _first(texts["close"], ","):
+    if example := next(filter(None, (_first(texts[column], ",") for column in judged_by if column in texts)), None):
         raise FeaturestoreError(f"{name}: the comma in {example} may mark decimals or thousands; give --decimal , or .")
     return "."
 

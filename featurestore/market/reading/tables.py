@@ -26,12 +26,16 @@ MAX_TEXT_BYTES = 2 << 30
 
 @dataclass
 class Sheet:
-    """The columns of one file that have a meaning to us, under our names. `symbol` is one named in the header."""
+    """The columns of one file that have a meaning to us, under our names. `symbol` is one named in the header.
+
+    For a user's own data, `others` has the remaining columns, under their headers.
+    """
 
     name: str
     columns: dict[str, pa.Array]
     headers: list[str] = field(default_factory=list)
     symbol: str | None = None
+    others: dict[str, pa.Array] = field(default_factory=dict)
 
     def require(self, *names: str, cure: str) -> None:
         if missing := [name for name in names if name not in self.columns]:
@@ -97,7 +101,11 @@ class _Layout:
                 raise FeaturestoreError(
                     f"{name} has several {ours} columns; give one row per symbol and date, or one file per symbol."
                 )
-        return Sheet(name, {ours: _flat(ours, table.column(index)) for ours, index in found.items()}, names, symbol)
+        unnamed = [at for at in range(len(names)) if at not in found.values() and self.kind == "data"]
+        others = {names[at]: _flat("", table.column(at)) for at in unnamed}
+        return Sheet(
+            name, {ours: _flat(ours, table.column(index)) for ours, index in found.items()}, names, symbol, others
+        )
 
 
 def _flat(name: str, column: pa.ChunkedArray) -> pa.Array:
@@ -197,7 +205,7 @@ def _rows(name: str, body: str, separator: str, width: int, skipped: int) -> pa.
 
     def judge(row: pa.csv.InvalidRow) -> str:
         cells = [cell for cell in _split(row.text, separator) if cell]
-        if cells and cells[0][0].isdigit() or len(cells) > 2:
+        if (cells and cells[0][0].isdigit()) or len(cells) > 2:
             ragged.append(row)
             return "error"
         return "skip"

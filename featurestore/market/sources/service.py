@@ -11,13 +11,13 @@ import numpy as np
 import pandas as pd
 from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential
 
+from featurestore import disk
 from featurestore.errors import FeaturestoreError
 from featurestore.hashing import hash_values
 from featurestore.market import calendars
 from featurestore.market.delivery import Basis, Delivery, Stamp, combine
 from featurestore.market.sources.files import Hints, read_frame
 from featurestore.progress import Progress
-from featurestore import disk
 
 Outcome = Literal["data", "empty", "unknown", "throttled", "outage"]
 Result = TypeVar("Result")

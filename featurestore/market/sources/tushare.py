@@ -9,11 +9,11 @@ from typing import ClassVar
 
 import pandas as pd
 
+from featurestore import disk
 from featurestore.errors import FeaturestoreError, first_line
 from featurestore.hashing import hash_values
 from featurestore.market import calendars
 from featurestore.market.sources.service import Outage, Source, Throttled, UnknownSymbol
-from featurestore import disk
 
 INDEX = re.compile(r"000\d{3}\.SH|399\d{3}\.SZ|899\d{3}\.BJ")
 # Calendar days to a request: safely under the row caps, because the client hides that a reply was cut.

@@ -1,0 +1,71 @@
+"""Alpha158 beside Qlib and KunQuant, and other formulas beside Polars."""
+
+import numpy as np
+import polars as pl
+
+import featurestore as fs
+
+from .harness import best
+
+
+def alpha158(bench):
+    snapshot = bench.snapshot
+    rows = snapshot.manifest.table("bars").rows
+    fs.materialize(
+        {"inputs": {"x": {"type": "window", "columns": ["close"]}}}, snapshot, out=bench.folder / "qlib", format="qlib"
+    )
+    snapshot.sql("SELECT symbol, date, open, high, low, close, volume FROM adjusted_bars").to_parquet(
+        bench.folder / "adjusted.parquet"
+    )
+    qlib = bench.peer("qlib", "qlib_alpha158.py", "qlib").get("rate")
+    kunquant = bench.peer("qlib", "kunquant_alpha158.py", "adjusted.parquet").get("rate")
+    ours = rows / best(lambda: fs.compute("alpha158", snapshot))
+    bench.compare("Alpha158, computed", ours, "Qlib", qlib, 20)
+    bench.compare("Alpha158, computed", ours, "KunQuant", kunquant, 2)
+    seconds, memory = bench.command("build", "--from", "main", "--name", "alphas", "--pipelines", "alpha158")
+    bench.compare("Alpha158, written to the store", rows / seconds, "Qlib, computing only", qlib, 8)
+    bench.limit("That build's memory", memory, 2, "GB")
+
+
+def unseen(n):
+    """Ten formulas of no shipped set, in both languages."""
+    opened, high, low, close, volume = map(pl.col, ("open", "high", "low", "close", "volume"))
+    change, span = close / close.shift() - 1, (high - low) / close
+    return {
+        f"mean(close / ref(close, 1) - 1, {n}) / std(close / ref(close, 1) - 1, {n})": change.rolling_mean(n)
+        / change.rolling_std(n),
+        f"skew(close / ref(close, 1) - 1, {n})": change.rolling_skew(n, bias=False),
+        f"med(volume, {n}) / volume": volume.rolling_median(n) / volume,
+        f"close / max(close, {n}) - 1": close / close.rolling_max(n) - 1,
+        f"sum(close * volume, {n}) / sum(volume, {n}) / close": (close * volume).rolling_sum(n)
+        / volume.rolling_sum(n)
+        / close,
+        f"corr(open, volume, {n})": pl.rolling_corr(opened, volume, window_size=n),
+        f"sqrt(mean(log(high / low) ** 2, {n}))": ((high / low).log() ** 2).rolling_mean(n).sqrt(),
+        f"mean(where(close > open, volume, 0), {n}) / mean(volume, {n})": pl.when(close > opened)
+        .then(volume)
+        .otherwise(0)
+        .rolling_mean(n)
+        / volume.rolling_mean(n),
+        f"min((high - low) / close, {n}) / max((high - low) / close, {n})": span.rolling_min(n) / span.rolling_max(n),
+        f"ref(close, 3) / ref(close, {n}) - mean(open / ref(close, 1), {n})": close.shift(3) / close.shift(n)
+        - (opened / close.shift()).rolling_mean(n),
+    }
+
+
+def formulas(bench):
+    pairs = unseen(7) | unseen(42) | unseen(189)
+    bars = pl.from_pandas(bench.snapshot.sql("SELECT * FROM adjusted_bars ORDER BY symbol, time")).with_columns(
+        pl.col("symbol").rle_id()
+    )
+    ours = {f"f{n}": text for n, text in enumerate(pairs)}
+    theirs = [expression.over("symbol").alias(name) for name, expression in zip(ours, pairs.values(), strict=True)]
+    agree = np.isclose(
+        fs.compute(ours, bench.snapshot), bars.select(theirs).to_numpy(), rtol=1e-3, atol=1e-5, equal_nan=True
+    ).mean()
+    assert agree > 0.99, agree
+    rates = [
+        len(bars) / best(run)
+        for run in (lambda: fs.compute(ours, bench.snapshot), lambda: bars.lazy().select(theirs).collect())
+    ]
+    bench.compare("30 formulas of no shipped set", rates[0], "Polars", rates[1], 2)

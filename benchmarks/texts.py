@@ -1,0 +1,86 @@
+"""Prompts, the reply cache, calls and embeddings."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+import transformers
+
+import featurestore as fs
+from featurestore.pipelines.analyses.planning import Prompts
+from featurestore.pipelines.embeddings.encoder import Encoder, best_precision
+
+from .harness import best
+
+SERVER = "from support.servers import OpenAI\nwith OpenAI(latency={}) as server: print(server.url, flush=True); input()"
+LATENCY, CONCURRENCY = 0.25, 32
+
+
+def llm(bench):
+    plan = Prompts(bench.snapshot.name, llm="gpt-6-luna").plan()
+    bench.add(
+        "Rows for each call, with the prompt `state`",
+        f"{plan.rows:,} rows, {plan.prompts:,} calls",
+        "",
+        f"{plan.rows / plan.prompts:,.0f}x",
+        "1000x" + ", missed" * (plan.rows < 1000 * plan.prompts),
+    )
+
+    client = fs.llm.Client("cached", url="http://127.0.0.1:1/v1")
+    prompts = [f"{number} " + "word " * 100 for number in range(100_000)]
+    reply = client.model.read(json.dumps({"choices": [{"message": {"content": "word " * 100}}]}))
+    client.cache.save((client.model, prompt, reply) for prompt in prompts)
+    bench.compare("Cache hits, in bulk", len(prompts) / best(lambda: client.ask(prompts)), "the aim", 50_000, 1)
+
+    tests = Path(__file__).parents[1] / "tests"
+    with subprocess.Popen(
+        [sys.executable, "-c", SERVER.format(LATENCY)],
+        cwd=tests,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+    ) as server:
+        client = fs.llm.Client("gpt-6-luna", url=server.stdout.readline().strip(), concurrency=CONCURRENCY)
+        client.ask(["warm up"], max_calls=1)
+        ours = 1280 / best(lambda: client.ask(prompts[:1280], budget=9), 1)
+        server.communicate("\n")
+    bench.compare(
+        f"Calls, {CONCURRENCY} at a time, each taking {LATENCY} s", ours, "their limit", CONCURRENCY / LATENCY, 0.9
+    )
+
+
+def embeddings(bench):
+    texts = bench.snapshot.sql("SELECT text FROM texts ORDER BY text_id LIMIT 256").text.tolist()
+    tokenizer, model = (
+        transformers.AutoTokenizer.from_pretrained(bench.encoder),
+        transformers.AutoModel.from_pretrained(bench.encoder),
+    )
+    encoder, ours, theirs = Encoder(bench.encoder, None, best_precision()), {}, []
+
+    def plain():
+        with torch.inference_mode():
+            for start in range(0, len(texts), 32):
+                theirs.append(
+                    model(**tokenizer(texts[start : start + 32], padding=True, return_tensors="pt")).last_hidden_state[
+                        :, 0
+                    ]
+                )
+
+    def sorted_by_length():
+        for indices, vectors in encoder.encode(texts, "cls", 512):
+            ours.update(zip(indices, vectors, strict=True))
+
+    rates = [len(texts) / best(run, 1) for run in (sorted_by_length, plain)]
+    cosine = torch.cosine_similarity(
+        torch.from_numpy(np.stack([ours[n] for n in range(len(texts))])), torch.cat(theirs)
+    ).min()
+    bench.compare(
+        f"Embed distinct texts, {best_precision()}; least cosine to fp32 {cosine:.4f}",
+        rates[0],
+        "transformers",
+        rates[1],
+        2,
+    )

@@ -1,0 +1,13 @@
+"""The format version that stores, caches and exports carry."""
+
+from featurestore.errors import FeaturestoreError
+
+FORMAT = 1
+
+
+def require_format(found: int, what: str) -> None:
+    if found > FORMAT:
+        raise FeaturestoreError(
+            f"{what} has format {found}, and this featurestore reads up to {FORMAT}; "
+            "run `pip install --upgrade featurestore`."
+        )

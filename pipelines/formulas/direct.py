@@ -1,0 +1,79 @@
+"""Formulas on a stored version, with no build: to try them out, and as labels."""
+
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from featurestore.arrays import Array
+from featurestore.builder.context import Context
+from featurestore.builder.features import Frame
+from featurestore.builder.pipelines import FRAME_COLUMNS, WORKERS
+from featurestore.datasets.index import BarIndex
+from featurestore.datasets.labels import Label, Path
+from featurestore.errors import unknown
+from featurestore.snapshot import Snapshot
+
+from .alphas import ALPHA158, ALPHA360
+from .pipeline import parse_all
+from .program import evaluate
+
+SETS = {"alpha158": ALPHA158, "alpha360": ALPHA360}
+CHUNK_ROWS = 65_536
+
+
+def compute(formulas: Mapping[str, str] | str, snapshot: Snapshot) -> pd.DataFrame:
+    """The values that a build would store, indexed by symbol and time. `formulas` may be one, or a set's name.
+
+    fs.compute({"mom": "cs_rank(ref(close, 21) / ref(close, 252))"}, snap)
+    """
+    named = SETS.get(formulas, {"value": formulas}) if isinstance(formulas, str) else formulas
+    index = snapshot.index
+    return pd.DataFrame(_values(named, index).T, index.keys(slice(None)), list(named), copy=False)
+
+
+@dataclass(frozen=True, init=False)
+class Formula(Label):
+    """A formula's value `horizon` bars later: `Formula("max(high, 5) / ref(close, 5) - 1", 5)` is the best gain on the way.
+
+    It is null where the symbol has no bar at the horizon, since its windows would then reach back too far.
+    """
+
+    text: str = ""
+
+    def __init__(self, text: str, horizon: int) -> None:
+        super().__init__(horizon)
+        object.__setattr__(self, "text", text)
+
+    def value(self, index: BarIndex, path: Path) -> Array:
+        whole = path.exit == np.arange(len(index)) + self.horizon
+        return np.where(whole, _values({"label": self.text}, index)[0][path.exit], np.nan)
+
+
+def _values(formulas: Mapping[str, str], index: BarIndex) -> Array:
+    context = Context.of_version(index.store, index.manifest)
+    context.stages(defining=True)
+    values = parse_all(formulas, context)
+    for symbol in context.needed_symbols - set(index.symbols):
+        raise unknown("symbol", symbol, index.symbols, index.manifest.ref)
+    terms = [value.traded().term for value in values.values()]
+    bars = {"symbol": index.symbol, "time": index.time, "date": index.date} | index.all_bars(FRAME_COLUMNS[3:])
+    out = np.empty((len(terms), len(index)), np.float32)
+
+    def run(rows: slice) -> None:
+        frame = Frame(
+            index.symbols, {name: column[rows] for name, column in bars.items()}, context.feature, *index.membership
+        )
+        with np.errstate(all="ignore"):
+            evaluate(terms, frame, np.arange(len(frame)), out[:, rows])
+
+    across = any(value.across for value in values.values())
+    cuts = np.unique(
+        index.starts[index.starts.searchsorted(np.arange(0, len(index), len(index) if across else CHUNK_ROWS))]
+    )
+    index.membership  # noqa: B018 - loaded once, before the threads ask for it
+    with ThreadPoolExecutor(WORKERS) as pool:
+        list(pool.map(run, map(slice, cuts[cuts < len(index)], [*cuts[1:], len(index)])))
+    return out

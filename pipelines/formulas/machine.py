@@ -1,0 +1,195 @@
+"""The vector machine that runs formulas.
+
+A program is a list of instructions over registers, each holding one tile of rows, small enough to stay in cache.
+An operand is a register and a lag. NaN is null, and every instruction but ISNULL and WHERE passes it on.
+"""
+
+import numpy as np
+
+from featurestore.arrays import Array
+from featurestore.kernels import kernel
+
+(
+    LOAD, CONSTANT, STORE, ADD, SUB, MUL, DIV, POWER, GREATEST, LEAST, ABOVE, AT_LEAST, EQUAL, ABS, SIGN, LOG, EXP,
+    SQRT, ISNULL, WHERE, BLEND, COMOMENT, PICK, RANK, QUANTILE, DEVIATION,
+) = range(26)  # fmt: skip
+OPERANDS = 6
+# An instruction's fields; the operands follow as pairs of register and lag.
+OP, TARGET, REACH, WINDOW, FIRST_OPERAND = range(5)
+
+
+@kernel
+def run(code: Array, constants: Array, inputs: Array, age: Array, registers: Array, overlap: int, out: Array) -> None:
+    """Fill `out` [outputs, rows] from `inputs` [leaves, rows]. Each tile begins `overlap` rows before its own."""
+    for own in range(0, len(age), registers.shape[1] - overlap):
+        base = max(own - overlap, 0)
+        size = min(own + registers.shape[1] - overlap, len(age)) - base
+        for at in range(len(code)):
+            op, target, start, n = code[at, OP], code[at, TARGET], min(code[at, REACH], size), code[at, WINDOW]
+            k = constants[at]
+            if op == STORE:
+                source, lag, cells = registers[code[at, FIRST_OPERAND]], code[at, FIRST_OPERAND + 1], out[target]
+                first = max(own - base, start)
+                cells[own : base + first] = np.nan
+                _store(
+                    cells[base + first : base + size],
+                    source[max(first - lag, 0) :],
+                    age[base + first :],
+                    code[at, REACH],
+                )
+                continue
+            r = registers[target, start:size]
+            if op == LOAD:
+                a = inputs[n, base:]
+                for t in range(len(r)):
+                    r[t] = a[t]
+            elif op == CONSTANT:
+                r[:] = k
+            elif len(r):
+                a, b = _operand(registers, code, at, 0, start), _operand(registers, code, at, 1, start)
+                if op <= EQUAL:
+                    _binary(op, r, a, b)
+                elif op <= ISNULL:
+                    _unary(op, r, a)
+                elif op <= PICK:
+                    _merge(op, r, a, b, registers, code, at, start, k)
+                elif op == RANK:
+                    _rank(r, a, n)
+                elif op == QUANTILE:
+                    _quantile(r, a, n, k)
+                else:
+                    _deviation(r, a, b, n)
+
+
+@kernel
+def _operand(registers: Array, code: Array, at: int, number: int, start: int) -> Array:
+    field = FIRST_OPERAND + 2 * number
+    return registers[code[at, field], start - code[at, field + 1] :]
+
+
+@kernel
+def _store(cells: Array, values: Array, age: Array, reach: int) -> None:
+    """Rows whose window would reach into another listing are null."""
+    for t in range(len(cells)):
+        cells[t] = values[t] if (age[t] >= reach) & (abs(values[t]) < np.inf) else np.nan
+
+
+@kernel
+def _binary(op: int, r: Array, a: Array, b: Array) -> None:
+    if op == ADD:
+        for t in range(len(r)):
+            r[t] = a[t] + b[t]
+    elif op == SUB:
+        for t in range(len(r)):
+            r[t] = a[t] - b[t]
+    elif op == MUL:
+        for t in range(len(r)):
+            r[t] = a[t] * b[t]
+    elif op == DIV:
+        for t in range(len(r)):
+            r[t] = a[t] / (b[t] if b[t] != 0 else np.nan)
+    elif op == POWER:
+        for t in range(len(r)):
+            power = a[t] ** b[t] + 0 * (a[t] + b[t])
+            r[t] = power if abs(power) < np.inf else np.nan
+    elif op == GREATEST:
+        for t in range(len(r)):
+            x, y = a[t], b[t]
+            r[t] = x if (x >= y) | (x != x) else y
+    elif op == LEAST:
+        for t in range(len(r)):
+            x, y = a[t], b[t]
+            r[t] = x if (x <= y) | (x != x) else y
+    elif op == ABOVE:
+        for t in range(len(r)):
+            r[t] = (1.0 if a[t] > b[t] else 0.0) + 0 * (a[t] + b[t])
+    elif op == AT_LEAST:
+        for t in range(len(r)):
+            r[t] = (1.0 if a[t] >= b[t] else 0.0) + 0 * (a[t] + b[t])
+    else:
+        for t in range(len(r)):
+            r[t] = (1.0 if a[t] == b[t] else 0.0) + 0 * (a[t] + b[t])
+
+
+@kernel
+def _unary(op: int, r: Array, a: Array) -> None:
+    if op == ABS:
+        for t in range(len(r)):
+            r[t] = abs(a[t])
+    elif op == SIGN:
+        for t in range(len(r)):
+            r[t] = np.sign(a[t])
+    elif op == LOG:
+        for t in range(len(r)):
+            r[t] = np.log(a[t]) if a[t] > 0 else np.nan
+    elif op == EXP:
+        for t in range(len(r)):
+            r[t] = np.exp(a[t]) if a[t] < 709 else np.nan
+    elif op == SQRT:
+        for t in range(len(r)):
+            r[t] = np.sqrt(a[t])
+    else:
+        for t in range(len(r)):
+            r[t] = 1.0 if a[t] != a[t] else 0.0
+
+
+@kernel
+def _merge(op: int, r: Array, a: Array, b: Array, registers: Array, code: Array, at: int, start: int, k: float) -> None:
+    if op == BLEND:
+        for t in range(len(r)):
+            r[t] = a[t] + (b[t] - a[t]) * k
+        return
+    c, d = _operand(registers, code, at, 2, start), _operand(registers, code, at, 3, start)
+    if op == WHERE:
+        for t in range(len(r)):
+            yes, no = b[t], c[t]
+            r[t] = (yes if a[t] != 0 else no) + 0 * a[t]
+    elif op == PICK:
+        for t in range(len(r)):
+            older, newer = c[t], d[t] + k
+            r[t] = (older if a[t] >= b[t] else newer) + 0 * (a[t] + b[t])
+    else:
+        e, f = _operand(registers, code, at, 4, start), _operand(registers, code, at, 5, start)
+        for t in range(len(r)):
+            r[t] = a[t] + b[t] + (d[t] - c[t]) * (f[t] - e[t]) * k
+
+
+@kernel
+def _rank(r: Array, oldest: Array, n: int) -> None:
+    """Twice the number of the window's other values below the newest, plus the number equal to it."""
+    newest = oldest[n - 1 :]
+    r[:] = 0.0
+    for back in range(n - 1):
+        other = oldest[back:]
+        for t in range(len(r)):
+            r[t] += (1.0 if newest[t] > other[t] else 0.0) + (1.0 if newest[t] >= other[t] else 0.0)
+
+
+@kernel
+def _deviation(r: Array, oldest: Array, mean: Array, n: int) -> None:
+    r[:] = 0.0
+    for back in range(n):
+        other = oldest[back:]
+        for t in range(len(r)):
+            r[t] += abs(other[t] - mean[t])
+
+
+@kernel
+def _quantile(r: Array, oldest: Array, n: int, share: float) -> None:
+    """Keep the window sorted, between two sentinels, with no branch. A NaN sorts last; the caller nulls those rows."""
+    below = int(share * (n - 1))
+    above, weight = min(below + 1, n - 1), share * (n - 1) - below
+    current, following = np.full(n + 2, np.inf), np.full(n + 2, np.inf)
+    current[0] = following[0] = -np.inf
+    for t in range(-n + 1, len(r)):
+        leaving, entering = oldest[t - 1] if t > 0 else np.inf, oldest[t + n - 1]
+        leaving, entering = leaving if leaving == leaving else np.inf, entering if entering == entering else np.inf
+        for i in range(n):
+            before, here, after = current[i], current[i + 1], current[i + 2]
+            floor, ceiling = before if before < leaving else here, here if here < leaving else after
+            value = entering if entering > floor else floor
+            following[i + 1] = value if value < ceiling else ceiling
+        current, following = following, current
+        if t >= 0:
+            low = current[below + 1]
+            r[t] = low + (current[above + 1] - low) * weight

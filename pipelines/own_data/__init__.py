@@ -1,0 +1,1 @@
+"""A user's own files, joined to the bars as of when each row was known."""

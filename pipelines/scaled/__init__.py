@@ -1,0 +1,1 @@
+"""Windows scaled as a chart scales them: as numbers, as ranks, and as black-and-white images."""
