@@ -30,6 +30,10 @@ if TYPE_CHECKING:
     from featurestore.datasets.labels import Return as Return
     from featurestore.datasets.labels import TripleBarrier as TripleBarrier
     from featurestore.errors import FeaturestoreError as FeaturestoreError
+    from featurestore.evaluation.backtesting import backtest as backtest
+    from featurestore.evaluation.comparison import compare as compare
+    from featurestore.evaluation.metrics import evaluate as evaluate
+    from featurestore.evaluation.records import Run as Run
     from featurestore.market.sources.service import Outage as Outage
     from featurestore.market.sources.service import Source as Source
     from featurestore.market.sources.service import Throttled as Throttled
@@ -48,6 +52,8 @@ if TYPE_CHECKING:
     from featurestore.store.history import untag as untag
     from featurestore.store.integrity import check_files as check_files
     from featurestore.store.manifest import Column as Column
+    from featurestore.training.runs import predict as predict
+    from featurestore.training.runs import train as train
 
 # Each name is imported on first use, so that the command line starts without NumPy, pandas or torch.
 _MODULES = {
@@ -61,6 +67,11 @@ _MODULES = {
     "datasets.inputs": ["Chart", "Graph", "Text", "Window"],
     "datasets.labels": ["Direction", "LogReturn", "Price", "Rank", "Return", "TripleBarrier"],
     "errors": ["FeaturestoreError"],
+    "evaluation.backtesting": ["backtest"],
+    "evaluation.comparison": ["compare"],
+    "evaluation.metrics": ["evaluate"],
+    "evaluation.records": ["Run"],
+    "training.runs": ["predict", "train"],
     "market.sources.service": ["Outage", "Source", "Throttled", "UnknownSymbol"],
     "pipelines.formulas.direct": ["Formula", "compute"],
     "pipelines.scaled.windows": ["ScaledWindow"],

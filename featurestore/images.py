@@ -1,28 +1,37 @@
 """Images as 4-bit palette PNGs: small on disk, readable anywhere, and quick to turn back into pixels."""
 
 import struct
+import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
-from isal import isal_zlib
+from deflate import deflate_decompress
 
 from featurestore.arrays import Array
 from featurestore.kernels import kernel
+from featurestore.scanlines import code_table, deflate
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
-LEVEL = 1
-WINDOW_BITS = 9  # Matches lie in the last few rows, and short distances are cheaper to code.
 AT_A_TIME = 64
 
 
 def _chunk(tagged: bytes) -> bytes:
-    return b"%b%b%b" % ((len(tagged) - 4).to_bytes(4), tagged, isal_zlib.crc32(tagged).to_bytes(4))
+    return b"%b%b%b" % ((len(tagged) - 4).to_bytes(4), tagged, zlib.crc32(tagged).to_bytes(4))
 
 
-END = _chunk(b"IEND")
+END = np.frombuffer(_chunk(b"IEND"), np.uint8)
+IDAT = np.frombuffer(b"IDAT", np.uint8)
+# What each byte adds to a CRC when 0 to 3 more bytes follow it.
+CRC = np.array(
+    [
+        [zlib.crc32(bytes([byte]) + bytes(more)) ^ zlib.crc32(bytes(1 + more)) for byte in range(256)]
+        for more in range(4)
+    ],
+    np.uint32,
+)
 
 
 @dataclass(frozen=True)
@@ -53,24 +62,26 @@ class Format:
 
         `draw(rows, scanlines)` fills one image for each row with `pack`. Few are drawn at a time, to stay in cache.
         """
-        head, compress, drawn = self.head, isal_zlib.compress, rows[ready]
+        drawn, head = rows[ready], np.frombuffer(self.head, np.uint8)
         scanlines = np.zeros((AT_A_TIME, self.height, self._line), np.uint8)
-        images = []
+        room = np.empty(AT_A_TIME * (2 * scanlines[0].size + 512), np.uint8)
+        header, table = code_table(len(self.palette), self._line)
+        pieces, sizes = [], np.zeros(len(drawn) + 1, np.int64)
         for start in range(0, len(drawn), AT_A_TIME):
             some = drawn[start : start + AT_A_TIME]
             draw(some, scanlines[: len(some)])
-            images += [
-                head + _chunk(b"IDAT" + compress(lines, LEVEL, WINDOW_BITS)) + END for lines in scanlines[: len(some)]
-            ]
-        encoded = pa.array(images, pa.large_binary())
+            used = _encode(scanlines[: len(some)], head, header, table, room, sizes[start + 1 :])
+            pieces.append(room[:used].tobytes())
+        buffers = [None, pa.py_buffer(np.cumsum(sizes)), pa.py_buffer(b"".join(pieces))]
+        encoded = pa.Array.from_buffers(pa.large_binary(), len(drawn), buffers)
         return encoded if ready.all() else encoded.take(pa.array(np.cumsum(ready) - 1, mask=~ready))
 
     def decode(self, streams: Sequence[memoryview]) -> Array:
         """uint8 [B, 3, height, width], or one channel for a grey palette, from what `stream_span` locates."""
-        size, inflate = self.height * (self._line), isal_zlib.decompress
+        size = self.height * self._line
         out = np.empty((len(streams), len(self._pairs), self.height, 2 * (self._line - 1)), np.uint8)
         for start in range(0, len(streams), AT_A_TIME):
-            lines = b"".join([inflate(stream, -15, size) for stream in streams[start : start + AT_A_TIME]])
+            lines = b"".join([deflate_decompress(stream, size) for stream in streams[start : start + AT_A_TIME]])
             shaped = np.frombuffer(lines, np.uint8).reshape(-1, self.height, size // self.height)
             _expand(shaped, self._pairs, out[start : start + AT_A_TIME].view(np.uint16))
         return np.ascontiguousarray(out[..., : self.width])
@@ -87,6 +98,43 @@ class Format:
     def stream_span(self) -> tuple[int, int]:
         """How many bytes of a PNG come before its raw deflate stream, and how many after."""
         return len(self.head) + 8 + 2, 4 + 4 + len(END)
+
+
+@kernel
+def _encode(images: Array, head: Array, header: Array, table: Array, out: Array, sizes: Array) -> int:
+    """Write whole PNG files one after another into `out`. Returns the bytes used."""
+    size, used = images[0].size, 0
+    differs, words = np.empty(-(-size // 64) * 64, np.uint8), np.empty(size // 2 + 128, np.uint32)
+    words[0] = IDAT[0] | IDAT[1] << 8 | IDAT[2] << 16 | IDAT[3] << 24
+    tagged = words.view(np.uint8)
+    for number in range(len(images)):
+        length = deflate(images[number].reshape(-1), images.shape[2], header, table, differs, words[1:])
+        crc = np.uint32(0xFFFFFFFF)
+        for word in words[: 1 + length // 4]:
+            x = crc ^ word
+            crc = np.uint32(CRC[3, x & 255] ^ CRC[2, x >> 8 & 255] ^ CRC[1, x >> 16 & 255] ^ CRC[0, x >> 24])
+        for byte in tagged[4 + length // 4 * 4 : 4 + length]:
+            crc = np.uint32(CRC[0, (crc ^ byte) & 255] ^ crc >> 8)
+        at = _append(out, used, head)
+        at = _append(out, _append_number(out, at, length), tagged[: 4 + length])
+        at = _append(out, _append_number(out, at, int(crc) ^ 0xFFFFFFFF), END)
+        sizes[number], used = at - used, at
+    return used
+
+
+@kernel
+def _append(out: Array, at: int, data: Array) -> int:
+    target = out[at:]
+    for index in range(len(data)):
+        target[index] = data[index]
+    return at + len(data)
+
+
+@kernel
+def _append_number(out: Array, at: int, number: int) -> int:
+    for index in range(4):
+        out[at + index] = number >> (24 - 8 * index) & 255
+    return at + 4
 
 
 @kernel

@@ -1,3 +1,4 @@
+import os
 import socket
 import string
 import sys
@@ -16,6 +17,7 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # Tests run side by side.
 
 
 @pytest.fixture(autouse=True)
@@ -24,6 +26,7 @@ def home(tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("FEATURESTORE_STORE", str(tmp_path / "store"))
     monkeypatch.setenv("FEATURESTORE_CACHE", str(tmp_path / "cache"))
+    monkeypatch.delenv("FEATURESTORE_RUNS", raising=False)
     for name in (
         "OPENAI_API_KEY",
         "OPENAI_BASE_URL",

@@ -175,15 +175,7 @@ class Context:
                 self.plugin_code[str(path)] = self._text(path)
             return module
         code = self.plugin_code[plugin] = self._text(Path(plugin))
-        module = ModuleType(f"featurestore_plugin_{hash_values(plugin, code)}")
-        module.__file__, sys.modules[module.__name__] = plugin, module
-        try:  # Compiled from the text that is hashed; a bytecode cache could be a second out of date.
-            exec(compile(code, plugin, "exec"), vars(module))
-        except Exception as error:
-            raise FeaturestoreError(
-                f"The plug-in {plugin} failed with {type(error).__name__}: {first_line(error)}"
-            ) from error
-        return module
+        return load_module(plugin, code)
 
     def _register(self, module: ModuleType, *, plugin: bool) -> None:
         for value in _public(module):
@@ -199,6 +191,18 @@ class Context:
                 raise FeaturestoreError(f"There are two pipelines named {value.name}; rename yours.")
             if plugin:
                 self._from_plugins.add(value.name)
+
+
+def load_module(plugin: str, code: str) -> ModuleType:
+    module = ModuleType(f"featurestore_plugin_{hash_values(plugin, code)}")
+    module.__file__, sys.modules[module.__name__] = plugin, module
+    try:  # Compiled from the text that is hashed; a bytecode cache could be a second out of date.
+        exec(compile(code, plugin, "exec"), vars(module))
+    except Exception as error:
+        raise FeaturestoreError(
+            f"The plug-in {plugin} failed with {type(error).__name__}: {first_line(error)}"
+        ) from error
+    return module
 
 
 def widest(lookbacks: Iterable[int | None]) -> int | None:

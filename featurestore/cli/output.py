@@ -26,7 +26,7 @@ def printable(text: str) -> str:
     return "\n".join(line.translate(CONTROLS) for line in text.splitlines())
 
 
-def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], right: Sequence[str] = ()) -> None:
+def print_table(headers: Sequence[str], rows: Iterable[Iterable[object]], right: Sequence[str] = ()) -> None:
     """Aligned columns. Whole numbers get separators, and go to the right with the columns named in `right`."""
     listed = [list(row) for row in rows]
     numeric = [name in right or any(type(row[at]) is int for row in listed) for at, name in enumerate(headers)]

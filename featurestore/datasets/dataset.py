@@ -101,7 +101,10 @@ class Dataset:
         """The samples from `start` to `end`, both inclusive."""
         date = self.index.date[self.rows]
         first, last = (splits.as_day(day or default) for day, default in ((start, "1800"), (end, "2200")))
-        return replace(self, rows=self.rows[(date >= first) & (date <= last)], trained=None)
+        return self.only(self.rows[(date >= first) & (date <= last)])
+
+    def only(self, rows: Array) -> "Dataset":
+        return replace(self, rows=rows, trained=None)
 
     def with_scalers(self, scalers: Mapping[str, Scaler]) -> "Dataset":
         return replace(self, scalers=dict(scalers), trained=None)

@@ -7,30 +7,36 @@ from featurestore.kernels import kernel
 
 
 @kernel
-def windows(values: Array, factors: Array, units: Array, rows: Array, shift: Array, gain: Array, out: Array) -> None:
+def windows(
+    values: Array, factors: Array, steady: Array, units: Array, rows: Array, shift: Array, gain: Array, out: Array
+) -> None:
     """Fill `out` [B, T, F] with the windows that end on `rows`, restated to their last bar and then scaled.
 
     `factors` [rows, 2] are those of prices and shares; `units` [F] indexes them, with 2 for no unit.
-    `shift` and `gain` are tiled to T * F.
+    `steady` marks the rows whose window has no change of factor. `shift` and `gain` are tiled to T * F.
     """
     length, width = out.shape[1:]
     source, target = values.reshape(-1), out.reshape(len(out), length * width)
-    ratio = np.ones(3)
+    ratio, restated = np.ones(width, np.float32), np.ones(length * width, np.float32)
     for sample in range(len(rows)):
         last = rows[sample]
         first = last - length + 1
         window, cells = source[first * width : (last + 1) * width], target[sample]
-        steady = True
-        for row in range(first, last if len(factors) else first):
-            steady &= (factors[row, 0] == factors[last, 0]) & (factors[row, 1] == factors[last, 1])
-        if steady:
+        if steady[last]:
             for cell in range(len(cells)):
                 cells[cell] = (window[cell] - shift[cell]) * gain[cell]
             continue
         for bar in range(length):
-            ratio[0], ratio[1] = factors[first + bar, 0] / factors[last, 0], factors[first + bar, 1] / factors[last, 1]
-            for cell in range(bar * width, (bar + 1) * width):
-                cells[cell] = (np.float32(window[cell] * ratio[units[cell - bar * width]]) - shift[cell]) * gain[cell]
+            row, start = first + bar, bar * width
+            if bar == 0 or factors[row, 0] != factors[row - 1, 0] or factors[row, 1] != factors[row - 1, 1]:
+                for column in range(width):
+                    unit = units[column]
+                    ratio[column] = factors[row, unit] / factors[last, unit] if unit < 2 else 1
+            own = restated[start : start + width]
+            for column in range(width):
+                own[column] = ratio[column]
+        for cell in range(len(cells)):
+            cells[cell] = (window[cell] * restated[cell] - shift[cell]) * gain[cell]
 
 
 @kernel

@@ -147,10 +147,14 @@ class BarIndex:
         return found[0]
 
     def expand(self, name: str, *kinds: Kind) -> list[tuple[str, tuple[str, Column]]]:
-        """A name and its place; or for `alpha158.*`, the name and place of each column in that table."""
-        if not name.endswith(".*"):
+        """A name and its place; or for `alpha158.*` or `alpha158.MA*`, those of each column that matches."""
+        if not name.endswith("*"):
             return [(name, self.locate(name, *kinds))]
-        return [(c.name, (name[:-2], c)) for c in self.manifest.table(name[:-2]).columns if c.kind in kinds]
+        table, _, prefix = name[:-1].partition(".")
+        columns = [c for c in self.manifest.table(table).columns if c.kind in kinds and c.name.startswith(prefix)]
+        if not columns:
+            raise FeaturestoreError(f"No column matches {name}; `featurestore info --table {table}` lists them.")
+        return [(column.name, (table, column)) for column in columns]
 
     def lacks(self, what: str, pipelines: str) -> FeaturestoreError:
         wanted = ",".join(dict.fromkeys([*self.manifest.recipe["pipelines"], *pipelines.split(",")]))

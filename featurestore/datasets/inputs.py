@@ -130,8 +130,10 @@ class WindowReader(Reader):
             for column in self.values.T:
                 column[:] = index.sections.centred_ranks(column.astype(float))
         self.units, self.factors = np.array(units), np.zeros((0, 2))
+        self.steady = np.ones(len(index), bool)
         if spec.scale != "rank" and spec.length > 1 and min(units) < 2:
-            self.factors = np.column_stack([index.bars("price_factor"), index.bars("volume_factor")])
+            factors = index.all_bars(["price_factor", "volume_factor"]).values()
+            self.factors, self.steady = np.column_stack(list(factors)), ages(changes(*factors)) >= spec.length - 1
         age = np.minimum(index.age, ages(changes(index.date))) if spec.within_session else index.age
         self.ready = age >= spec.length - 1
         if spec.nulls == "drop":
@@ -144,7 +146,7 @@ class WindowReader(Reader):
 
     def read(self, name: str, rows: Array, scaler: Scaler | None) -> Batch:
         spec, out = self.spec, np.empty((len(rows), self.spec.length, len(self.units)), np.float32)
-        gather.windows(self.values, self.factors, self.units, rows, *self._affine(scaler), out)
+        gather.windows(self.values, self.factors, self.steady, self.units, rows, *self._affine(scaler), out)
         batch = {name: out}
         if spec.scale == "window":
             known = np.maximum((~np.isnan(out)).sum(axis=1, dtype=np.float32), 1)

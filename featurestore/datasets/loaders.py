@@ -9,32 +9,42 @@ from typing import Any
 import numpy as np
 import torch
 
-from featurestore.datasets.inputs import Batch, Chart
+from featurestore.datasets.inputs import Batch
 from featurestore.datasets.order import Order
 
 KEYS = ("symbol", "time")
 THREADS = 2
+PIECE_BYTES = 8 << 20
 
 
 def iterate(order: Order, pin_memory: bool) -> Iterator[dict[str, Any]]:
-    """Charts are decoded ahead, on threads. Other inputs are gathered faster than a thread can hand them over."""
+    """Batches are made ahead, on threads. Small ones are made several at a time, and then cut apart."""
     pin = pin_memory and torch.cuda.is_available()
-
-    def load(number: int) -> dict[str, Any]:
-        batch = _tensors(order.batch(number))
-        return {name: value if name in KEYS else value.pin_memory() for name, value in batch.items()} if pin else batch
-
-    if not pin and not any(isinstance(spec, Chart) for spec in order.dataset.loaded.inputs.values()):
-        yield from map(load, range(len(order)))
+    if not len(order):
         return
+    one = sum(values.nbytes for values in order.dataset.read(order.dataset.rows[:1]).values())
+    together = max(1, PIECE_BYTES // (one * order.size)) if order.by == "sample" else 1
+
+    def load(number: int) -> list[dict[str, Any]]:
+        piece = _tensors(order.batch(number, together))
+        piece |= {name: values.pin_memory() for name, values in piece.items() if pin and name not in KEYS}
+        if together == 1:
+            return [piece]
+        starts = range(0, len(piece["time"]), order.size)
+        cut = [
+            [v[at : at + order.size] for at in starts] if name in KEYS else v.split(order.size)
+            for name, v in piece.items()
+        ]
+        return [dict(zip(piece, batch, strict=True)) for batch in zip(*cut, strict=True)]
+
     with ThreadPoolExecutor(THREADS) as pool:
-        ahead: deque[Future[dict[str, Any]]] = deque()
-        for number in range(len(order)):
+        ahead: deque[Future[list[dict[str, Any]]]] = deque()
+        for number in range(0, len(order), together):
             ahead.append(pool.submit(load, number))
             if len(ahead) > THREADS:
-                yield ahead.popleft().result()
+                yield from ahead.popleft().result()
         while ahead:
-            yield ahead.popleft().result()
+            yield from ahead.popleft().result()
 
 
 def _tensors(batch: Batch) -> dict[str, Any]:

@@ -40,9 +40,10 @@ class Order:
         count = len(self._units) // self._size if self.drop_last else -(-len(self._units) // self._size)
         return max(count - self.skip, 0)
 
-    def batch(self, number: int) -> Batch:
+    def batch(self, number: int, count: int = 1) -> Batch:
+        """A batch; or, by sample, `count` successive ones as one."""
         start = (number + self.skip) * self._size
-        units = self._units[start : start + self._size]
+        units = self._units[start : start + min(count, len(self) - number) * self._size]
         if self.by == "sample":
             return self.dataset.read(units)
         dates = [self.dataset.ordered[self._bounds[unit] : self._bounds[unit + 1]] for unit in units]

@@ -1,6 +1,7 @@
 """Parquet parts: how each kind of column is encoded, written and read back."""
 
 from collections.abc import Collection, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +16,7 @@ from featurestore.store.manifest import Part
 from featurestore.store.versions import Store
 
 IMAGE_GROUP_ROWS = 4096
+READERS = 3
 GROUP_ROWS = 131_072
 IMAGE_TYPES = (pa.binary(), pa.large_binary())
 TIME = pa.timestamp("us", "UTC")
@@ -76,7 +78,14 @@ def read_parts(
     store: Store, parts: Iterable[Part], columns: Sequence[str] | None = None, dictionary: Collection[str] = ()
 ) -> pa.Table:
     """The parts' rows, one part after another. Columns in `dictionary` come dictionary-encoded."""
-    return pa.concat_tables(open_part(store, part, dictionary).read(columns, use_threads=False) for part in parts)
+
+    def read(part: Part) -> pa.Table:
+        return open_part(store, part, dictionary).read(columns, use_threads=False)
+
+    if len(parts := list(parts)) < 32:
+        return pa.concat_tables(map(read, parts))
+    with ThreadPoolExecutor(READERS) as pool:
+        return pa.concat_tables(pool.map(read, parts))
 
 
 def codes(column: pa.ChunkedArray) -> tuple[list[str], Array]:

@@ -10,7 +10,7 @@ LEFT = (SIZE - CANDLES * PITCH) // 2
 PRICE_PANEL, VOLUME_PANEL, RSI_PANEL = (0, 66), (68, 88), (90, 111)
 SERIES = ("open", "high", "low", "close", "volume", "sma_20", "bb_upper_20", "bb_lower_20", "rsi_14")
 
-BACKGROUND, RISE, FALL, AVERAGE, BAND, VOLUME, RSI, GUIDE = range(8)
+BACKGROUND, RISE, FALL, AVERAGE, BAND, VOLUME, RSI = range(7)
 PALETTE = (
     (0, 0, 0),
     (0, 200, 80),
@@ -19,6 +19,5 @@ PALETTE = (
     (70, 130, 255),
     (160, 160, 160),
     (230, 110, 255),
-    (64, 64, 64),
 )
 FORMAT = Format(SIZE, SIZE, PALETTE)

@@ -30,7 +30,7 @@ class Charts(Pipeline):
         super().__init__(options, context)
         fast = options.renderer == "fast"
         self.draw = raster.draw if fast else plotted.draw
-        self.libraries = ("TA-Lib", "isal", *(("numba",) if fast else ("mplfinance", "matplotlib")))
+        self.libraries = ("TA-Lib", *(("numba",) if fast else ("mplfinance", "matplotlib")))
 
     def compute(self, frame: Frame, rows: Array) -> dict[str, pa.Array]:
         series = tuple(frame[name] for name in SERIES)

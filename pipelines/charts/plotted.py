@@ -68,8 +68,6 @@ def plot(window: pd.DataFrame) -> Array:
         prices = window.drop(columns=["volume", "rsi_14"]).to_numpy()
         margin = 1e-6 * prices.max()
         limits = (prices.min() - margin, prices.max() + margin), (0, window["volume"].max() or 1), (0, 100)
-        for level in (30, 70):
-            rsi.axhline(level, color=colour[layout.GUIDE], linewidth=1, zorder=0)
         for axes, limit in zip((price, volume, rsi), limits, strict=True):
             axes.set(xlim=(-0.5, CANDLES - 0.5), ylim=limit)
             axes.set_axis_off()

@@ -11,7 +11,6 @@ from .layout import (
     BAND,
     CANDLES,
     FALL,
-    GUIDE,
     LEFT,
     PITCH,
     PRICE_PANEL,
@@ -28,10 +27,8 @@ from .layout import (
 def draw(series: tuple[Array, ...], rows: Array, scanlines: Array) -> None:
     """Draw the chart that ends on each of `rows`. `series` are those of layout.SERIES, in adjusted units."""
     opens, highs, lows, closes, volumes, average, upper, lower, rsi = series
-    blank, pixels = np.zeros((SIZE, SIZE), np.uint8), np.empty((SIZE, SIZE), np.uint8)
-    for level in (30.0, 70.0):
-        blank[height_of(level, 0.0, 100.0, RSI_PANEL), LEFT : LEFT + CANDLES * PITCH] = GUIDE
-    flat_blank, flat = blank.ravel(), pixels.ravel()
+    pixels = np.empty((SIZE, SIZE), np.uint8)
+    flat = pixels.ravel()
     heights = np.empty(CANDLES, np.int64)
     for chart in range(len(rows)):
         first = rows[chart] - CANDLES + 1
@@ -40,8 +37,7 @@ def draw(series: tuple[Array, ...], rows: Array, scanlines: Array) -> None:
             bottom = min(bottom, lows[bar], lower[bar], opens[bar], closes[bar])
             top = max(top, highs[bar], upper[bar], opens[bar], closes[bar])
             busiest = volumes[bar] if volumes[bar] > busiest else busiest
-        for index in range(len(flat)):
-            flat[index] = flat_blank[index]
+        flat[:] = 0
 
         for band in (upper, lower):
             for day in range(CANDLES):

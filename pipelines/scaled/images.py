@@ -59,7 +59,7 @@ class ImageOptions(Options):
 class PriceImages(Pipeline):
     name = "jkx"
     Options = ImageOptions
-    libraries = ("TA-Lib", "isal", "numba")
+    libraries = ("TA-Lib", "numba")
 
     def __init__(self, options: ImageOptions, context: Context) -> None:
         super().__init__(options, context)

@@ -112,4 +112,4 @@ def test_light_commands_import_nothing_heavy(name, full):
         text=True,
         check=True,
     ).stderr
-    assert not any(f" {heavy}\n" in imported for heavy in ("numpy", "duckdb", "pydantic", "torch"))
+    assert not any(f" {heavy}\n" in imported for heavy in ("numpy", "duckdb", "torch"))

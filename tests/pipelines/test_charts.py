@@ -1,10 +1,14 @@
 import io
+import zlib
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 from scipy.ndimage import binary_dilation
 
+from featurestore.images import Format, pack
 from featurestore.pipelines.charts import layout
 from support import market, table
 
@@ -55,3 +59,23 @@ def test_mplfinance_draws_the_same_table(build):
     for ours, theirs in zip(map(pixels, fast.dropna()), map(pixels, slow.dropna()), strict=True):
         for colour in (layout.RISE, layout.FALL, layout.AVERAGE, layout.VOLUME, layout.RSI):
             assert binary_dilation(theirs == colour, np.ones((3, 3)))[ours == colour].mean() > 0.9
+
+
+@given(
+    st.integers(0, 999),
+    st.integers(1, 130),
+    st.integers(1, 600),
+    st.integers(1, 16),
+    st.sampled_from([0, 0.002, 0.1, 1]),
+)
+def test_any_image_survives_encoding_by_pillows_reading_and_ours(seed, height, width, colours, busy):
+    rng = np.random.default_rng(seed)
+    image = (rng.integers(0, colours, (height, width)) * (rng.random((height, width)) < busy)).astype(np.uint8)
+    form = Format(height, width, [(n, 2 * n, 255 - n) for n in range(colours)])
+    even = np.pad(image, ((0, 0), (0, width % 2)))
+    (png,) = form.render(lambda rows, lines: pack(even, lines[0]), np.zeros(1), np.ones(1, bool)).to_pylist()
+    Image.open(io.BytesIO(png)).verify()
+    np.testing.assert_array_equal(pixels(png), image)
+    before, after = form.stream_span
+    assert len(zlib.decompress(png[before - 2 : 4 - after])) == height * (1 + len(even[0]) // 2)
+    np.testing.assert_array_equal(form.decode([png[before:-after]])[0, 1], 2 * image)

@@ -1,0 +1,141 @@
+"""`train`, `predict`, `backtest` and `compare`."""
+
+import json
+import shlex
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import featurestore as fs
+from featurestore.cli import options
+from featurestore.cli.output import Bars, print_json, print_table
+
+app = typer.Typer()
+Run = Annotated[Path, typer.Argument(help="A run's folder.")]
+Set = Annotated[list[str] | None, options.text("Change a setting; repeat it for more.", "KEY=VALUE", "--set")]
+
+
+def settings(given: list[str] | None) -> dict[str, Any]:
+    """A value is JSON where it reads as such, and text otherwise."""
+    found = {}
+    for key, equals, value in (item.partition("=") for item in given or ()):
+        if not equals:
+            raise fs.FeaturestoreError(f"--set takes KEY=VALUE, such as lr=0.001; got {key!r}.")
+        try:
+            found[key.strip()] = json.loads(value)
+        except ValueError:
+            found[key.strip()] = value
+    return found
+
+
+def figure(value: Any) -> Any:
+    return "-" if value is None or value != value else f"{value:.4g}" if isinstance(value, float) else value
+
+
+@app.command()
+def train(
+    model: Annotated[
+        str,
+        typer.Argument(
+            help="cirgnn, estimate, msgformer, transformer-cnn, scaled-trees, lightgbm, ... or FILE.py:CLASS."
+        ),
+    ],
+    at: options.At = None,
+    epochs: Annotated[int | None, options.text("The most epochs, or boosting rounds.", "N")] = None,
+    max_samples: Annotated[int | None, options.text("Train and validate on at most this many each.", "N")] = None,
+    changes: Set = None,
+    out: Annotated[Path | None, options.text("The run's folder. [default: under data/runs]", "DIR")] = None,
+    store: options.Store = None,
+    cache: options.Cache = None,
+) -> None:
+    """Train a model and score its test dates. The same command resumes it."""
+    chosen = {"epochs": epochs, "max_samples": max_samples} | settings(changes)
+    run = fs.train(model, fs.load(at, store=store), out=out, progress=Bars(), **chosen)
+    metrics = dict(run.metrics)
+    print(f"{run.title} on {run.record['version']}, tested from {run.folds()[0][1]['dates']['test'][0]}:\n")
+    ours, naive, beats = (metrics.pop(key, None) for key in ("model", "last_price", "beats_last_price"))
+    print_table(("metric", ""), [(name, figure(value)) for name, value in metrics.items()])
+    if ours:
+        print()
+        print_table(
+            ("error", "model", "last price"), [(name, figure(ours[name]), figure(naive[name])) for name in ours]
+        )
+        print(f"\nBy MAPE, the model {'beats' if beats else 'does not beat'} the last price.")
+    print(
+        "\nNext:",
+        *(f"  featurestore {name} {shlex.quote(str(run.folder))}" for name in ("predict", "backtest", "report")),
+        sep="\n",
+    )
+
+
+@app.command()
+def predict(
+    run: Run,
+    date: Annotated[str, options.text("[default: latest]", "DATE")] = "latest",
+    at: Annotated[str | None, options.text("[default: the newest version of the run's dataset]", "NAME")] = None,
+    out: Annotated[Path | None, options.text("Write all rows to this Parquet file.", "FILE")] = None,
+    as_json: options.Json = False,
+    store: options.Store = None,
+    cache: options.Cache = None,
+) -> None:
+    """Score a date's members, and list those that cannot be scored."""
+    record = fs.Run.open(run).record
+    found = fs.predict(
+        run, fs.load(at or record["version"].partition("@")[0], store=store or record["store"]), date=date
+    )
+    if out:
+        if out.suffix != ".parquet":
+            raise fs.FeaturestoreError(
+                f"The scores are written as Parquet; name the file {out.with_suffix('.parquet')}."
+            )
+        found.to_parquet(out)
+    if as_json:
+        print(found.to_json(orient="records", date_format="iso", indent=2))
+        return
+    scored = found[found.reason == ""].drop(columns="reason")
+    print_table(list(scored), [map(figure, row) for row in scored.head(20 if out else None).itertuples(index=False)])
+    for reason, symbols in found[found.reason != ""].groupby("reason").symbol:
+        print(f"Not scored ({reason}): {', '.join(symbols)}")
+
+
+@app.command()
+def backtest(
+    run: Annotated[Path, typer.Argument(help="A run's folder, or a Parquet or CSV file of symbol, time and score.")],
+    strategy: Annotated[str, options.text("[default: deciles]", "deciles|top-k|thresholds")] = "deciles",
+    changes: Set = None,
+    at: options.At = None,
+    as_json: options.Json = False,
+    store: options.Store = None,
+    cache: options.Cache = None,
+) -> None:
+    """Trade scores at the next open, with costs."""
+    from featurestore.evaluation.records import read_scores
+
+    scores, snapshot, defaults = read_scores(run, at, store)
+    result = fs.backtest(scores, snapshot, **defaults | {"strategy": strategy} | settings(changes))
+    if as_json:
+        print_json(result.metrics)
+        return
+    print(f"{result.settings.strategy}, {result.curve.index[0]:%Y-%m-%d} to {result.curve.index[-1]:%Y-%m-%d}")
+    rows = [*result.metrics.items(), ("benchmark's net value", float(result.curve["benchmark"].iloc[-1]))]
+    print_table(("metric", ""), [(name, figure(value)) for name, value in rows])
+
+
+@app.command()
+def compare(
+    runs: Annotated[list[Path], typer.Argument(help="Runs' folders; the first is the baseline.")],
+    changes: Set = None,
+    as_json: options.Json = False,
+    store: options.Store = None,
+    cache: options.Cache = None,
+) -> None:
+    """Set runs side by side, and test them against the first. --set changes the backtest."""
+    found = fs.compare(runs, store=store, **settings(changes))
+    if as_json:
+        print(found.to_json(orient="index", indent=2))
+        return
+    print(*(f"{number}: {title}" for number, title in enumerate(found.index, 1)), "", sep="\n")
+    print_table(
+        ("", *map(str, range(1, len(found) + 1))), [(name, *map(figure, values)) for name, values in found.items()]
+    )

@@ -1,0 +1,1 @@
+"""Whether scores are any good: metrics, backtests, significance and reports."""

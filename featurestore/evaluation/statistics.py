@@ -1,0 +1,56 @@
+"""Tests of whether returns differ from chance."""
+
+import numpy as np
+from scipy import stats
+
+from featurestore.arrays import Array
+
+
+def newey_west_t(values: Array) -> float:
+    """The t of a mean, allowing for autocorrelation."""
+    return intercept_t(values, np.zeros((len(values), 0)))[1]
+
+
+def intercept_t(values: Array, others: Array) -> tuple[float, float]:
+    """What is left of a mean after regressing on `others`, and its Newey-West t."""
+    design = np.column_stack([np.ones(len(values)), others])
+    inverse = np.linalg.pinv(design)
+    coefficients = inverse @ values
+    influence = inverse[0] * (values - design @ coefficients)
+    lags = int(4 * (len(values) / 100) ** (2 / 9))
+    variance = influence @ influence + 2 * sum(
+        (1 - lag / (lags + 1)) * (influence[lag:] @ influence[:-lag]) for lag in range(1, lags + 1)
+    )
+    return float(coefficients[0]), float(coefficients[0] / np.sqrt(variance)) if variance > 1e-30 else np.nan
+
+
+def matched_gain(returns: Array, baseline: Array) -> dict[str, float]:
+    """The mean gain over a baseline once both have its volatility, with its t and its value in each half."""
+    gain = returns * (baseline.std() / returns.std() if returns.std() and baseline.std() else 1) - baseline
+    first, second = np.array_split(gain, 2)
+    return {
+        "gain": float(gain.mean()),
+        "gain_t": newey_west_t(gain),
+        "first_half": float(first.mean()),
+        "second_half": float(second.mean()),
+    }
+
+
+def deflated_sharpe(
+    sharpe: float, periods: int, trials: int, dispersion: float, skew: float = 0, kurtosis: float = 3
+) -> float:
+    """The probability that a Sharpe ratio, per period, beats the best of `trials` by luck (Bailey and Lopez de Prado).
+
+    With one trial, it is the probability that the ratio is above zero.
+    """
+    luck = 0.0
+    if trials > 1:
+        luck = dispersion * (
+            (1 - np.euler_gamma) * stats.norm.ppf(1 - 1 / trials)
+            + np.euler_gamma * stats.norm.ppf(1 - 1 / (trials * np.e))
+        )
+    return float(
+        stats.norm.cdf(
+            (sharpe - luck) * np.sqrt(periods - 1) / np.sqrt(1 - skew * sharpe + (kurtosis - 1) * sharpe**2 / 4)
+        )
+    )

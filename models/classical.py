@@ -1,0 +1,149 @@
+"""Baselines with no network. Each is pooled over the symbols, and keeps its fit as plain arrays."""
+
+import numpy as np
+from safetensors.numpy import load_file, save
+
+from featurestore import disk
+from featurestore.arrays import Array
+from featurestore.datasets import tables
+from featurestore.datasets.dataset import Dataset
+from featurestore.datasets.labels import Price
+from featurestore.progress import Progress
+from featurestore.training.model import Curve, Member
+
+from .baseline import Baseline
+
+Fit = dict[str, Array]
+LAGS = 5
+
+
+class LastPrice(Baseline):
+    """The price stays where it is."""
+
+    name = "last-price"
+
+    def fit(self, train: Dataset, valid: Dataset, member: Member, progress: Progress) -> Curve:
+        return []
+
+    def predict(self, dataset: Dataset, member: Member) -> Array:
+        return dataset.index.bars("close")[dataset.ordered] * isinstance(self.label(), Price)
+
+
+class Closed(Baseline):
+    """Fitted in one step on up to `most` windows. Of its `candidates`, the validation rows choose one."""
+
+    most = 200_000
+
+    def candidates(self, x: Array, y: Array) -> list[Fit]:
+        raise NotImplementedError
+
+    def apply(self, fit: Fit, x: Array) -> Array:
+        raise NotImplementedError
+
+    def fit(self, train: Dataset, valid: Dataset, member: Member, progress: Progress) -> Curve:
+        rng = np.random.default_rng(member.seed)
+        batches = [part.read(np.sort(rng.permutation(part.rows)[: self.most])) for part in (train, valid)]
+        sets = [(batch["x"], member.target.encode(batch).astype(float)) for batch in batches]
+        fits = self.candidates(*sets[0])
+        curve = [
+            {
+                name: float(np.mean((self.apply(fit, x) - y) ** 2))
+                for name, (x, y) in zip(("train", "valid"), sets, strict=True)
+            }
+            for fit in fits
+        ]
+        best = fits[int(np.argmin([step["valid"] for step in curve]))]
+        disk.write(
+            member.folder / "weights.safetensors",
+            save({name: np.ascontiguousarray(values) for name, values in best.items()}),
+        )
+        return curve
+
+    def predict(self, dataset: Dataset, member: Member) -> Array:
+        fit = load_file(member.folder / "weights.safetensors")
+        batches = map(dataset.read, tables.chunks(dataset))
+        return np.concatenate([member.target.decode(self.apply(fit, batch["x"]), batch) for batch in batches])
+
+
+class Ridge(Closed):
+    name = "ridge"
+    lags: int | None = None
+    penalties: tuple[float, ...] = (1e-4, 1e-3, 1e-2, 0.1, 1, 10)
+
+    def candidates(self, x: Array, y: Array) -> list[Fit]:
+        flat = self._flat(x)
+        mean = flat.mean(axis=0)
+        flat -= mean
+        gram, moment = flat.T @ flat / len(y), flat.T @ y / len(y)
+        slopes = [np.linalg.solve(gram + penalty * np.eye(len(gram)), moment) for penalty in self.penalties]
+        return [{"slopes": slope, "intercept": np.array([y.mean() - mean @ slope])} for slope in slopes]
+
+    def apply(self, fit: Fit, x: Array) -> Array:
+        return self._flat(x) @ fit["slopes"] + fit["intercept"]
+
+    def _flat(self, x: Array) -> Array:
+        recent = x[:, -(self.lags or x.shape[1]) :]
+        return recent.reshape(len(x), recent.shape[1] * recent.shape[2]).astype(float)
+
+
+class VectorAutoregression(Ridge):
+    """The forecast variable's equation of a VAR(5), by least squares."""
+
+    name = "var"
+    lags, penalties = LAGS, (1e-9,)
+
+
+class Arima(Closed):
+    """ARIMA(5, 1, 1) of a price, or ARMA(5, 1) of a series that is already a change, by conditional least squares."""
+
+    name = "arima"
+    most = 50_000
+
+    def candidates(self, x: Array, y: Array) -> list[Fit]:
+        from scipy.optimize import least_squares
+
+        bounds = ([-np.inf] * (LAGS + 1) + [-0.99], [np.inf] * (LAGS + 1) + [0.99])
+        return [
+            {
+                "terms": least_squares(
+                    lambda terms: self.apply({"terms": terms}, x) - y, np.zeros(LAGS + 2), bounds=bounds
+                ).x
+            }
+        ]
+
+    def apply(self, fit: Fit, x: Array) -> Array:
+        series, integrated = x[:, :, self.channel].astype(float), isinstance(self.label(), Price)
+        changes, (constant, *slopes, moving) = np.diff(series) if integrated else series, fit["terms"]
+        expected, error = np.zeros(len(x)), np.zeros(len(x))
+        for step in range(LAGS, changes.shape[1] + 1):
+            expected = constant + changes[:, step - LAGS : step] @ slopes + moving * error
+            error = changes[:, step] - expected if step < changes.shape[1] else error
+        return expected + integrated * series[:, -1]
+
+
+class SupportVectors(Closed):
+    name = "svr"
+    most = 5000  # Its cost grows faster than the square of the samples.
+
+    def candidates(self, x: Array, y: Array) -> list[Fit]:
+        from sklearn.svm import SVR
+
+        gamma = 1 / max(x[0].size * float(x.var()), 1e-12)
+        machine = SVR(gamma=gamma).fit(x.reshape(len(x), -1), y)
+        return [
+            {
+                "support": machine.support_vectors_,
+                "weights": machine.dual_coef_[0],
+                "constants": np.array([gamma, machine.intercept_[0]]),
+            }
+        ]
+
+    def apply(self, fit: Fit, x: Array) -> Array:
+        from sklearn.metrics.pairwise import rbf_kernel
+
+        flat, (gamma, intercept) = x.reshape(len(x), fit["support"].shape[1]).astype(float), fit["constants"]
+        pieces = [
+            rbf_kernel(flat[start : start + 4096], fit["support"], gamma) @ fit["weights"]
+            for start in range(0, len(x), 4096)
+        ]
+        return np.concatenate([np.zeros(0), *pieces]) + intercept

@@ -1,0 +1,115 @@
+"""MSGformer: a graph over the variables and attention within each of a window's strongest periods, then a Transformer."""
+
+from collections.abc import Mapping
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn import functional
+
+from featurestore.datasets.inputs import Input, Window
+from featurestore.datasets.labels import Label, Price
+from featurestore.training.model import Settings
+from featurestore.training.neural import Neural, Shapes
+
+from .layers import MixHop, encoder, positions
+
+VARIABLES = ("open", "high", "low", "close", "volume")
+WIDTH, HEADS, SCALES = 64, 8, 3
+
+
+class MsgformerSettings(Settings):
+    scales: bool = True
+    transformer: bool = True
+    window: int = Field(96, ge=8)
+    dropout: float = Field(0.2, ge=0, lt=1)
+    test: float | str = 0.1
+    lr: float = 1e-4
+    batch_size: int = 32
+    epochs: int = 10
+    patience: int = 3
+
+
+class VariableGraph(nn.Module):
+    def __init__(self, nodes: int) -> None:
+        super().__init__()
+        self.ends = nn.Parameter(torch.randn(2, nodes, 10))
+        self.spread, self.hop = nn.Linear(WIDTH, nodes * 16), MixHop(16, 32, 2, 0.3)
+        self.gather, self.norm = nn.Linear(nodes * 32, WIDTH), nn.LayerNorm(WIDTH)
+
+    def forward(self, x: Tensor) -> Tensor:
+        nodes = self.spread(x).unflatten(-1, (-1, 16)).transpose(1, 2).contiguous()
+        mixed = functional.gelu(self.hop(nodes, (self.ends[0] @ self.ends[1].T).relu().softmax(-1)))
+        return self.norm(x + self.gather(mixed.transpose(1, 2).flatten(2)))
+
+
+class SegmentAttention(nn.Module):
+    """Causal attention within segments of each sample's own period. A mask does what folding by period would."""
+
+    def __init__(self, dropout: float) -> None:
+        super().__init__()
+        self.project, self.out = nn.Linear(WIDTH, 3 * WIDTH), nn.Linear(WIDTH, WIDTH)
+        self.feed = nn.Sequential(nn.Linear(WIDTH, 128), nn.GELU(), nn.Linear(128, WIDTH))
+        self.norms, self.dropout = nn.ModuleList(nn.LayerNorm(WIDTH) for _ in range(2)), nn.Dropout(dropout)
+
+    def forward(self, x: Tensor, periods: Tensor) -> Tensor:
+        segment = torch.arange(x.shape[1], device=x.device) // periods[:, None]
+        allowed = (segment[:, :, None] == segment[:, None]).tril()[:, None]
+        query, key, value = self.project(x).unflatten(-1, (3, HEADS, -1)).permute(2, 0, 3, 1, 4)
+        attended = functional.scaled_dot_product_attention(query, key, value, allowed).transpose(1, 2).flatten(2)
+        x = self.norms[0](x + self.dropout(self.out(attended)))
+        return self.norms[1](x + self.dropout(self.feed(x)))
+
+
+class ScaleBlock(nn.Module):
+    """Periods are chosen for each sample. Averaged over a batch, later windows would shape earlier forecasts."""
+
+    def __init__(self, nodes: int, dropout: float) -> None:
+        super().__init__()
+        self.graphs, self.attention = (
+            nn.ModuleList(VariableGraph(nodes) for _ in range(SCALES)),
+            SegmentAttention(dropout),
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        amplitudes, frequencies = torch.fft.rfft(x.float(), dim=1).abs().mean(-1)[:, 1:].topk(SCALES)
+        periods = x.shape[1] // (frequencies + 1)
+        scales = [self.attention(graph(x), periods[:, scale]) for scale, graph in enumerate(self.graphs)]
+        return x + (torch.stack(scales, dim=-1) * amplitudes.softmax(-1)[:, None, None]).sum(-1)
+
+
+class Network(nn.Module):
+    positions: Tensor
+
+    def __init__(self, length: int, variables: int, settings: MsgformerSettings) -> None:
+        super().__init__()
+        self.embed = nn.Conv1d(variables, WIDTH, 3, padding=1, padding_mode="replicate")
+        self.register_buffer("positions", positions(length, WIDTH))
+        self.blocks = nn.Sequential(*(ScaleBlock(variables, settings.dropout) for _ in range(2 * settings.scales)))
+        self.encoder = encoder(WIDTH, HEADS, 128, 2 * settings.transformer, settings.dropout)
+        self.decoder = (
+            nn.TransformerDecoderLayer(WIDTH, HEADS, 128, settings.dropout, batch_first=True)
+            if settings.transformer
+            else None
+        )
+        self.head = nn.Linear(WIDTH, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        steps = self.encoder(self.blocks(self.embed(x.transpose(1, 2)).transpose(1, 2) + self.positions))
+        return self.head((self.decoder(steps[:, -1:], steps) if self.decoder else steps)[:, -1])
+
+
+class Msgformer(Neural):
+    name = recipe = "msgformer"
+    Settings = MsgformerSettings
+    channel = VARIABLES.index("close")
+
+    def inputs(self) -> dict[str, Input]:
+        """Scaling each window makes an earlier z-score by the training rows cancel, so there is none."""
+        return {"x": Window(VARIABLES, self.settings.window, scale="window", nulls="mask")}
+
+    def label(self) -> Label:
+        return Price(self.settings.horizon)
+
+    def network(self, shapes: Shapes, fitted: Mapping[str, Tensor]) -> nn.Module:
+        return Network(shapes["x"][0], shapes["x"][1], self.settings)

@@ -1,0 +1,149 @@
+"""What every registered model must do."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import featurestore as fs
+from featurestore.training import runs
+from featurestore.training.neural import Neural
+from featurestore.training.registry import models
+from support import planted
+
+# Small and quick, with steps large enough for a few epochs to show.
+QUICK = {
+    "cirgnn": {"lr": 2e-3, "max_samples": 2000},
+    "mtgnn": {"lr": 2e-3, "max_samples": 2000},
+    "estimate": {"lr": 5e-3, "batch_size": 8, "weight_decay": 0, "window": 5},
+    "msgformer": {"lr": 1e-3, "window": 12, "max_samples": 2000},
+    "transformer-cnn": {"max_samples": 500, "batch_size": 16, "dropout": 0.1},
+    "jkx-cnn": {"days": 5, "lr": 3e-4, "max_samples": 2000, "batch_size": 32, "seeds": 1},
+    "scaled-cnn": {"lr": 5e-3, "epochs": 4, "seeds": 2},
+    "scaled-trees": {"epochs": 20},
+    "lightgbm": {"epochs": 20},
+}
+NETWORKS = [name for name, kind in models().items() if issubclass(kind, Neural)]
+
+
+def settings(name):
+    return {"horizon": 1, "epochs": 2, "batch_size": 64, "max_samples": 4000, "test": 0.1} | QUICK.get(name, {})
+
+
+@pytest.fixture(scope="module")
+def markets(tmp_path_factory, encoder):
+    return {kind: planted.build(kind, tmp_path_factory.mktemp(kind), encoder=encoder) for kind in ("momentum", "noise")}
+
+
+@pytest.mark.parametrize("name", models())
+def test_it_learns_a_planted_signal_and_scores_a_date_as_in_the_test(name, markets):
+    run = fs.train(name, markets["momentum"], **settings(name))
+    if name == "last-price":
+        assert run.metrics["model"] == pytest.approx(run.metrics["last_price"])
+    else:
+        assert run.metrics["rank_ic"] > 0.15
+    tested = run.predictions[run.predictions.time == run.predictions.time.iloc[100]].set_index("symbol")
+    again = fs.predict(run, date=tested.time.iloc[0].date()).set_index("symbol")
+    np.testing.assert_allclose(again.score[tested.index], tested.score, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", sorted(models().keys() - {"last-price"}))
+def test_it_finds_nothing_in_noise_and_one_seed_gives_one_result(name, markets):
+    quick = settings(name) | {"epochs": 1, "max_samples": 128}
+    first, second = (fs.train(name, markets["noise"], out=out, **quick) for out in "ab")
+    pd.testing.assert_frame_equal(first.predictions, second.predictions, check_exact=True)
+    assert abs(first.metrics["ic"]) < 3.5 / np.sqrt(first.metrics["samples"])
+
+
+VARIANTS = [
+    *((name, {}) for name in NETWORKS),
+    *(("cirgnn", {"ablation": number}) for number in (1, 2, 3)),
+    *(("estimate", {"ablation": number}) for number in (1, 2, 3, 4)),
+    *(("msgformer", {half: False}) for half in ("scales", "transformer")),
+    *(("transformer-cnn", {"sequence": kind, "chart": False}) for kind in ("softmax", "lstm", "off")),
+]
+
+
+@pytest.mark.parametrize(("name", "variant"), VARIANTS)
+def test_every_parameter_learns_and_no_forecast_depends_on_its_batch(name, variant, markets, monkeypatch):
+    kind, start, moved = models()[name], {}, set()
+    make = kind.network
+
+    def watched(self, shapes, fitted):
+        network = make(self, shapes, fitted)
+        for key, parameter in network.named_parameters():
+            start.setdefault(key, parameter.detach().clone())
+            parameter.register_hook(lambda gradient, key=key: moved.add(key) if gradient.any() else None)
+        return network
+
+    monkeypatch.setattr(kind, "network", watched)
+    run = fs.train(
+        name, markets["noise"], **settings(name) | {"epochs": 1, "max_samples": 96, "test": 0.01, "seeds": 1} | variant
+    )
+    model, (member,) = runs.restored(run), runs.members_of(run)
+    trained = dict(model.load(member)[0].named_parameters())
+    assert moved == trained.keys() == {key for key in start if not torch.equal(start[key], trained[key])}
+
+    whole = model.dataset(markets["noise"]).with_scalers(run.folds()[0][1]["scalers"])
+    together = whole.between(whole.days[-3])
+    alone = together.between(whole.days[-1]) if model.by_date else together.only(together.ordered[-1:])
+    np.testing.assert_allclose(
+        model.predict(alone, member), model.predict(together, member)[-len(alone) :], rtol=1e-4, atol=1e-6
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "shape", "count"),
+    [
+        ("scaled-cnn", {}, [20, 6], 11_425),
+        ("jkx-cnn", {"days": 5}, [1, 32, 15], 155_138),
+        ("jkx-cnn", {"days": 20}, [1, 64, 60], 708_866),
+        ("jkx-cnn", {"days": 60}, [1, 96, 180], 2_952_962),
+    ],
+)
+def test_parameter_counts_are_the_published_ones(name, given, shape, count):
+    network = models()[name].of(given).network({"image": shape}, {"pixels": torch.ones(2)})
+    assert sum(parameter.numel() for parameter in network.parameters()) == count
+
+
+@pytest.mark.parametrize(
+    ("name", "signal", "pipelines", "whole", "ablated"),
+    [
+        (
+            "cirgnn",
+            "volume",
+            "indicators,visibility",
+            {"max_samples": 6000, "epochs": 3, "window": 10},
+            {"ablation": 3},
+        ),
+        (
+            "estimate",
+            "sector",
+            "indicators",
+            {"epochs": 12, "max_samples": None, "dropout": 0.1, "clusters": 2},
+            {"ablation": 1},
+        ),
+        ("msgformer", "season", "", {"transformer": False, "window": 16, "epochs": 4, "lr": 3e-3}, {"scales": False}),
+        (
+            "transformer-cnn",
+            "candle",
+            "indicators,charts",
+            {"text": False, "max_samples": 1200, "epochs": 4},
+            {"chart": False},
+        ),
+        (
+            "transformer-cnn",
+            "range",
+            "indicators,analyses,embeddings",
+            {"chart": False, "sequence": "lstm", "max_samples": 6000, "epochs": 5},
+            {"text": False},
+        ),
+        ("scaled-trees", "candle", "scaled_ranks", {}, {"windows": False}),
+    ],
+)
+def test_each_models_special_part_sees_what_its_ablation_cannot(name, signal, pipelines, whole, ablated, home, encoder):
+    snapshot = planted.build(signal, home, pipelines or [], encoder=encoder)
+    with_it, without = (
+        fs.train(name, snapshot, **settings(name) | whole | change).metrics["ic"] for change in ({}, ablated)
+    )
+    assert with_it > max(without or 0, 0) + 0.12, (with_it, without)
