@@ -1,6 +1,7 @@
 """Charts, graphs, the build and its updates."""
 
 import io
+import itertools
 import shutil
 import sys
 
@@ -105,7 +106,7 @@ def build(bench):
         "Append a day, from the whole file", bench.command("build", *store, "--end", days[1])[0], seconds / 12, "s"
     )
     before, times = size(store[1]), []
-    for previous, day in zip(days[1:], days[2:], strict=False):
+    for previous, day in itertools.pairwise(days):
         bars[bars.date.isin([previous, day])].to_parquet(bench.folder / "day.parquet")
         times.append(bench.command("build", *store, "--source", bench.folder / "day.parquet")[0])
     bench.limit("Append a day, from a file of the last days", min(times), seconds / 12, "s")

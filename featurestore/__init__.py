@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from featurestore.pipelines.formulas.direct import Formula as Formula
     from featurestore.pipelines.formulas.direct import compute as compute
     from featurestore.pipelines.scaled.windows import ScaledWindow as ScaledWindow
+    from featurestore.reports.api import report as report
     from featurestore.snapshot import Snapshot as Snapshot
     from featurestore.snapshot import load as load
     from featurestore.specs import materialize as materialize
@@ -52,6 +53,8 @@ if TYPE_CHECKING:
     from featurestore.store.history import untag as untag
     from featurestore.store.integrity import check_files as check_files
     from featurestore.store.manifest import Column as Column
+    from featurestore.training.bundles import bundle as bundle
+    from featurestore.training.bundles import reproduce as reproduce
     from featurestore.training.runs import predict as predict
     from featurestore.training.runs import train as train
 
@@ -75,6 +78,8 @@ _MODULES = {
     "market.sources.service": ["Outage", "Source", "Throttled", "UnknownSymbol"],
     "pipelines.formulas.direct": ["Formula", "compute"],
     "pipelines.scaled.windows": ["ScaledWindow"],
+    "reports.api": ["report"],
+    "training.bundles": ["bundle", "reproduce"],
     "snapshot": ["Snapshot", "load"],
     "specs": ["materialize"],
     "store.catalog": ["refresh_catalogs"],

@@ -6,7 +6,9 @@ the time and no more space. The output is a standard zlib stream (RFC 1950 and 1
 """
 
 import heapq
+import itertools
 from functools import cache
+from typing import Any
 
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
@@ -100,7 +102,7 @@ def code_table(colours: int, line: int) -> tuple[Array, Array]:
     extra = max((line - 1).bit_length() - 2, 0)
     distance = _joined((0, 1), ((line - 1) % (1 << extra), extra))
     table = [codes.get(symbol, (0, 0)) for symbol in range(257)] + [(0, 0)] * 3
-    for at, (base, following) in enumerate(zip(LENGTH_BASES, LENGTH_BASES[1:], strict=False)):
+    for at, (base, following) in enumerate(itertools.pairwise(LENGTH_BASES)):
         spare = (following - base - 1).bit_length()
         table += [_joined(codes[257 + at], (length - base, spare), distance) for length in range(base, following)]
 
@@ -148,7 +150,7 @@ def deflate(image: Array, line: int, header: Array, table: Array, differs: Array
         for part in range(8 if not mask else 0):
             mask |= (eights[block * 8 + part] * np.uint64(0x0102040810204080) >> np.uint64(56)) << np.uint64(8 * part)
         while mask:
-            changed = min(block * 64 + np.int64(trailing_zeros(mask)), size)
+            changed: Any = min(block * 64 + np.int64(trailing_zeros(mask)), size)
             mask &= mask - np.uint64(1)
             while changed - done > LONGEST:
                 bit, done = _put(words, bit, table, 257 + LONGEST), done + LONGEST
@@ -157,7 +159,7 @@ def deflate(image: Array, line: int, header: Array, table: Array, differs: Array
                     bit = _put(words, bit, table, image[at])
             else:
                 bit = _put(words, bit, table, 257 + changed - done)
-            bit, done = _put(words, bit, table, image[changed] if changed < size else END_OF_BLOCK), changed + 1  # type: ignore[assignment]
+            bit, done = _put(words, bit, table, image[changed] if changed < size else END_OF_BLOCK), changed + 1
     end, stream = (bit + 7) >> 3, words.view(np.uint8)
     checksum = np.int64((weighted + np.uint64(size)) % np.uint64(65521)) << 16 | (np.int64(total) + 1) % 65521
     for at in range(4):

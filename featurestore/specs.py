@@ -67,7 +67,10 @@ def materialize(
 
 
 def made(table: Mapping[str, Any], kinds: tuple[str, ...]) -> Any:
-    """The input or label that a table describes by its `type` and its arguments. TOML has no null, so "none" is None."""
+    """The input or label that a table describes by its `type` and its arguments.
+
+    TOML has no null, so "none" is None.
+    """
     arguments = {key: None if value == "none" else value for key, value in table.items()}
     by_name = {kind.lower(): kind for kind in kinds}
     if (name := str(arguments.pop("type", "")).lower().replace("_", "")) not in by_name:

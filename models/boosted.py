@@ -1,6 +1,6 @@
 """LightGBM on any stored columns."""
 
-from typing import Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
@@ -31,7 +31,7 @@ class BoostedSettings(TreeSettings):
 
 class Boosted(Model):
     name = "lightgbm"
-    Settings: type[Settings] = BoostedSettings  # type: ignore[misc]
+    Settings: ClassVar[Any] = BoostedSettings
 
     def inputs(self) -> dict[str, Input]:
         columns = self.settings.columns
@@ -43,7 +43,8 @@ class Boosted(Model):
     def fit(self, train: Dataset, valid: Dataset, member: Member, progress: Progress) -> Curve:
         import lightgbm
 
-        settings, history = self.settings, {}  # type: ignore[var-annotated]
+        settings = self.settings
+        history: dict[str, Any] = {}
         sets = [
             lightgbm.Dataset(batch["x"][:, 0], member.target.encode(batch))
             for batch in map(Dataset.to_numpy, (train, valid))
@@ -64,7 +65,7 @@ class Boosted(Model):
             ]
             booster = lightgbm.train(
                 parameters, sets[0], settings.epochs, sets, ["train", "valid"], callbacks=callbacks
-            )  # type: ignore[arg-type]
+            )
         disk.write(member.folder / "model.txt", booster.model_to_string().encode())
         return [{"train": a, "valid": b} for a, b in zip(history["train"]["l2"], history["valid"]["l2"], strict=True)]
 

@@ -1,15 +1,18 @@
 """CIRGNN: visibility graphs of eleven series decide how strongly each series informs another."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
+from featurestore.arrays import Array
 from featurestore.datasets.inputs import Graph, Input, Window
 from featurestore.datasets.labels import Label, Price
-from featurestore.training.model import Settings
+from featurestore.snapshot import Snapshot
+from featurestore.training.model import Member, Settings
 from featurestore.training.neural import Neural, Shapes
 
 from .layers import TemporalGraphNetwork, top_k
@@ -68,3 +71,12 @@ class Cirgnn(Neural):
 
     def network(self, shapes: Shapes, fitted: Mapping[str, Tensor]) -> nn.Module:
         return Network(shapes["x"][0], shapes["x"][1], self.settings)
+
+    def explain(
+        self, snapshot: Snapshot, fold: Mapping[str, Any], member: Member
+    ) -> dict[str, tuple[list[str], Array]]:
+        test = self.dataset(snapshot).between(*fold["dates"]["test"][:2])
+        batch, network = next(test.batches(1024, shuffle=True)), self.load(member)[0].cpu()
+        assert isinstance(network, Network)
+        matrix = network.relations(batch["x"], batch.get("graph")).detach().mean(0).numpy()
+        return {"Learned relations: what each row takes from each column": (list(SERIES[: len(matrix)]), matrix)}

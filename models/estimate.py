@@ -86,30 +86,32 @@ def propagate(z: Tensor, incidence: Tensor, weights: Tensor) -> Tensor:
 
 
 class Hypergraph(nn.Module):
-    """Wavelets as a polynomial in the attended adjacency; with `fourier`, a learned filter on the static one's spectrum."""
+    """Wavelets as a polynomial in the attended adjacency; for EST-4, a learned filter on the static one's spectrum."""
 
     incidence: Tensor
     weights: Tensor
     basis: Tensor
 
-    def __init__(self, incidence: Tensor, weights: Tensor, fourier: bool) -> None:
+    def __init__(self, incidence: Tensor, weights: Tensor, ablation: int) -> None:
         super().__init__()
         self.register_buffer("incidence", incidence)
         self.register_buffer("weights", weights)
         self.mix = nn.ModuleList(nn.Linear(HIDDEN, HIDDEN, bias=False) for _ in range(2))
-        self.fourier = fourier
+        self.fourier = fourier = ablation == 4
+        self.attends = ablation not in (3, 4)  # With sectors alone, a stock has one edge and nothing to choose.
         self.filters = nn.Parameter(
             torch.ones(2, len(incidence) if fourier else ORDER + 1) / (1 if fourier else ORDER + 1)
         )
         if fourier:
             identity = torch.eye(len(incidence))
             self.register_buffer("basis", torch.linalg.eigh(identity - propagate(identity, incidence, weights))[1])
-        else:
+        if self.attends:
             self.project, self.attend = nn.Linear(HIDDEN, HIDDEN, bias=False), nn.Parameter(torch.randn(2, HIDDEN) / 4)
 
     def forward(self, z: Tensor, mask: Tensor) -> Tensor:
         present = mask[..., None]
-        incidence = self.incidence if self.fourier else self._attended(z, self.incidence * present)
+        incidence = self.incidence * present
+        incidence = self._attended(z, incidence) if self.attends else incidence
         for mix, filters in zip(self.mix, self.filters, strict=True):
             hops = [mix(z) * present]
             if self.fourier:
@@ -134,9 +136,7 @@ class Network(nn.Module):
         self.lstm = GeneratedLstm(1 if settings.ablation == 2 else len(fitted["incidence"]))
         self.attention, self.dropout = HawkesAttention(length), nn.Dropout(settings.dropout)
         self.graph = (
-            None
-            if settings.ablation == 1
-            else Hypergraph(fitted["incidence"], fitted["weights"], settings.ablation == 4)
+            None if settings.ablation == 1 else Hypergraph(fitted["incidence"], fitted["weights"], settings.ablation)
         )
         self.head = nn.Sequential(nn.Linear(HIDDEN * (2 if self.graph else 1), HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, 1))
 

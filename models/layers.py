@@ -1,6 +1,7 @@
 """Layers that several models share."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -64,10 +65,9 @@ class Inception(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         length = x.shape[2] - (max(KERNELS) - 1) * self.dilation
         taps = torch.cat([x[:, :, tap * self.dilation :][:, :, :length] for tap in range(max(KERNELS))], dim=-1)
-        weight = torch.cat(
-            [functional.pad(kernel.weight, (taps.shape[-1] - kernel.in_features, 0)) for kernel in self.kernels]
-        )  # type: ignore[arg-type, operator]
-        return functional.linear(taps, weight, torch.cat([kernel.bias for kernel in self.kernels]))  # type: ignore[misc]
+        kernels: Any = self.kernels
+        weight = torch.cat([functional.pad(own.weight, (taps.shape[-1] - own.in_features, 0)) for own in kernels])
+        return functional.linear(taps, weight, torch.cat([own.bias for own in kernels]))
 
 
 class TemporalGraphLayer(nn.Module):
@@ -76,7 +76,7 @@ class TemporalGraphLayer(nn.Module):
         self.temporal = Inception(channels, 4 * channels, dilation)
         self.skip = nn.Linear(length * 2 * channels, 2 * channels)
         self.along, self.against = (MixHop(2 * channels, channels, depth, retain) for _ in range(2))
-        self.norm, self.dropout = nn.LayerNorm((nodes, length, channels)), nn.Dropout(0.3)
+        self.norm, self.dropout = nn.LayerNorm([nodes, length, channels]), nn.Dropout(0.3)
 
     def forward(self, x: Tensor, graph: Tensor, node: int) -> tuple[Tensor, Tensor]:
         both = self.temporal(x)  # Even channels are the filter and odd ones the gate, so each has all four lengths.

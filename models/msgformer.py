@@ -1,4 +1,6 @@
-"""MSGformer: a graph over the variables and attention within each of a window's strongest periods, then a Transformer."""
+"""MSGformer:
+a graph over the variables and attention within each of a window's strongest periods, then a Transformer.
+"""
 
 from collections.abc import Mapping
 

@@ -1,6 +1,6 @@
 """Baseline networks over one window [B, T, features]."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import ClassVar
 
 import torch
@@ -94,7 +94,7 @@ class StaticGraphNetwork(nn.Module):
 
 class Lstm(Baseline, Neural):
     name = "lstm"
-    kind: ClassVar[Callable[[int, int, int], nn.Module]] = LstmNetwork
+    kind: ClassVar[type[nn.Module]] = LstmNetwork
 
     def network(self, shapes: Shapes, fitted: Mapping[str, Tensor]) -> nn.Module:
         return type(self).kind(shapes["x"][0], shapes["x"][1], self.channel)

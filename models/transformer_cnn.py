@@ -1,5 +1,6 @@
 """The LLM-augmented Transformer-CNN: a sequence, a chart and an analyst's text, joined by a small head."""
 
+import itertools
 from collections.abc import Mapping
 from typing import Literal
 
@@ -106,8 +107,7 @@ class Network(nn.Module):
         self.chart = chart_network() if settings.chart else None
         sizes = [WIDTH * (self.sequence is not None) + 512 * settings.chart + shapes.get("text", [0])[0], 500, 100, 25]
         hidden = [
-            (nn.Linear(size, out), nn.ReLU(), nn.Dropout(settings.dropout))
-            for size, out in zip(sizes, sizes[1:], strict=False)
+            (nn.Linear(size, out), nn.ReLU(), nn.Dropout(settings.dropout)) for size, out in itertools.pairwise(sizes)
         ]
         self.head = nn.Sequential(*(layer for layers in hidden for layer in layers), nn.Linear(25, 1))
 

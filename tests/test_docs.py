@@ -21,7 +21,9 @@ def demo_store(tmp_path_factory, encoder):
     return fs.build(universe="demo", encoder=encoder, store=folder / "store", cache=folder / "cache").store.root
 
 
-@pytest.mark.parametrize("code", [pytest.param(code, id=page.name) for page in PAGES for code in blocks(page, "python")])
+@pytest.mark.parametrize(
+    "code", [pytest.param(code, id=page.name) for page in PAGES for code in blocks(page, "python")]
+)
 def test_python_examples_run(code, demo_store, monkeypatch):
     monkeypatch.setenv("FEATURESTORE_STORE", str(demo_store))
     exec(compile(code, "example", "exec"), names := {})
@@ -29,10 +31,17 @@ def test_python_examples_run(code, demo_store, monkeypatch):
 
 
 def test_the_files_in_the_manual_work(home, cli):
-    for name, page, language in (("mine.py", "plugins", "python"), ("my.py", "models", "python"), ("r.toml", "features", "toml"), ("s.toml", "datasets", "toml"), ("p.j2", "llm", "jinja")):
+    for name, page, language in (
+        ("mine.py", "plugins", "python"),
+        ("my.py", "models", "python"),
+        ("r.toml", "features", "toml"),
+        ("s.toml", "datasets", "toml"),
+        ("p.j2", "llm", "jinja"),
+    ):
         (home / name).write_text(blocks(ROOT / "docs" / f"{page}.md", language)[0])
     commands = [
-        "build r.toml --universe all --source sample --start 2007-01-01 --plugins mine.py --pipelines indicators,charts,bodies",
+        "build r.toml --universe all --source sample --start 2007-01-01 --plugins "
+        "mine.py --pipelines indicators,charts,bodies",
         "check leaks",
         "materialize s.toml --out export",
         "train my.py:Net --epochs 1",

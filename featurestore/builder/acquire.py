@@ -134,11 +134,11 @@ def _members(
     got.spells = members.renamed(got.spells, changes, priced) if got.spells and changes else got.spells
 
     sectors = Path(recipe.sectors) if recipe.sectors else None
-    if from_version(sectors or file, "sectors", "members"):
+    if held.sectors and from_version(sectors or file, "sectors", "members"):
         got.sectors = held.sectors
-    elif source := sectors or (file if file and members.has_sectors(file) else None):
+    elif source := sectors or (file if file and file.exists() and members.has_sectors(file) else None):
         got.sectors = members.read_sectors(source)
-    elif index and not file:
+    elif index and not file and not frozen:
         try:
             got.sectors = held.sectors | lists.index_sectors(index, context.cache)
         except Outage as error:

@@ -139,7 +139,10 @@ class Context:
         return found | ({"plug-ins": hash_values(list(self.plugin_code.values()))} if uses_plugins else {})
 
     def stages(self, *, defining: bool = False) -> list[Stage]:
-        """The recipe's tables, in the order in which they can be built. `defining` leaves out those that load a model."""
+        """The recipe's tables, in the order in which they can be built.
+
+        `defining` leaves out those that load a model.
+        """
         for name in self.recipe.pipelines:
             if name not in self._stages:
                 raise unknown("pipeline", name, self._stages)

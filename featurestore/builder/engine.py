@@ -19,7 +19,7 @@ import featurestore
 from featurestore import kernels
 from featurestore.builder import identity, market_tables
 from featurestore.builder.context import Context
-from featurestore.builder.ingest import Market, ingest, read_stored
+from featurestore.builder.ingest import Market, ingest, read_stored, stored_members
 from featurestore.builder.lookups import build_lookup
 from featurestore.builder.pipelines import WORKERS, Runner
 from featurestore.builder.report import Report, Stopwatch
@@ -185,10 +185,12 @@ def _mend_bars(store: Store, request: Request, base: Manifest, pool: Executor, s
     if request.recipe.source != STORED or request.run.frame is not None:
         clock = {key: base.market[key] for key in ("calendar", "interval")}
         recipe = request.recipe.model_copy(update=clock)
-        context = Context(recipe, store, request.run.cache, base)
+        context = Context(recipe, store, request.run.cache, base, frozen=True)
         context.stages(defining=True)
         end = np.datetime64(base.market["last_date"])
-        market = ingest(context, read_stored(store, None), end=end, frame=request.run.frame, spool=spool)
+        market = ingest(
+            context, (Market({}), stored_members(store, base)), end=end, frame=request.run.frame, spool=spool
+        )
         with locks.building(store, request.name):
             market_tables.write_market(store, market, recipe, (), pool)
     for part in parts:

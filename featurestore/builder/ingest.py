@@ -1,7 +1,7 @@
 """Bringing a dataset's bars up to date, in memory. Nothing is written here, so bad input leaves no trace."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -92,19 +92,26 @@ def read_stored(store: Store, base: Manifest | None) -> tuple[Market, Held]:
         return Market({}), Held()
     buckets = (blocks.read_series(store, parts) for parts in blocks.by_bucket(base.table("bars").parts).values())
     series = {symbol: rows for bucket in buckets for symbol, rows in bucket.items()}
-    spells, sectors = members.from_table(read_parts(store, base.tables.get("candidates", base.table("members")).parts))
     faults = read_parts(store, base.table("faults").parts).to_pandas(date_as_object=False)
     facts = base.market
     spans = {symbol: (rows["date"][0], rows["date"][-1]) for symbol, rows in series.items()}
-    held = Held(
-        spans, spells if facts["listed"] else None, sectors, facts["downloaded"], facts["calendar"], facts["interval"]
-    )
+    held = replace(stored_members(store, base), spans=spans, downloaded=facts["downloaded"])
+    held.calendar, held.interval = facts["calendar"], facts["interval"]
     calendar = base.table("sessions")
     current = calendar.lineage["libraries"] == calendar_library() and not damage(store, calendar.parts[0])
     sessions = (
         calendars.from_table(read_parts(store, calendar.parts), facts["calendar"], facts["zone"]) if current else None
     )
     return Market(series, facts=dict(facts), faults=[faults] if len(faults) else [], sessions=sessions), held
+
+
+def stored_members(store: Store, base: Manifest) -> Held:
+    """Nothing, if their part is damaged."""
+    parts = base.tables.get("candidates", base.table("members")).parts
+    if damage(store, parts[0]):
+        return Held()
+    spells, sectors = members.from_table(read_parts(store, parts))
+    return Held(spells=spells if base.market["listed"] else None, sectors=sectors)
 
 
 def calendar_library() -> dict[str, str]:

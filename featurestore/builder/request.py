@@ -80,7 +80,7 @@ def resolve(store: Store, file: Settings, flags: Settings, origin: str | None, r
         _require_compatible(base, recipe, None if origin else run.end)
     if recipe.source == STORED and run.frame is None and (base is None or run.reload):
         raise FeaturestoreError(f"{name} has no source to load from; give --source.")
-    return Request(name, recipe, head, base, run, frozen=recipe.source == STORED and run.frame is None and bool(origin))
+    return Request(name, recipe, head, base, run, frozen=bool(origin))
 
 
 def _require_compatible(base: Manifest, recipe: Recipe, end: datetime.date | None) -> None:

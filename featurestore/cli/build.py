@@ -123,7 +123,8 @@ def summarise(report: "Report", store: str | None, started: float) -> None:
         return
     print(
         f"Built {manifest.ref} in {time.perf_counter() - started:.1f} s: {market['symbols']:,} symbols, "
-        f"{market['interval']} bars on the {market['calendar']} calendar, {market['first_date']} to {market['last_date']}.\n"
+        f"{market['interval']} bars on the {market['calendar']} calendar, "
+        f"{market['first_date']} to {market['last_date']}.\n"
     )
     shown = {view.table: name for name, view in manifest.views.items()}
     tables = [(shown.get(name, name), table.rows, size(table.bytes)) for name, table in manifest.tables.items()]
@@ -138,5 +139,7 @@ def summarise(report: "Report", store: str | None, started: float) -> None:
     where = f" --at {shlex.quote(manifest.name)}" + (f" --store {shlex.quote(store)}" if store else "")
     print(f"\nNext:\n  featurestore info{where}")
     print(f"  featurestore show {shlex.quote(market['example'])} {market['last_date']}{where}")
-    print(f'  featurestore sql "SELECT * FROM {list(manifest.views or ["bars"])[0]} ORDER BY time DESC LIMIT 5"{where}')
+    print(
+        f'  featurestore sql "SELECT * FROM {next(iter(manifest.views or ["bars"]))} ORDER BY time DESC LIMIT 5"{where}'
+    )
     print(f"  featurestore check {'leaks' if manifest.recipe['plugins'] else 'data'}{where}")

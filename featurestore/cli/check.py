@@ -86,7 +86,8 @@ def files(
             ("part", "problem", "used by"), [(part.path, part.problem, some(part.versions[::-1], 3)) for part in found]
         )
         print(
-            "\n`featurestore build --name NAME` mends the newest version, and `--from NAME@VERSION --name OTHER` an older one."
+            "\n`featurestore build --name NAME` mends the newest version, and "
+            "`--from NAME@VERSION --name OTHER` an older one."
         )
     else:
         print("Every part is whole.")

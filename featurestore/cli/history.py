@@ -67,7 +67,8 @@ def diff(
         print(f"recipe: {key} {before} -> {after}")
     for name, change in found.tables.items():
         print(
-            f"\n{name}: {change.added:,} rows added, {change.removed:,} removed, {change.restated:,} restated ({'; '.join(change.why)})"
+            f"\n{name}: {change.added:,} rows added, {change.removed:,} removed, "
+            f"{change.restated:,} restated ({'; '.join(change.why)})"
         )
         restated = {symbol: rows["restated"] for symbol, rows in change.symbols.items() if rows["restated"]}
         details = {

@@ -83,7 +83,8 @@ def replay(
     settings: dict[str, Any] = {"llm": llm, "llm_url": llm_url, "prompt": prompt, "store": store, "cache": cache}
     found = _prompts(at, frozen=True, **settings).replay()
     print(
-        f"Replayed {found.prompts:,} prompts of {found.version}: {found.from_version:,} from the version, {found.from_cache:,} from the cache."
+        f"Replayed {found.prompts:,} prompts of {found.version}: {found.from_version:,} "
+        f"from the version, {found.from_cache:,} from the cache."
     )
     if found.changed:
         print(f"The cache holds other replies to {found.changed:,} of them; the version's own were used.")

@@ -10,6 +10,7 @@ import typer
 import featurestore as fs
 from featurestore.cli import options
 from featurestore.cli.output import Bars, print_json, print_table
+from featurestore.wording import figure
 
 app = typer.Typer()
 Run = Annotated[Path, typer.Argument(help="A run's folder.")]
@@ -27,10 +28,6 @@ def settings(given: list[str] | None) -> dict[str, Any]:
         except ValueError:
             found[key.strip()] = value
     return found
-
-
-def figure(value: Any) -> Any:
-    return "-" if value is None or value != value else f"{value:.4g}" if isinstance(value, float) else value
 
 
 @app.command()

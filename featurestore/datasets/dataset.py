@@ -67,7 +67,8 @@ class Dataset:
         for name, spec in inputs.items():
             if name in RESERVED or not str(name).isidentifier() or not isinstance(spec, Input):
                 raise FeaturestoreError(
-                    f"The input {name!r} must be an fs.Window, Chart, Graph or Text, under a plain name other than {', '.join(RESERVED)}."
+                    f"The input {name!r} must be an fs.Window, Chart, Graph or Text, under a "
+                    f"plain name other than {', '.join(RESERVED)}."
                 )
         loaded = Loaded(index, dict(inputs), label)
         # Pending labels are whole dates at the end, so leaving them out says nothing about any one symbol.

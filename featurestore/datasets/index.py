@@ -25,7 +25,10 @@ THREADS = 4
 
 
 class BarIndex:
-    """A "row" is a position in this order. Each per-bar table has the bars' keys part for part, so one index serves all."""
+    """A "row" is a position in this order.
+
+    Each per-bar table has the bars' keys part for part, so one index serves all.
+    """
 
     def __init__(self, store: Store, manifest: Manifest) -> None:
         self.store, self.manifest = store, manifest
@@ -159,7 +162,8 @@ class BarIndex:
     def lacks(self, what: str, pipelines: str) -> FeaturestoreError:
         wanted = ",".join(dict.fromkeys([*self.manifest.recipe["pipelines"], *pipelines.split(",")]))
         return FeaturestoreError(
-            f"{self.manifest.ref} has no {what}; run `featurestore build --name {self.manifest.name} --pipelines {wanted}`."
+            f"{self.manifest.ref} has no {what}; run `featurestore build --name "
+            f"{self.manifest.name} --pipelines {wanted}`."
         )
 
     def matrix(self, columns: Sequence[tuple[str, Column]], dtype: Any = np.float32) -> Array:

@@ -91,7 +91,9 @@ class Chart(Input):
 
 @dataclass(frozen=True)
 class Text(Input):
-    """[B, width] float32: the embedding of the bar's analysis. With `mask`, a bar without one gives zeros and `NAME_mask`.
+    """[B, width] float32: the embedding of the bar's analysis.
+
+    With `mask`, a bar without one gives zeros and `NAME_mask`.
 
     Given the name of added `data`, it is the mean embedding of the texts that became known within `lookback`, and
     always has a mask.

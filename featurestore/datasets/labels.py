@@ -116,7 +116,10 @@ class Rank(Label):
 
 @dataclass(frozen=True)
 class TripleBarrier(Label):
-    """1 if a close gains `up` before one loses `down`, -1 the other way round, 0 if neither does. It ends at the touch."""
+    """1 if a close gains `up` before one loses `down`, -1 the other way round, 0 if neither does.
+
+    It ends at the touch.
+    """
 
     up: float = 0.05
     down: float = 0.05

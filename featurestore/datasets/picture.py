@@ -89,7 +89,8 @@ class Sample:
             dataset.index, row
         )
         figure = Figure(figsize=(4.2 * max(len(readers), 2), 7), layout="constrained")
-        top, bottom = np.ravel(figure.subfigures(2, 1, height_ratios=[3, 2]))  # type: ignore[call-overload]
+        grid = figure.add_gridspec(2, 1, height_ratios=[3, 2])
+        top, bottom = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
         for axes, (name, reader) in zip(
             top.subplots(1, max(len(readers), 1), squeeze=False)[0], readers.items(), strict=False
         ):

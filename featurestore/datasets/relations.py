@@ -41,7 +41,9 @@ class Relations:
         return graph
 
     def lead_lag(self, bars: int = YEAR, clusters: int = 11, lags: int = 5, seed: int = 0) -> Array:
-        """The incidence matrix [symbols, clusters] of symbols that lead and lag alike (Bennett, Cucuringu and Reinert)."""
+        """The incidence matrix [symbols, clusters] of symbols that lead and lag alike (Bennett, Cucuringu and
+        Reinert).
+        """
         from sklearn.cluster import KMeans
 
         known, returns = self._returns(bars)

@@ -56,7 +56,10 @@ def _sleeve(
     value: Array,
     traded: Array,
 ) -> None:
-    """A halted listing cannot be bought, and is sold when it next trades. A delisted one turns into cash at its last close."""
+    """A halted listing cannot be bought, and is sold when it next trades.
+
+    A delisted one turns into cash at its last close.
+    """
     shares, target = np.zeros(fill.shape[1]), np.zeros(fill.shape[1])
     unwanted, held, count = np.zeros(fill.shape[1], np.bool_), np.empty(fill.shape[1], np.int64), 0
     cash, order = 1.0, 0

@@ -20,7 +20,10 @@ def thresholds(scores: Array, threshold: float) -> Orders:
 
 
 def top_k(scores: Array, prices: Prices, k: int, stop: float, take: float) -> Orders:
-    """k sleeves of one listing each. It leaves on a close `stop` below its peak or `take` above its entry; the best other enters."""
+    """k sleeves of one listing each.
+
+    It leaves on a close `stop` below its peak or `take` above its entry; the best other enters.
+    """
     held, entry, peak = np.full(k, -1), np.full(k, np.nan), np.full(k, np.nan)
     orders = []
     for time, row in enumerate(scores):

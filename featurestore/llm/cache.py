@@ -8,7 +8,10 @@ from pathlib import Path
 from featurestore.caches import Database
 from featurestore.llm.model import Model, Reply
 
-COLUMNS = "key TEXT{}, text TEXT, model TEXT, input_tokens INT, output_tokens INT, created TEXT, server TEXT, request TEXT, reply TEXT"
+COLUMNS = (
+    "key TEXT{}, text TEXT, model TEXT, input_tokens INT, output_tokens INT, "
+    "created TEXT, server TEXT, request TEXT, reply TEXT"
+)
 SCHEMA = f"""
 CREATE TABLE IF NOT EXISTS replies ({COLUMNS.format(" PRIMARY KEY")});
 CREATE TABLE IF NOT EXISTS faulty ({COLUMNS.format("")});
@@ -25,7 +28,10 @@ class ReplyCache(Database):
         return self.lookup("replies", "text", keys)
 
     def save(self, replies: Iterable[tuple[Model, str, Reply]], created: str | None = None) -> int:
-        """Store (model, prompt, reply) triples. A request's first good reply stands for ever. Returns how many are new."""
+        """Store (model, prompt, reply) triples.
+
+        A request's first good reply stands for ever. Returns how many are new.
+        """
         created = created or datetime.now(UTC).isoformat(timespec="seconds")
         added = 0
         with self.transaction() as connection:
@@ -38,7 +44,8 @@ class ReplyCache(Database):
                     reply.output_tokens,
                 )
                 changed = connection.execute(
-                    f"INSERT OR IGNORE INTO {'faulty' if reply.fault else 'replies'} VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                    "INSERT OR IGNORE INTO "
+                    f"{'faulty' if reply.fault else 'replies'} VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
                     (*row, created, model.server, json.dumps(model.body(prompt)), reply.raw),
                 ).rowcount
                 added += 0 if reply.fault else changed

@@ -10,7 +10,6 @@ from email.utils import parsedate_to_datetime
 
 import openai
 
-from featurestore.errors import first_line
 from featurestore.llm.budget import Meter, Price, most_cost
 from featurestore.llm.cache import ReplyCache
 from featurestore.llm.model import Model
@@ -147,7 +146,8 @@ def explain(error: openai.APIError, api: openai.OpenAI) -> str:
     if error.status_code == 401:
         return "the server refuses the key"
     message = error.body.get("message") if isinstance(error.body, dict) else None
-    return f"the server answers {error.status_code}: {first_line(Exception(str(message or error).replace(api.api_key, '***')))[:150]}"
+    words = " ".join(str(message or error).replace(api.api_key, "***").split())
+    return f"the server answers {error.status_code}: {words[:150]}"
 
 
 def _retry_after(error: openai.APIError) -> float | None:

@@ -85,7 +85,10 @@ class Client:
         batch: bool = False,
         progress: Progress = SILENT,
     ) -> list[str]:
-        """A reply for each prompt. With no cap it only replays. If any is left unanswered it raises, keeping the rest."""
+        """A reply for each prompt.
+
+        With no cap it only replays. If any is left unanswered it raises, keeping the rest.
+        """
         if problem := self.fetch(prompts, Allowance.of(budget, max_calls, batch), progress):
             raise FeaturestoreError(problem)
         return [text or "" for text in self.cached(prompts)]
@@ -98,7 +101,8 @@ class Client:
             plan = self.plan(missing)
             price = f", at about ${plan.dollars:.2g}" if plan.dollars is not None else ""
             raise FeaturestoreError(
-                f"{plan.new:,} prompts have no cached reply from {plan.model}{price}; allow calls with --budget or --max-calls."
+                f"{plan.new:,} prompts have no cached reply from {plan.model}{price}; "
+                "allow calls with --budget or --max-calls."
             )
         if allowance and self.price is None and (allowance.max_calls is None or allowance.budget is not None):
             raise FeaturestoreError(
@@ -115,7 +119,10 @@ class Client:
             return None
         if waiting := len(self._batched(left)):
             reasons.append(f"{waiting:,} wait in a batch")
-        return f"{len(left):,} of {len(missing):,} new prompts have no reply yet ({'; '.join(reasons)}); run again to go on."
+        return (
+            f"{len(left):,} of {len(missing):,} new prompts have no reply yet "
+            f"({'; '.join(reasons)}); run again to go on."
+        )
 
     def _buy(self, prompts: list[str], allowance: Allowance | None, progress: Progress) -> list[str]:
         import openai

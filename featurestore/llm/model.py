@@ -45,7 +45,8 @@ class Model:
         address = urlsplit(server)
         if address.scheme not in ("http", "https") or not address.hostname or "@" in address.netloc or address.query:
             raise FeaturestoreError(
-                "--llm-url must be like http://127.0.0.1:8000/v1, with no key in it; name a key's variable with --llm-key-env."
+                "--llm-url must be like http://127.0.0.1:8000/v1, with no key in it; "
+                "name a key's variable with --llm-key-env."
             )
         if taken := OWN_PARAMETERS & parameters.keys():
             raise FeaturestoreError(

@@ -40,7 +40,8 @@ def as_csv(connection: duckdb.DuckDBPyConnection, query: str) -> Iterator[str]:
                 if str(kind) == "VARCHAR"
                 else f"{_plain(at, kind)}::VARCHAR"
             )
-            quoted = f"""CASE WHEN regexp_matches({text}, '[",\\n\\r]') THEN '"' || replace({text}, '"', '""') || '"' ELSE {text} END"""
+            enclosed = f"""'"' || replace({text}, '"', '""') || '"'"""
+            quoted = f"""CASE WHEN regexp_matches({text}, '[",\\n\\r]') THEN {enclosed} ELSE {text} END"""
             cells.append(f"coalesce({text if str(kind) in ('FLOAT', 'DOUBLE', 'DATE') else quoted}, '')")
         lines = connection.execute(result.project(f"concat_ws(',', {', '.join(cells)})").sql_query())
         page = lines.fetchmany(PAGE)

@@ -118,6 +118,12 @@ class Model:
         """In the label's units, for `dataset.ordered`; NaN for a sample that this fit cannot score."""
         raise NotImplementedError
 
+    def explain(
+        self, snapshot: Snapshot, fold: Mapping[str, Any], member: Member
+    ) -> dict[str, tuple[list[str], Array]]:
+        """Square matrices for a report, by title, each with the names of its rows."""
+        return {}
+
     def dataset(self, snapshot: Snapshot) -> Dataset:
         from featurestore.training.needs import require_recipe
 

@@ -29,7 +29,8 @@ SCORING_BATCH = 256
 class Neural(Model):
     """A network's `forward` names the inputs that it takes, and gives one output for each sample.
 
-    With `by_date` it gets panels [dates, symbols, ...] and their `mask`, always over the symbols that it was trained on.
+    With `by_date` it gets panels [dates, symbols, ...] and their `mask`, always over the symbols that it was
+    trained on.
     """
 
     def network(self, shapes: Shapes, fitted: Mapping[str, Tensor]) -> nn.Module:

@@ -89,7 +89,8 @@ def predict(run: Run | Location, snapshot: Snapshot | None = None, *, date: obje
     usable = [(place, fold) for place, fold in run.folds() if fold["dates"]["test"][0] <= str(day)]
     if not usable:
         raise FeaturestoreError(
-            f"This run was fitted on data from {day} or later; choose a date from {run.folds()[0][1]['dates']['test'][0]} on."
+            f"This run was fitted on data from {day} or later; choose a date from "
+            f"{run.folds()[0][1]['dates']['test'][0]} on."
         )
     place, fold = usable[-1]
     dataset = model.dataset(snapshot).with_scalers(fold["scalers"]).at(None if date == "latest" else day)
@@ -150,7 +151,9 @@ def _members(model: Model, place: Path, target: Target) -> list[Member]:
 
 
 def _scores(model: Model, dataset: Dataset, place: Path, target: Target) -> pd.DataFrame:
-    """`score` ranks the symbols; where the label allows, it is a return, and `forecast` is the price that it implies."""
+    """`score` ranks the symbols;
+    where the label allows, it is a return, and `forecast` is the price that it implies.
+    """
     index, rows, label = dataset.index, dataset.ordered, dataset.loaded.label
     outputs: list[Array] = [model.predict(dataset, member).astype(float) for member in _members(model, place, target)]
     if isinstance(label, Rank) and outputs[1:]:

@@ -45,7 +45,8 @@ class Analyses(Pipeline):
         self.prompt = prompt = Prompt(options.prompt or "state" if options.llm else "rules", context)
         if prompt.revealed and not options.reveal:
             raise FeaturestoreError(
-                f"The prompt {prompt.name} reveals {', '.join(prompt.revealed)}, from which a model can recall what came "
+                f"The prompt {prompt.name} reveals {', '.join(prompt.revealed)}, "
+                "from which a model can recall what came "
                 "next; use ratios instead, or set `reveal = true` under [analyses]."
             )
         features = list(prompt.features.values())

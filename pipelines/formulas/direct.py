@@ -36,7 +36,8 @@ def compute(formulas: Mapping[str, str] | str, snapshot: Snapshot) -> pd.DataFra
 
 @dataclass(frozen=True, init=False)
 class Formula(Label):
-    """A formula's value `horizon` bars later: `Formula("max(high, 5) / ref(close, 5) - 1", 5)` is the best gain on the way.
+    """A formula's value `horizon` bars later:
+    `Formula("max(high, 5) / ref(close, 5) - 1", 5)` is the best gain on the way.
 
     It is null where the symbol has no bar at the horizon, since its windows would then reach back too far.
     """

@@ -15,7 +15,10 @@ REF = -1
 
 @dataclass(frozen=True, eq=False)
 class Term:
-    """`reach` counts the earlier rows that it reads of its leaves. A leaf's `source` says where its values come from."""
+    """`reach` counts the earlier rows that it reads of its leaves.
+
+    A leaf's `source` says where its values come from.
+    """
 
     op: int
     operands: tuple["Term", ...] = ()

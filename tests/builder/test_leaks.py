@@ -51,7 +51,8 @@ class LaterScale(fs.Pipeline):
 class Sections(fs.Pipeline):
     name = "sections"
     scope = "date"
-    columns = tuple(fs.Column(name, "Close over the mean", inputs=("close",), lookback=0) for name in ("of_members", "of_future_members"))
+    names = ("of_members", "of_future_members")
+    columns = tuple(fs.Column(name, "Close over the mean", inputs=("close",), lookback=0) for name in names)
 
     def compute(self, frame, rows):
         day = np.unique(frame.bars["time"], return_inverse=True)[1]

@@ -82,7 +82,8 @@ def test_nothing_to_do_makes_no_version_and_imports_nothing_heavy(build, home):
 def test_the_recipe_is_remembered_and_end_is_not(build, home, monkeypatch):
     market().to_csv("bars.csv", index=False)
     (home / "r.toml").write_text(
-        'universe = "AAA,BBB"\nname = "two"\nsource = "bars.csv"\npipelines = ["indicators"]\n[indicators]\nadd = ["cci_14"]'
+        'universe = "AAA,BBB"\nname = "two"\nsource = "bars.csv"\npipelines = '
+        '["indicators"]\n[indicators]\nadd = ["cci_14"]'
     )
     fs.build("r.toml", end="2020-03-02")
     monkeypatch.chdir(home.parent)

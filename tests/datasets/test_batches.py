@@ -141,7 +141,10 @@ def test_minute_windows_can_stay_within_a_session(build):
 
 
 def test_reading_to_pandas_imports_no_torch(full):
-    code = f"import sys, featurestore as fs; d = fs.load(store={str(full.store.root)!r}).dataset({{'x': fs.Window(['close'], 2)}}, fs.Return(1)); "
+    code = (
+        "import sys, featurestore as fs; d = "
+        f"fs.load(store={str(full.store.root)!r}).dataset({{'x': fs.Window(['close'], 2)}}, fs.Return(1)); "
+    )
     code += "print(list(d.split(test=0.2)[0].to_pandas()), 'torch' in sys.modules)"
     assert (
         subprocess.run([sys.executable, "-c", code], stdout=subprocess.PIPE, text=True).stdout

@@ -1,3 +1,4 @@
+import itertools
 import json
 
 import numpy as np
@@ -62,7 +63,7 @@ def test_no_label_reaches_into_a_later_part_and_no_more_is_purged(full, horizon,
         for part in full.dataset(X, fs.Return(horizon)).split("2020-01-01", "2020-05-01", embargo=embargo)
     ]
     times = pd.Index(table(full).time.drop_duplicates().sort_values())
-    for earlier, later in zip(parts, parts[1:], strict=False):
+    for earlier, later in itertools.pairwise(parts):
         assert times.get_loc(later.time.min()) - times.get_loc(earlier.label_end.max()) == embargo + 1
 
 

@@ -135,7 +135,10 @@ def test_a_key_cannot_get_into_a_recipe(settings, client):
 
 
 def asking(url):
-    code = f"import featurestore as fs; fs.llm.Client('gpt-6-luna', url={url!r}, concurrency=4).ask({PROMPTS!r}, max_calls=99)"
+    code = (
+        f"import featurestore as fs; fs.llm.Client('gpt-6-luna', url={url!r}, "
+        f"concurrency=4).ask({PROMPTS!r}, max_calls=99)"
+    )
     return subprocess.Popen([sys.executable, "-c", code])
 
 

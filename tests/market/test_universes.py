@@ -29,7 +29,8 @@ def test_spellings(given, ours, yahoo):
 
 def test_a_members_file_picks_symbols_and_counts_those_without_prices(build, home):
     (home / "m.csv").write_text(
-        "Ticker;Start Date;End Date;Sector\nAAA;2019-01-01;;Tech\nbbb;2020-02-03;2020-03-02;\nGONE;2019-01-01;2020-02-03;Oil\n"
+        "Ticker;Start Date;End Date;Sector\nAAA;2019-01-01;;Tech\n"
+        "bbb;2020-02-03;2020-03-02;\nGONE;2019-01-01;2020-02-03;Oil\n"
     )
     snapshot = build(market(), universe="mine", members="m.csv")
     assert spells(snapshot) == ["AAA 2019-01-01", "BBB 2020-02-03 2020-03-02", "GONE 2019-01-01 2020-02-03"]

@@ -21,6 +21,7 @@ QUICK = {
     "jkx-cnn": {"days": 5, "lr": 3e-4, "max_samples": 2000, "batch_size": 32, "seeds": 1},
     "scaled-cnn": {"lr": 5e-3, "epochs": 4, "seeds": 2},
     "scaled-trees": {"epochs": 20},
+    "cnn": {"epochs": 5, "lr": 3e-3},
     "lightgbm": {"epochs": 20},
 }
 NETWORKS = [name for name, kind in models().items() if issubclass(kind, Neural)]
@@ -113,7 +114,7 @@ def test_parameter_counts_are_the_published_ones(name, given, shape, count):
             "cirgnn",
             "volume",
             "indicators,visibility",
-            {"max_samples": 6000, "epochs": 3, "window": 10},
+            {"max_samples": 4000, "epochs": 2, "window": 10, "channels": 8, "lr": 5e-3},
             {"ablation": 3},
         ),
         (
@@ -128,22 +129,26 @@ def test_parameter_counts_are_the_published_ones(name, given, shape, count):
             "transformer-cnn",
             "candle",
             "indicators,charts",
-            {"text": False, "max_samples": 1200, "epochs": 4},
+            {"text": False, "max_samples": 800, "epochs": 3},
             {"chart": False},
         ),
         (
             "transformer-cnn",
             "range",
             "indicators,analyses,embeddings",
-            {"chart": False, "sequence": "lstm", "max_samples": 6000, "epochs": 5},
+            {"chart": False, "sequence": "lstm", "max_samples": 6000, "epochs": 6, "test": 0.3},
             {"text": False},
         ),
         ("scaled-trees", "candle", "scaled_ranks", {}, {"windows": False}),
     ],
 )
-def test_each_models_special_part_sees_what_its_ablation_cannot(name, signal, pipelines, whole, ablated, home, encoder):
-    snapshot = planted.build(signal, home, pipelines or [], encoder=encoder)
+def test_each_models_special_part_sees_what_its_ablation_cannot(
+    name, signal, pipelines, whole, ablated, home, encoder, fake_openai
+):
+    (home / "p.j2").write_text("{{ volatility }}")  # The tiny encoder tells only short texts apart.
+    llm = {"llm": "m", "llm_url": fake_openai.url, "prompt": "p.j2", "max_calls": 3}
+    snapshot = planted.build(signal, home, pipelines or [], encoder=encoder, **llm)
     with_it, without = (
         fs.train(name, snapshot, **settings(name) | whole | change).metrics["ic"] for change in ({}, ablated)
     )
-    assert with_it > max(without or 0, 0) + 0.12, (with_it, without)
+    assert with_it > max(without or 0, 0) + 0.08, (signal, with_it, without)

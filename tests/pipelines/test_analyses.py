@@ -134,7 +134,8 @@ def test_revealing_needs_a_switch_and_leaves_a_caveat(ask, home):
 
 def test_a_schemas_fields_become_typed_columns(ask, home, fake_openai):
     (home / "p.j2").write_text(
-        '+++\n[schema.properties]\nscore = {type = "number"}\nbuy = {type = "boolean"}\nwhy = {type = "array"}\n+++\n{{ rsi_zone }}'
+        '+++\n[schema.properties]\nscore = {type = "number"}\nbuy = {type = '
+        '"boolean"}\nwhy = {type = "array"}\n+++\n{{ rsi_zone }}'
     )
     fake_openai.reply = lambda body: completion(
         json.dumps({"score": len(body["messages"][0]["content"]), "buy": True, "why": ["x"]})

@@ -104,8 +104,14 @@ def test_a_moved_store_opens_and_its_catalog_serves_plain_duckdb(folder, full, h
     (home / "copy").rename(home / folder)
     assert table(fs.load(store=folder), "analyses").equals(table(full, "analyses"))
     (catalog,) = fs.refresh_catalogs(store=folder)
-    query = "SELECT count(*), count(vector), bool_or(sees(v.close, 1)) FROM adjusted_bars JOIN visibility v USING (symbol, time) JOIN analyses USING (symbol, time) LEFT JOIN embeddings USING (text_id)"
-    code = f"import duckdb; c = duckdb.connect({str(catalog)!r}, read_only=True); print(c.sql({query!r}).fetchall()[0], c.sql('SELECT sql FROM duckdb_views').fetchall())"
+    query = (
+        "SELECT count(*), count(vector), bool_or(sees(v.close, 1)) FROM adjusted_bars JOIN visibility v "
+        "USING (symbol, time) JOIN analyses USING (symbol, time) LEFT JOIN embeddings USING (text_id)"
+    )
+    code = (
+        f"import duckdb; c = duckdb.connect({str(catalog)!r}, read_only=True); "
+        f"print(c.sql({query!r}).fetchall()[0], c.sql('SELECT sql FROM duckdb_views').fetchall())"
+    )
     printed = subprocess.run([sys.executable, "-c", code], stdout=subprocess.PIPE, text=True, cwd="/").stdout
     assert printed.startswith(f"({full.manifest.table('bars').rows}, {table(full, 'analyses').text.count()}, True)")
     assert str(full.store.root) not in printed

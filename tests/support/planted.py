@@ -26,12 +26,12 @@ def bars(kind, seed=0):
         gap = -0.04 * sign
         change[:, 1:] += 0.01 * sign[:, :-1]
     elif kind == "range":
-        wide = np.repeat(rng.random((shape[0], DAYS // 19)) < 0.3, 19, axis=1)
+        wide = np.repeat(rng.random((shape[0], DAYS // 2)) < 0.1, 2, axis=1)
         wick = np.where(wide, 0.06, 0.004)
         ranges = pd.DataFrame(2 * wick.T + 0.01)
         change = (
             noise
-            + 0.012
+            + 0.007
             * (ranges.rolling(10).mean() > 1.25 * ranges.rolling(48).mean()).shift(fill_value=False).to_numpy().T
         )
     elif kind == "sector":

@@ -162,7 +162,10 @@ class Tushare(Loopback):
 
 
 class Yahoo(requests.adapters.BaseAdapter):
-    """A transport for yfinance. It is given bars as traded, and serves them split-adjusted to `today`, as Yahoo does."""
+    """A transport for yfinance.
+
+    It is given bars as traded, and serves them split-adjusted to `today`, as Yahoo does.
+    """
 
     def __init__(self):
         super().__init__()

@@ -29,7 +29,8 @@ def read_numbers(
 ) -> dict[str, Array]:
     """Columns as float64, with NaN for blanks. One decimal mark serves the whole file.
 
-    A comma that could be either mark is an error in the columns `judged_by`; in others, such as volume, it groups thousands.
+    A comma that could be either mark is an error in the columns `judged_by`; in others, such as volume, it
+    groups thousands.
     """
     numbers, texts = {}, {}
     for column, values in columns.items():

@@ -1,0 +1,117 @@
+"""The sections of a dataset's report."""
+
+import io
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from featurestore.llm.budget import cost, listed_price
+from featurestore.llm.cache import ReplyCache
+from featurestore.llm.model import Model
+from featurestore.reports.page import Section, plotted
+from featurestore.snapshot import Snapshot
+from featurestore.store.parts import distinct
+
+SAMPLE_ROWS, MOST_COLUMNS, GALLERY = 20_000, 24, 4
+
+
+def summary(snapshot: Snapshot) -> list[str]:
+    market = snapshot.manifest.market
+    span = f"{market['symbols']:,} symbols, {market['interval']} bars, {market['first_date']} to {market['last_date']}."
+    return [span, *snapshot.manifest.caveats]
+
+
+def sections(snapshot: Snapshot, cache: Path) -> Iterator[Section]:
+    index, tables, rng = snapshot.index, snapshot.manifest.tables, np.random.default_rng(0)
+    coverage = snapshot.sql("SELECT date, members, members - unpriced AS priced FROM coverage ORDER BY date")
+    note = "The gap between the lines is the members that have no prices."
+    yield plotted(
+        "Coverage and survivorship",
+        note,
+        lambda axes: axes.plot(coverage.date, coverage[["members", "priced"]], label=["members", "with prices"]),
+    )
+    yield Section(
+        "Tables",
+        rows=[
+            ("table", "rows", "MB"),
+            *((name, f"{table.rows:,}", table.bytes / 1e6) for name, table in tables.items()),
+        ],
+    )
+    faults = [
+        (fault, f"{len(found):,}", found.symbol.iloc[0], found.date.iloc[0].date())
+        for fault, found in snapshot.check_data().groupby("fault")
+    ]
+    yield Section(
+        "Data checks",
+        "" if faults else "No faults.",
+        rows=[("fault", "count", "such as", "on"), *faults] if faults else (),
+    )
+    if tables.get("texts") and "server" in tables["texts"].lineage:
+        yield _spending(snapshot, cache)
+    rows = rng.integers(0, len(index), SAMPLE_ROWS)
+    for name, table in tables.items():
+        numbers = [column.name for column in table.columns if column.kind == "number" and column.unit == "none"]
+        if numbers and name != "bars" and snapshot.manifest.reaches_bars(name):
+            shown = numbers[:: -(-len(numbers) // MOST_COLUMNS)]
+            values = dict(zip(shown, index.take(name, shown, rows), strict=True))
+            note, lines = (
+                f"{len(shown)} of its columns, from the 1st to the 99th percentile of a sample.",
+                -(-len(shown) // 4),
+            )
+            yield plotted(
+                f"Distributions in {name}",
+                note,
+                partial(_histograms, columns=values),
+                (lines, 4),
+                1.05 * lines + 0.2,
+            )
+    for row in rng.choice(np.flatnonzero(index.age >= min(60, index.age.max())), GALLERY):
+        symbol = index.symbols[index.symbol[row]]
+        snapshot.show(symbol, f"{index.time[row]}Z").save(png := io.BytesIO(), "PNG")
+        texts = index.take("texts", ["text"], np.array([row]))[0][0].as_py() if "texts" in tables else ""
+        yield Section(f"{symbol} on {index.date[row]}", (texts or "")[:600], png.getvalue())
+
+
+def _histograms(grid: Any, columns: dict[str, Any]) -> None:
+    for axes in np.ravel(grid)[len(columns) :]:
+        axes.set_axis_off()
+    for axes, (name, column) in zip(np.ravel(grid), columns.items(), strict=False):
+        if len(values := column.drop_null().to_numpy().astype(float)):
+            axes.hist(
+                values,
+                30,
+                tuple(np.quantile(values, [0.01, 0.99]) + np.array([-1e-6, 1e-6]) * (1 + np.abs(values).max())),
+            )
+        axes.set_title(name, fontsize=7)
+        axes.tick_params(labelsize=6, left=False, labelleft=False)
+
+
+def _spending(snapshot: Snapshot, cache: Path) -> Section:
+    lineage = snapshot.manifest.table("texts").lineage
+    model = Model(lineage["server"], lineage["request"])
+    keys = list(
+        map(
+            model.key,
+            distinct(snapshot.store, snapshot.manifest.table("prompts").parts, "prompt_id", ["prompt"])[
+                "prompt"
+            ].to_pylist(),
+        )
+    )
+    counts = [ReplyCache(cache).lookup("replies", f"coalesce({side}_tokens, 0)", keys) for side in ("input", "output")]
+    tokens, price = (
+        [sum(count.values()) for count in counts],
+        snapshot.manifest.recipe["analyses"].get("price") or listed_price(model.name),
+    )
+    rows = [
+        ("distinct prompts", f"{len(keys):,}"),
+        ("with a reply in this cache", f"{len(counts[0]):,}"),
+        ("input tokens", f"{tokens[0]:,}"),
+    ]
+    rows += [
+        ("output tokens", f"{tokens[1]:,}"),
+        ("dollars, at the listed price", f"{cost(price, *tokens):,.4f}" if price else "unknown"),
+    ]
+    return Section("LLM spend", rows=[(model.name, ""), *rows])
