@@ -4,6 +4,7 @@ import io
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -84,7 +85,7 @@ def windows(bench):
 
 
 def asof(bench):
-    """Ours opens the store anew each time, as Feast reads its file anew."""
+    """Both sides are open and have run once, and both read their values from Parquet each time."""
     formulas = {f"f{n}": f"mean(close, {2 + n % 50}) / ref(close, {n // 50})" for n in range(1000)}
     symbols = ",".join(
         bench.snapshot.sql("SELECT symbol FROM bars GROUP BY 1 ORDER BY count(*) DESC, 1 LIMIT 50").symbol
@@ -102,10 +103,13 @@ def asof(bench):
         events = snapshot.sql("SELECT symbol, time FROM bars").sample(count, random_state=0).reset_index(drop=True)
         events["time"] += pd.Timedelta("17h")
         events.to_parquet(bench.folder / "events.parquet")
-        ours = count / best(
-            lambda name=snapshot.name, events=events, columns=columns: fs.load(name).asof(events, columns)
-        )
+        ours = count / best(partial(snapshot.asof, events, columns))
+        first = best(partial(fs.load(snapshot.name).asof, events, columns), 1)
         theirs = bench.peer("feast", "feast_asof.py", "features.parquet", "events.parquet")
         bench.compare(
-            f"As-of join, {count:,} rows x {len(columns):,} features", ours, "Feast on DuckDB", theirs.get("rate"), 5
+            f"As-of join, {count:,} rows x {len(columns):,} features; a first call takes {first:.2f} s",
+            ours,
+            "Feast on DuckDB",
+            theirs.get("rate"),
+            5,
         )

@@ -4,7 +4,6 @@ import struct
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -79,20 +78,17 @@ class Format:
     def decode(self, streams: Sequence[memoryview]) -> Array:
         """uint8 [B, 3, height, width], or one channel for a grey palette, from what `stream_span` locates."""
         size = self.height * self._line
-        out = np.empty((len(streams), len(self._pairs), self.height, 2 * (self._line - 1)), np.uint8)
+        colours = np.array(self.palette, np.uint8).T
+        colours = colours[: 1 if (colours == colours[0]).all() else 3].copy()
+        out = np.empty((len(streams), len(colours), self.height, self.width), np.uint8)
         for start in range(0, len(streams), AT_A_TIME):
             lines = b"".join([deflate_decompress(stream, size) for stream in streams[start : start + AT_A_TIME]])
-            shaped = np.frombuffer(lines, np.uint8).reshape(-1, self.height, size // self.height)
-            _expand(shaped, self._pairs, out[start : start + AT_A_TIME].view(np.uint16))
-        return np.ascontiguousarray(out[..., : self.width])
-
-    @cached_property
-    def _pairs(self) -> Array:
-        """For each channel, the two pixels that each byte of a scanline stands for."""
-        colours = np.zeros((16, 3), np.uint16)
-        colours[: len(self.palette)] = self.palette
-        pairs = (colours[:, None] | colours[None, :] << 8).reshape(256, 3).T
-        return pairs[: 1 if (pairs == pairs[0]).all() else 3].copy()
+            _expand(
+                np.frombuffer(lines, np.uint8).reshape(-1, self.height, self._line),
+                colours,
+                out[start : start + AT_A_TIME],
+            )
+        return out
 
     @property
     def stream_span(self) -> tuple[int, int]:
@@ -147,13 +143,23 @@ def pack(pixels: Array, lines: Array) -> None:
 
 
 @kernel
-def _expand(lines: Array, pairs: Array, out: Array) -> None:
-    for image in range(lines.shape[0]):
-        for channel in range(len(pairs)):
-            for y in range(lines.shape[1]):
-                line, row, table = lines[image, y, 1:], out[image, channel, y], pairs[channel]
-                for x in range(len(line)):
-                    row[x] = table[line[x]]
+def _expand(lines: Array, colours: Array, out: Array) -> None:
+    """A pass for each colour vectorises, where a look-up for each pixel would not."""
+    height, width = out.shape[2:]
+    indices = np.empty(height * width + 1, np.uint8)
+    for image in range(len(lines)):
+        for y in range(height):
+            line, row = lines[image, y, 1:], indices[y * width :]
+            for x in range(len(line)):
+                row[2 * x], row[2 * x + 1] = line[x] >> 4, line[x] & 15
+        for channel in range(len(colours)):
+            plane, background = out[image, channel].reshape(-1), colours[channel, 0]
+            for at in range(len(plane)):
+                plane[at] = background
+            for number in range(1, colours.shape[1]):
+                index, change = np.uint8(number), np.uint8(colours[channel, number] ^ background)
+                for at in range(len(plane) if change else 0):
+                    plane[at] ^= change if indices[at] == index else np.uint8(0)
 
 
 @kernel

@@ -26,6 +26,10 @@ def load(at: str | None = None, *, store: Location = None) -> "Snapshot":
     return Snapshot(opened, opened.resolve(at))
 
 
+def opened(snapshot: "Snapshot | str") -> "Snapshot":
+    return load(snapshot) if isinstance(snapshot, str) else snapshot
+
+
 class Snapshot:
     """It never changes and takes no lock, whatever is built meanwhile."""
 

@@ -9,6 +9,7 @@ from featurestore.builder import identity
 from featurestore.builder.recipe import day, normalised, read_recipe
 from featurestore.builder.report import IncompleteBuild, Report
 from featurestore.builder.request import Request, Run, resolve
+from featurestore.errors import unknown
 from featurestore.llm.budget import Allowance
 from featurestore.locations import Location, cache_folder
 from featurestore.market.sources.paths import STORED
@@ -40,13 +41,14 @@ def build(
     reload: bool = False,
     require_fresh: bool = False,
     fetch: bool = True,
+    replacing: str | None = None,
     progress: Progress = SILENT,
     **settings: Any,
 ) -> Built:
     """Create or update a dataset, as `featurestore build` does, and open the result.
 
     `settings` are recipe keys and `name`; `source` may be a DataFrame. `origin` is the command's `--from`.
-    Without `fetch`, the source is not read.
+    Without `fetch`, the source is not read. `replacing` names added data whose stored rows are dropped.
     Raises IncompleteBuild if a version was kept but some symbols or replies are still missing.
 
         fs.build(universe="AAPL,MSFT", source="bars.csv", pipelines=["indicators"], indicators={"add": ["cci_14"]})
@@ -55,7 +57,7 @@ def build(
     flags = normalised(settings if frame is None else settings | {"source": STORED})
     file = normalised(recipe) if isinstance(recipe, Mapping) else read_recipe(recipe) if recipe else {}
     allowance = Allowance.of(budget, max_calls, batch)
-    run = Run(cache_folder(cache), day(end, "--end") if end else None, allowance, reload, fetch, frame)
+    run = Run(cache_folder(cache), day(end, "--end") if end else None, allowance, reload, fetch, frame, replacing)
     opened, report = Store.open(store), None
     while report is None:
         request = resolve(opened, file, flags, origin, run)
@@ -77,8 +79,10 @@ def build(
 
 def add(
     name: str,
-    file: str | Path,
+    file: str | Path | None = None,
     *,
+    replace: bool = False,
+    remove: bool = False,
     at: str | None = None,
     encoder: str | None = None,
     store: Location = None,
@@ -89,15 +93,28 @@ def add(
     """Bring a file of your own into a dataset, as `featurestore add` does. The bars are left as they are.
 
     `settings` are the keys of a recipe's `[data.NAME]`: known_at, tz, max_age, market_wide, text, period.
+    With `replace` the file's rows take the place of the stored ones, and `remove` drops the table.
     """
-    data = {name: {"file": file, **settings}}
-    dataset = Store.open(store).dataset(at)
-    return build(name=dataset, data=data, encoder=encoder, fetch=False, store=store, cache=cache, progress=progress)
+    opened = Store.open(store)
+    dataset = opened.dataset(at)
+    if remove and name not in (added := opened.resolve(dataset).recipe.get("data", {})):
+        raise unknown("data", name, added, dataset)
+    data = {name: "" if remove else {"file": file, **settings}}
+    return build(
+        name=dataset,
+        data=data,
+        encoder=encoder,
+        fetch=False,
+        replacing=name if replace else None,
+        store=store,
+        cache=cache,
+        progress=progress,
+    )
 
 
 def _nothing_to_do(store: Store, request: Request) -> bool:
     head, run = request.head, request.run
-    if head is None or request.base is not head or run.reload or run.frame is not None:
+    if head is None or request.base is not head or run.reload or run.replacing or run.frame is not None:
         return False
     sound = {part.path for part in head.parts()}
     return identity.is_settled(store, head, request.fingerprint()) and intact_parts(store, head) == sound

@@ -48,6 +48,7 @@ class Context:
     frozen: bool = False
     allowance: Allowance | None = None
     progress: Progress = SILENT
+    replacing: str | None = None
 
     @classmethod
     def of_version(cls, store: Store, manifest: Manifest, cache: Location = None) -> "Context":
@@ -84,8 +85,8 @@ class Context:
         return self.previous.tables[table].lineage if self.previous and table in self.previous.tables else {}
 
     def stored(self, table: str) -> pa.Table | None:
-        """A table of the previous version, unless it is damaged."""
-        parts = self.previous.table(table).parts if self.previous else ()
+        """A table of the previous version, unless it is damaged or this run is `replacing` it."""
+        parts = self.previous.table(table).parts if self.previous and table != self.replacing else ()
         return read_parts(self.store, parts) if parts and not any(damage(self.store, part) for part in parts) else None
 
     def zone(self, given: str | None) -> str:

@@ -55,6 +55,7 @@ def run_build(store: Store, request: Request, shown: Progress) -> Report | None:
             intact |= _mend_bars(store, request, base, pool, spool)
         stored = pool.submit(read_stored, store, base)
         context = Context(request.recipe, store, run.cache, request.base, request.frozen, run.allowance, watch)
+        context.replacing = run.replacing
         stages = context.stages()
         hashes |= {path: hash_file(path) for path in context.watched}
         pool.submit(kernels.warm_up)
@@ -78,6 +79,7 @@ def run_build(store: Store, request: Request, shown: Progress) -> Report | None:
                 market.got.notes,
                 market.got.problems + problems,
             )
+            report.notes += _losses(request, report.manifest)
             if market.got.repeatable and not report.problems:
                 identity.settle(store, report.manifest, fingerprint, hashes)
     if run.fetch and not market.got.problems:
@@ -172,6 +174,15 @@ def _commit(store: Store, request: Request, manifest: Manifest) -> Report:
     mark_intact(store, request.name)
     write_catalog(store, report.manifest)
     return report
+
+
+def _losses(request: Request, manifest: Manifest) -> list[str]:
+    head = request.head
+    if head is None or (lost := head.table("bars").rows - manifest.table("bars").rows) <= 0:
+        return []
+    return [
+        f"This version has {lost:,} bars fewer; `featurestore build --from {head.ref} --name {head.name}` undoes that."
+    ]
 
 
 def _sourced(manifest: Manifest) -> list[Part]:

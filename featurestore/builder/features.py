@@ -28,6 +28,7 @@ class Feature:
 
     `lookback` counts the earlier rows of its `inputs` that it reads; None means all of them. `neutral` stands in
     for a zero divisor where a consumer can take no null. `version` stands for anything else that decides its values.
+    `row_by_row`, where given, is the same function of its inputs' values at any rows.
     """
 
     name: str
@@ -39,6 +40,7 @@ class Feature:
     scope: Scope = "symbol"
     neutral: float | None = None
     version: str = ""
+    row_by_row: Callable[..., Array] | None = None
 
     def column(self) -> Column:
         return Column(self.name, self.definition, "number", self.unit, self.inputs, self.lookback)
@@ -77,6 +79,13 @@ class Frame:
             values.flags.writeable = False
             self.memo[name] = values
         return self.memo[name]
+
+    def at(self, name: str, rows: Array) -> Array:
+        """A feature at some rows, without computing the others where it can do without."""
+        feature = self._find(name)
+        if feature.row_by_row is None or name in self.memo:
+            return self[name][rows]
+        return feature.row_by_row(*(self.at(source, rows) for source in feature.inputs))
 
     @cached_property
     def listings(self) -> list[slice]:
@@ -201,7 +210,9 @@ def feature(
                 return np.asarray(result, float).reshape(arguments[0].shape)
             except Exception as error:
                 raise FeaturestoreError(
-                    f"The feature {name} failed with {type(error).__name__}: {first_line(error)}; "
+                    f"The feature {name} ({function.__code__.co_filename}, from "
+                    f"line {function.__code__.co_firstlineno}) "
+                    f"failed with {type(error).__name__}: {first_line(error)}; "
                     "it must give one number for each row of its inputs."
                 ) from error
 

@@ -141,6 +141,7 @@ def _trim(market: Market, start: np.datetime64 | None, end: np.datetime64 | None
 def _lay_over(market: Market, new: Screened) -> None:
     got, corrected, rescaled, conflicts = market.got, 0, [], []
     where = {new.symbols[new.rows["symbol"][run.start]]: run for run in runs(new.rows["symbol"])}
+    newcomers = [symbol for symbol in where if symbol not in market.series] if market.series else []
     market.faults = [_not_redelivered(faults, new.rows, where) for faults in market.faults]
     for symbol, run in where.items():
         rows = take(new.rows, run)
@@ -167,6 +168,7 @@ def _lay_over(market: Market, new: Screened) -> None:
         (counts, f"Set aside {counts.total():,} rows ({aside}); they are in the table `faults`."),
         (repaired, f"Applied {repaired:,} dividends or splits that the source lists but did not adjust for."),
         (new.unfinished, f"Left out {new.unfinished:,} unfinished bars."),
+        (newcomers, f"New symbols: {some(newcomers)}."),
         (corrected, f"Corrected {corrected:,} stored bars."),
         (rescaled, f"The source has rescaled {some(rescaled)}; the new bars are chained to the stored ones."),
     )

@@ -99,6 +99,9 @@ def caveats(market: Market) -> list[str]:
             for day, missing, count in map(unpriced.get, ("first", "worst", "last"))
         }
         found.append(f"Members with no prices: {', '.join(days.values())}. The table `coverage` has every date.")
+    if not unpriced["last"][2]:
+        ended = max(end for _, _, end in market.spells)
+        found.append(f"Members: the list has none from {ended} on, so later bars give no samples.")
     if market.got.sectors:
         found.append("Sectors are those of one list, and are applied to all dates.")
     return [caveat for caveat in found if caveat]

@@ -26,6 +26,7 @@ class Run:
     reload: bool = False
     fetch: bool = True
     frame: Any = None
+    replacing: str | None = None
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,13 @@ def resolve(store: Store, file: Settings, flags: Settings, origin: str | None, r
     given = file | flags
     if "universe" not in given and given.get("members") and not origin and "name" not in given:
         given["universe"] = flags["universe"] = Path(given["members"]).stem
+    if (
+        "universe" not in given
+        and given.get("source")
+        and not origin
+        and not (store.versions(str(given["name"])) if "name" in given else store.names())
+    ):
+        given["universe"] = flags["universe"] = "all"
     if origin and "name" not in given:
         raise FeaturestoreError("--from makes another dataset; give it a --name.")
     name = given.get("name") or (default_name(str(given["universe"])) if "universe" in given else None)
@@ -78,6 +86,17 @@ def resolve(store: Store, file: Settings, flags: Settings, origin: str | None, r
         raise FeaturestoreError(f"--start {recipe.start} is after --end {run.end}, which leaves no dates; swap them.")
     if base and not run.reload:
         _require_compatible(base, recipe, None if origin else run.end)
+    source = recipe.source or ""
+    if (
+        base
+        and run.fetch
+        and source == base.recipe.get("source")
+        and is_path(source)
+        and not source_files(source)[0].exists()
+    ):
+        raise FeaturestoreError(
+            f"The source of {name}, {source}, is gone; give --source, or --no-fetch to keep the stored bars."
+        )
     if recipe.source == STORED and run.frame is None and (base is None or run.reload):
         raise FeaturestoreError(f"{name} has no source to load from; give --source.")
     return Request(name, recipe, head, base, run, frozen=bool(origin))

@@ -114,4 +114,4 @@ class FeatureTable(Pipeline):
         self.scope = scope_of(features)
 
     def compute(self, frame: Frame, rows: Array) -> Mapping[str, Array | pa.Array]:
-        return {feature.name: frame[feature.name][rows] for feature in self.features}
+        return {feature.name: frame.at(feature.name, rows) for feature in self.features}

@@ -60,6 +60,9 @@ def build(
         str | None, text("Start from this version's recipe and frozen bars.", "NAME@VERSION", "--from")
     ] = None,
     reload: Annotated[bool, typer.Option("--reload", help="Replace the stored bars with the source's.")] = False,
+    fetch: Annotated[
+        bool, typer.Option(" /--no-fetch", help="Keep the stored bars, and read no source.", show_default=False)
+    ] = True,
     require_fresh: Annotated[
         bool, typer.Option("--require-fresh", help="Fail if the latest session is missing.")
     ] = False,
@@ -83,7 +86,7 @@ def build(
 @app.command()
 def add(
     name: Annotated[str, typer.Argument(help="The table's name, such as earnings.")],
-    file: Annotated[str, typer.Argument(help="CSV, Parquet or xlsx, with a symbol column.")],
+    file: Annotated[str | None, typer.Argument(help="CSV, Parquet or xlsx, with a symbol column.")] = None,
     known_at: Annotated[str | None, text("The column that says when each row became known.", "COLUMN")] = None,
     tz: Annotated[str | None, text("The zone of those times. [default: the exchange's]", "ZONE")] = None,
     max_age: Annotated[str | None, text("How long a value holds, such as 120D. [default: for ever]", "AGE")] = None,
@@ -93,6 +96,8 @@ def add(
     date_format: Annotated[str | None, text("The file's dates, such as %d/%m/%Y.", "FORMAT")] = None,
     decimal: Annotated[str | None, text("The file's decimal mark.", ".|,")] = None,
     encoder: Annotated[str | None, text("The dataset's encoder. [default: ProsusAI/finbert]", "NAME")] = None,
+    replace: Annotated[bool, typer.Option("--replace", help="Drop the stored rows that the file lacks.")] = False,
+    remove: Annotated[bool, typer.Option("--remove", help="Drop the table.")] = False,
     at: options.At = None,
     store: options.Store = None,
     cache: options.Cache = None,

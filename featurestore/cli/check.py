@@ -34,7 +34,7 @@ def data(
             found.sort_values(["serious", "fault"], ascending=[False, True], kind="stable").groupby("fault").head(SHOWN)
         )
         print_table(("symbol", "date", "fault", "detail"), shown.drop(columns="serious").itertuples(index=False))
-        counts = ", ".join(f"{count:,} {fault}" for fault, count in found["fault"].value_counts().items())
+        counts = ", ".join(f"{fault}: {count:,}" for fault, count in found["fault"].value_counts().items())
         print(
             f"\n{counts}; {found['serious'].sum():,} serious."
             + (" --json lists them all." if len(shown) < len(found) else "")

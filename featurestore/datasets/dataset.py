@@ -64,6 +64,8 @@ class Dataset:
 
     @classmethod
     def of(cls, index: BarIndex, inputs: Mapping[str, Input], label: Label | None) -> "Dataset":
+        if not isinstance(inputs, Mapping) or not (label is None or isinstance(label, Label)):
+            raise FeaturestoreError("Write it as snap.dataset({'x': fs.Window(['close'], 30)}, label=fs.Return(5)).")
         for name, spec in inputs.items():
             if name in RESERVED or not str(name).isidentifier() or not isinstance(spec, Input):
                 raise FeaturestoreError(
@@ -230,8 +232,8 @@ class Dataset:
                     self.index.store.tag(manifest.name, manifest.version, f"trained-{manifest.version}")
 
     def _parts(self, bounds: list[np.datetime64], embargo: int) -> tuple["Dataset", ...]:
-        if embargo < 0:
-            raise FeaturestoreError(f"An embargo is zero or more bars; got {embargo}.")
+        if not isinstance(embargo, int | np.integer) or embargo < 0:
+            raise FeaturestoreError(f"An embargo is a whole number of bars; got {embargo!r}.")
         index, outcome = self.index, self.loaded.outcome
         date = index.date[self.rows]
         names = ["train", "valid", "test"] if len(bounds) == 4 else ["train", "held-out"]

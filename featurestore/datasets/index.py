@@ -1,5 +1,6 @@
 """A version's bars in order of symbol and time, and any stored column laid out along them."""
 
+import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
@@ -21,7 +22,8 @@ from featurestore.store.versions import Store
 if TYPE_CHECKING:
     from featurestore.sections import Sections
 
-THREADS = 4
+THREADS = 2
+GROUP_VALUES = 50_000_000
 
 
 class BarIndex:
@@ -142,6 +144,12 @@ class BarIndex:
             if not valid:
                 pipeline = {"graph": "visibility", "image": "charts"}.get(kinds[0], "analyses,embeddings")
                 raise self.lacks(f"{kinds[0]} column", pipeline)
+            if (
+                kinds[0] == "number"
+                and re.fullmatch(r"\w+_\d+", name)
+                and any(v.rpartition("_")[0] == name.rpartition("_")[0] for v in valid)
+            ):
+                raise FeaturestoreError(f"{self.manifest.ref} has no {name}; list it in a recipe's `[indicators] add`.")
             raise unknown("feature" if kinds[0] == "number" else f"{kinds[0]} column", name, valid, self.manifest.ref)
         if len(found) > 1:
             raise FeaturestoreError(
@@ -194,18 +202,19 @@ class BarIndex:
             )
             return [found[name] for name in names]
         position = self.position[rows]
-        order = np.argsort(position)
-        cuts = position[order].searchsorted(self.offsets)
-        wanted = list(dict.fromkeys(names))
-
-        def piece(number: int) -> pa.Table:
-            inside = position[order[cuts[number] : cuts[number + 1]]] - self.offsets[number]
-            return read_parts(self.store, [held.parts[number]], wanted).take(inside)
-
-        with ThreadPoolExecutor(THREADS) as pool:
-            pieces = list(pool.map(piece, np.flatnonzero(np.diff(cuts)).tolist() or [0]))
-        back = np.empty(len(rows), np.int64)
-        back[order] = np.arange(len(rows))
+        number = self.offsets.searchsorted(position, side="right") - 1
+        sizes = np.diff(self.offsets) * (np.bincount(number, minlength=len(self.parts)) > 0)
+        # Parts are read in groups of a bounded size, since each step costs as much for few rows as for many.
+        group_of = np.cumsum(sizes) * len(names) // GROUP_VALUES
+        wanted, pieces, order = list(dict.fromkeys(names)), [], []
+        for group in np.unique(group_of[number]).tolist() or [0]:
+            taken, inside = (group_of == group) & (sizes > 0), np.flatnonzero(group_of[number] == group)
+            starts = np.cumsum(sizes * taken) - sizes
+            parts = [held.parts[at] for at in np.flatnonzero(taken)] or held.parts[:1]
+            at = position[inside] - self.offsets[number[inside]] + starts[number[inside]]
+            pieces.append(read_parts(self.store, parts, wanted).take(at))
+            order.append(inside)
+        back = np.argsort(np.concatenate(order))
         found = pa.concat_tables(pieces).take(pa.array(back, mask=rows < 0))
         return [found[name] for name in names]
 

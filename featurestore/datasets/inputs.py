@@ -109,7 +109,7 @@ class Text(Input):
 
 
 def _names(names: Sequence[str], length: int, longest: int) -> tuple[str, ...]:
-    if not names or not isinstance(length, int) or not 1 <= length <= longest:
+    if not names or not isinstance(length, int | np.integer) or not 1 <= length <= longest:
         raise FeaturestoreError(
             f"An input needs at least one column, and a length from 1 to {longest:,}; got {length!r}."
         )

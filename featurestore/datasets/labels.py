@@ -45,7 +45,7 @@ class Label:
     entry: Literal["close", "next_open"] = "close"
 
     def __post_init__(self) -> None:
-        if not isinstance(self.horizon, int) or not 1 <= self.horizon <= 1_000_000:
+        if not isinstance(self.horizon, int | np.integer) or not 1 <= self.horizon <= 1_000_000:
             raise FeaturestoreError(f"A label's horizon is a whole number of bars, from 1; got {self.horizon!r}.")
         if self.entry not in ("close", "next_open"):
             raise unknown("entry", self.entry, ("close", "next_open"))

@@ -14,7 +14,9 @@ from featurestore.errors import FeaturestoreError
 from featurestore.evaluation import strategies
 from featurestore.evaluation.ledger import Prices, simulate
 from featurestore.evaluation.metrics import number, scored_rows
-from featurestore.snapshot import Snapshot
+from featurestore.snapshot import Snapshot, opened
+
+OWN_SETTINGS = {"deciles": {"groups"}, "top-k": {"k", "stop", "take"}, "thresholds": {"threshold"}}
 
 
 class Trading(Options):
@@ -28,7 +30,7 @@ class Trading(Options):
     hold: int = Field(5, gt=0, le=10_000)
     groups: int = Field(10, ge=2)
     k: int = Field(10, gt=0, le=10_000)
-    stop: float = Field(0.07, gt=0)
+    stop: float = Field(0.07, gt=0, le=1)
     take: float = Field(0.2, gt=0)
     threshold: float = Field(0.05, ge=0)
 
@@ -42,9 +44,12 @@ class Backtest:
     metrics: dict[str, float | None]
 
 
-def backtest(predictions: pd.DataFrame, snapshot: Snapshot, **settings: Any) -> Backtest:
+def backtest(predictions: pd.DataFrame, snapshot: Snapshot | str, **settings: Any) -> Backtest:
     """Trade a table of symbol, time and score, from its first time to its last. `settings` are those of `Trading`."""
-    trading, index = Trading.parse(settings, "backtest"), snapshot.index
+    trading, index = Trading.parse(settings, "backtest"), opened(snapshot).index
+    for strategy, keys in OWN_SETTINGS.items():
+        if strategy != trading.strategy and (stray := keys & settings.keys()):
+            raise FeaturestoreError(f"{stray.pop()} is a setting of another strategy; give --strategy {strategy}.")
     scored = scored_rows(predictions, index)
     scores, prices, steps = _panels(
         index, scored["row"].to_numpy(), scored["score"].to_numpy(float), trading.fill == "next_open"

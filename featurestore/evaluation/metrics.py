@@ -11,7 +11,7 @@ from featurestore.datasets.index import BarIndex
 from featurestore.datasets.labels import Return
 from featurestore.errors import FeaturestoreError
 from featurestore.sections import Sections
-from featurestore.snapshot import Snapshot
+from featurestore.snapshot import Snapshot, opened
 
 
 def scored_rows(predictions: pd.DataFrame, index: BarIndex) -> pd.DataFrame:
@@ -23,11 +23,11 @@ def scored_rows(predictions: pd.DataFrame, index: BarIndex) -> pd.DataFrame:
             f"Predictions need the columns symbol, time and score; {', '.join(sorted(missing))} is missing."
         )
     table = table[np.isfinite(table["score"].to_numpy(float, na_value=np.nan))]
+    if table.empty:
+        raise FeaturestoreError("The table has no score that is a number; check the model's output.")
     rows = latest_rows(index, table["symbol"], table[when], "0s")
-    if (rows < 0).any() or not len(rows):
-        example = (
-            f", such as {table['symbol'].iloc[rows.argmin()]} at {table[when].iloc[rows.argmin()]}" if len(rows) else ""
-        )
+    if (rows < 0).any():
+        example = f", such as {table['symbol'].iloc[rows.argmin()]} at {table[when].iloc[rows.argmin()]}"
         raise FeaturestoreError(
             f"{(rows < 0).sum():,} of {len(rows):,} scores match no bar{example}; give each a bar's time or date."
         )
@@ -76,12 +76,12 @@ def errors(forecast: pd.Series, actual: pd.Series, symbol: pd.Series) -> dict[st
     return {name: number(values.mean()) for name, values in found.items()}
 
 
-def evaluate(predictions: pd.DataFrame, snapshot: Snapshot, *, horizon: int = 1, top: int = 10) -> dict[str, Any]:
+def evaluate(predictions: pd.DataFrame, snapshot: Snapshot | str, *, horizon: int = 1, top: int = 10) -> dict[str, Any]:
     """Score a table of symbol, time and score against the returns over the next `horizon` bars.
 
     With a column `forecast`, the price at the horizon, it also gives price errors beside those of the last price.
     """
-    known = outcomes(predictions, snapshot.index, horizon)
+    known = outcomes(predictions, opened(snapshot).index, horizon)
     found: dict[str, Any] = {"samples": len(known), "times": int(known["step"].nunique()), "horizon": horizon}
     for name, series in correlations(known).items():
         found |= {

@@ -13,6 +13,7 @@ from featurestore.market.reading.numbers import tick
 STORED = ("time", "date", *VALUES, "price_factor", "volume_factor", "adjustment", "split", "listing")
 NEW_LISTING_GAP = np.timedelta64(365, "D")
 JUMP = np.log(1.25)
+WILD = np.log(20)
 SAME = 1e-6
 FEW = 10
 
@@ -136,7 +137,12 @@ def _is_correction(stored: Rows, at: Array, new: Rows, held: Array) -> bool:
     """Whether an overlap that mostly differs is still the same series: a few rows, the same closes, or a repair."""
     same_closes = np.abs(new["close"][held] / stored["close"][at] - 1) <= SAME
     jump = _added_jump(stored, at, new["close"][held])
-    return bool(same_closes.mean() >= 0.5 or jump < -JUMP or len(at) == 1 or (len(at) <= FEW and jump <= 2 * JUMP))
+    return bool(
+        same_closes.mean() >= 0.5
+        or jump < -JUMP
+        or (len(at) == 1 and jump < WILD)
+        or (len(at) <= FEW and jump <= 2 * JUMP)
+    )
 
 
 def _added_jump(stored: Rows, at: Array, close: Array) -> float:

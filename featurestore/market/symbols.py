@@ -1,6 +1,7 @@
 """One spelling for each symbol, and the market that a spelling implies."""
 
 import re
+import unicodedata
 
 SUFFIX_SPELLINGS = {"SS": "SH", "XSHG": "SH", "XSHE": "SZ"}
 SUFFIX_CALENDARS = {
@@ -13,7 +14,8 @@ CRYPTO = re.compile(r".+(USDT|USDC|BUSD|[-_](USD|EUR|BTC|ETH))")
 
 def canonical(symbol: str) -> str:
     """`brk-b` is BRK.B; `600519.SS`, `SH600519` and `sh.600519` are 600519.SH."""
-    symbol = symbol.strip().lstrip("'").upper()  # Spreadsheets keep leading zeros behind an apostrophe.
+    # Spreadsheets keep leading zeros behind an apostrophe, and fixed-width exports pad with NULs.
+    symbol = unicodedata.normalize("NFKC", symbol).strip("\0 \t\r\n").lstrip("'").upper()
     if match := re.fullmatch(r"(SH|SZ|BJ)\.?(\d{6})", symbol):
         return f"{match[2]}.{match[1]}"
     if match := re.fullmatch(r"(\d{6})\.(\w+)", symbol):

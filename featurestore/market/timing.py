@@ -161,7 +161,14 @@ def _stamp_side(stamps: Array, sessions: Sessions) -> Stamp:
     """End-stamped bars reach the close. With no sign of that, `start` is safe: it can only make a bar later."""
     if sessions.name in ROUND_THE_CLOCK:
         return "start"
+    lunch = sessions.pause < sessions.close
+    if np.isin(sessions.pause[lunch], stamps).sum() > 2 * np.isin(sessions.resume[lunch], stamps).sum():
+        return "end"
     at_open, at_close = (np.isin(edge, stamps).sum() for edge in (sessions.open, sessions.close))
+    if at_close > at_open / 2 and at_open > at_close / 2:
+        raise FeaturestoreError(
+            "Bars stand at both the open and the close, so either end may be stamped; give --stamp start or end."
+        )
     return "end" if at_close > at_open / 2 else "start"
 
 

@@ -106,6 +106,8 @@ def _change(old: Manifest | None, new: Manifest) -> str:
         changes.append(f"{added:+,} bars")
     if settings := changed_settings(old.recipe, new.recipe):
         changes.append(f"recipe: {', '.join(settings)}")
+    if not added and new.table("bars").parts != old.table("bars").parts:
+        changes.insert(0, "restated bars")
     if not changes:
         differing = [name for name, table in new.tables.items() if table.parts != old.tables.get(name, table).parts]
         changes.append(f"restated {', '.join(differing)}" if differing else "metadata")

@@ -1,5 +1,6 @@
 """Parquet parts: how each kind of column is encoded, written and read back."""
 
+import threading
 from collections.abc import Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -16,7 +17,7 @@ from featurestore.store.manifest import Part
 from featurestore.store.versions import Store
 
 IMAGE_GROUP_ROWS = 4096
-READERS = 3
+READERS = 2
 GROUP_ROWS = 131_072
 IMAGE_TYPES = (pa.binary(), pa.large_binary())
 TIME = pa.timestamp("us", "UTC")
@@ -77,12 +78,15 @@ def open_part(store: Store, part: Part, dictionary: Collection[str] = ()) -> pq.
 def read_parts(
     store: Store, parts: Iterable[Part], columns: Sequence[str] | None = None, dictionary: Collection[str] = ()
 ) -> pa.Table:
-    """The parts' rows, one part after another. Columns in `dictionary` come dictionary-encoded."""
+    """The parts' rows, one part after another. Columns in `dictionary` come dictionary-encoded.
+
+    A worker thread reads alone, since its pool already uses the cores.
+    """
 
     def read(part: Part) -> pa.Table:
         return open_part(store, part, dictionary).read(columns, use_threads=False)
 
-    if len(parts := list(parts)) < 32:
+    if len(parts := list(parts)) < 20 or threading.current_thread() is not threading.main_thread():
         return pa.concat_tables(map(read, parts))
     with ThreadPoolExecutor(READERS) as pool:
         return pa.concat_tables(pool.map(read, parts))

@@ -60,7 +60,7 @@ class Store:
     def resolve(self, ref: str | None = None) -> Manifest:
         """The version that `NAME`, `NAME@3` or `NAME@TAG` means. With no name, the store's only dataset."""
         name, _, at = (ref or "").partition("@")
-        name = self.dataset(name)
+        name, at = self.dataset(name), "" if at == "latest" else at
         versions = self.versions(name)
         if at and not at.isdecimal():
             tags = self.tags(name)
@@ -98,8 +98,10 @@ class Store:
 
     def tag(self, name: str, version: int, tag: str) -> None:
         """Name a version for good. A tag never moves, because experiments cite it."""
-        if checked("tag", tag).isdecimal():
-            raise FeaturestoreError(f"The tag {tag!r} would read as a version number; start it with a letter.")
+        if checked("tag", tag).isdecimal() or tag == "latest":
+            raise FeaturestoreError(
+                f"The tag {tag!r} would read as a version number or the newest one; choose another."
+            )
         try:
             disk.write(self.folder(name) / "tags" / tag, str(version).encode(), exclusive=True)
         except FileExistsError:

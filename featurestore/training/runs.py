@@ -84,7 +84,10 @@ def predict(run: Run | Location, snapshot: Snapshot | None = None, *, date: obje
     model, index = restored(run), snapshot.index
     day = index.date.max() if date == "latest" else as_day(date)
     if not (index.date == day).any():
-        raise FeaturestoreError(f"{snapshot.manifest.ref} has no bars on {day}; they end on {index.date.max()}.")
+        raise FeaturestoreError(
+            f"{snapshot.manifest.ref} has no bars on {day}; the nearest are on "
+            f"{index.date[np.abs(index.date - day).argmin()]}."
+        )
     # The last fold whose training and validation lie wholly before that day.
     usable = [(place, fold) for place, fold in run.folds() if fold["dates"]["test"][0] <= str(day)]
     if not usable:

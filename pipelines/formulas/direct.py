@@ -13,7 +13,7 @@ from featurestore.builder.features import Frame
 from featurestore.builder.pipelines import FRAME_COLUMNS, WORKERS
 from featurestore.datasets.index import BarIndex
 from featurestore.datasets.labels import Label, Path
-from featurestore.errors import unknown
+from featurestore.errors import FeaturestoreError, unknown
 from featurestore.snapshot import Snapshot
 
 from .alphas import ALPHA158, ALPHA360
@@ -59,6 +59,8 @@ def _values(formulas: Mapping[str, str], index: BarIndex) -> Array:
     values = parse_all(formulas, context)
     for symbol in context.needed_symbols - set(index.symbols):
         raise unknown("symbol", symbol, index.symbols, index.manifest.ref)
+    if context.needs_sectors and not index.membership[1]:
+        raise FeaturestoreError(f"{index.manifest.ref} has no sectors; build it with --sectors FILE.")
     terms = [value.traded().term for value in values.values()]
     bars = {"symbol": index.symbol, "time": index.time, "date": index.date} | index.all_bars(FRAME_COLUMNS[3:])
     out = np.empty((len(terms), len(index)), np.float32)

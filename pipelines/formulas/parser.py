@@ -10,7 +10,7 @@ from functools import reduce
 import talib
 
 from featurestore.builder.context import Context, widest
-from featurestore.builder.features import DEGREES, Degree, unit_for
+from featurestore.builder.features import DEGREES, FACTORS, Degree, unit_for
 from featurestore.errors import FeaturestoreError, unknown
 from featurestore.market.symbols import canonical
 from featurestore.store.manifest import Unit
@@ -35,6 +35,7 @@ class Value:
     """`degree` is its power of price and of shares; None for a number, which fits any unit.
 
     `nesting` counts the cross-sections and TA-Lib calls inside it, and `across` says if it reads other symbols.
+    `logged` is the degree of what it is the logarithm of, which shows as an offset rather than a scale.
     """
 
     term: Term
@@ -43,19 +44,26 @@ class Value:
     inputs: frozenset[str] = frozenset()
     across: bool = False
     nesting: int = 0
+    logged: Degree = (0, 0)
 
     @property
     def unit(self) -> Unit:
         return unit_for(self.degree)
 
     def traded(self) -> "Value":
-        """In each bar's own traded units: the only form in which symbols compare, or a price meets a number."""
-        term = self.term
-        for factor, power in zip(("price_factor", "volume_factor"), self.degree or (), strict=False):
-            if power:
-                base = terms.leaf(Named(factor))
-                term = term / (base if power == 1 else terms.apply(m.POWER, base, power))
-        return replace(self, term=term, degree=(0, 0))
+        """In each bar's own traded units: the only form in which different symbols compare."""
+        term = self.term / _factor(self.degree) if self.degree and any(self.degree) else self.term
+        term = term - terms.apply(m.LOG, _factor(self.logged)) if any(self.logged) else term
+        return replace(self, term=term, degree=(0, 0), logged=(0, 0))
+
+
+def _factor(degree: Degree) -> Term:
+    """Adjusted over traded units, for a value of some degree."""
+    leaves = (terms.leaf(Named(name)) for name in FACTORS.values())
+    powers = [
+        x if power == 1 else terms.apply(m.POWER, x, power) for x, power in zip(leaves, degree, strict=True) if power
+    ]
+    return reduce(Term.__mul__, powers)
 
 
 class Misplaced(Exception):
@@ -78,7 +86,7 @@ def parse(name: str, text: str, context: Context, known: Mapping[str, Value]) ->
     except (RecursionError, MemoryError, ValueError):
         start, message = 0, "This is nested too deeply to read; split it into named formulas."
     else:
-        return value if value.degree in DEGREES.values() else value.traded()
+        return value if value.degree in DEGREES.values() and not any(value.logged) else value.traded()
     raise FeaturestoreError(
         f"In the formula {name}, at character {start + 1} ({source[start : start + 30]!r}): {message}"
     )
@@ -122,6 +130,10 @@ class _Parser:
                 return _apply(SIGNS[type(sign)], values(left, right))
             case ast.BoolOp(sign, operands):
                 return reduce(lambda a, b: _apply(SIGNS[type(sign)], [a, b]), values(*operands))
+            case ast.Compare(left, _, rights) if any(
+                isinstance(side, ast.BinOp) and isinstance(side.op, ast.BitAnd | ast.BitOr) for side in (left, *rights)
+            ):
+                raise Misplaced(node, "& and | bind tighter than a comparison; write `and` and `or`.")
             case ast.Compare(left, signs, rights) if all(type(sign) in SIGNS for sign in signs):
                 sides = values(left, *rights)
                 tests = [_apply(SIGNS[type(sign)], sides[at : at + 2]) for at, sign in enumerate(signs)]
@@ -234,10 +246,29 @@ def _share(node: ast.expr, most: float) -> float:
 
 def _apply(name: str, series: Sequence[Value], *extras: float) -> Value:
     operator = OPERATORS[name]
-    if name in COMPARISONS and any(value.degree is None and value.term is not terms.number(0) for value in series):
-        series = [value.traded() for value in series]  # `close > 5` means five dollars on that day.
+    if operator.rule == "same" or name in COMPARISONS:  # In `close - 5` and `close > 5`, 5 is that day's dollars.
+        first = name in ("where", "if")
+        unit = next((value.degree for value in series[first:] if value.degree and any(value.degree)), None)
+        series = [*series[:first], *(_in_units(value, unit) if unit else value for value in series[first:])]
     own = 0 if not extras else int(extras[0]) - (name not in ("ref", "delta"))
-    return _joined(operator.build(*(value.term for value in series), *extras), _degree(name, series), series, own)
+    value = _joined(operator.build(*(value.term for value in series), *extras), _degree(name, series), series, own)
+    return replace(value, logged=_logged(name, series))
+
+
+def _in_units(value: Value, unit: Degree) -> Value:
+    """A unitless number or series that meets a price is taken for a traded price."""
+    if any(value.degree or ()) or value.term is terms.number(0):
+        return value
+    return replace(value, term=value.term * _factor(unit), degree=unit)
+
+
+def _logged(name: str, series: Sequence[Value]) -> Degree:
+    if name == "log":
+        return series[0].degree or (0, 0)
+    if name in ("add", "sub"):
+        (a, b), (c, d), sign = series[0].logged, series[1].logged, 1 if name == "add" else -1
+        return a + sign * c, b + sign * d
+    return series[0].logged if name in ("ref", "mean", "wma", "max", "min", "med", "median", "quantile") else (0, 0)
 
 
 def _joined(term: Term, degree: Degree | None, series: Sequence[Value], own: int) -> Value:

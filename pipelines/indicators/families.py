@@ -163,7 +163,14 @@ def find(name: str) -> Feature | None:
 
     lookback = 0 if pattern in ROW_BY_ROW else None if indicator.reach is None else n + indicator.reach
     return Feature(
-        name, indicator.definition.format(n=n), compute, inputs, indicator.unit, lookback, neutral=indicator.neutral
+        name,
+        indicator.definition.format(n=n),
+        compute,
+        inputs,
+        indicator.unit,
+        lookback,
+        neutral=indicator.neutral,
+        row_by_row=function if pattern in ROW_BY_ROW else None,
     )
 
 

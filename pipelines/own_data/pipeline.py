@@ -78,7 +78,7 @@ class OwnData(Listing):
         ]
         if not self.numbers and not given.text:
             raise FeaturestoreError(f"{Path(given.file).name} has no column of numbers; name its text with --text.")
-        self.caveats = [f"{name} is trusted to have been known at its {given.known_at}."]
+        self.caveats = [f"The times in the column {given.known_at} of {name} are taken on trust."]
 
     def check(self, symbols: set[str]) -> None:
         given = set(self.rows["symbol"].unique().to_pylist())

@@ -4,7 +4,6 @@ import re
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -84,11 +83,16 @@ def read_rows(given: Given, zone: str) -> pa.Table:
 
 
 def merged(stored: pa.Table | None, new: pa.Table) -> pa.Table:
-    """A row with a new time is added. One with a stored symbol, time, period and text corrects the stored one."""
+    """A row with a new time is added.
+
+    One with a stored symbol, time, period and text corrects the values that it has.
+    """
     both = pa.concat_tables([stored, new], promote_options="default") if stored else new
     identity = [name for name in (*KEYS, "period", "text_id") if name in both.column_names]
-    last = ~pd.DataFrame({name: both[name].to_pandas() for name in identity}).duplicated(keep="last").to_numpy()
-    return both.filter(last).sort_by([(name, "ascending") for name in identity]).combine_chunks()
+    others = [name for name in both.column_names if name not in identity]
+    latest = both.group_by(identity, use_threads=False).aggregate([(name, "last") for name in others])
+    latest = latest.rename_columns([*identity, *others]).select(both.column_names)
+    return latest.sort_by([(name, "ascending") for name in identity]).combine_chunks()
 
 
 def _texts(values: pa.Array) -> pa.Array:
@@ -108,7 +112,7 @@ def _is_numeric(values: pa.Array) -> bool:
         return not pa.types.is_temporal(values.type)
     texts = _texts(values)
     like_numbers = pc.match_substring_regex(
-        texts, r"^[-+−(]?\pS?[-+−]?\s?\.?\d[\d.,'\s]*([eE][-+]?\d+|[kKmMbBtT%)]|\s?\pS)?$"
+        texts, r"^[-+−(]?\pS?[-+−]?\s?\.?\d[\d.,'\s\pZ]*([eE][-+]?\d+|[kKmMbBtT%)-]|\s?\pS)?$"
     )
     dated = pc.any(pc.match_substring_regex(texts, r"^\d\d?\.\d\d?\.\d+$|^\d{4}\.\d\d?\.\d\d?$")).as_py()
     return not dated and pc.mean(like_numbers.cast(pa.int8())).as_py() > 0.5

@@ -125,3 +125,15 @@ def test_a_features_value_does_not_depend_on_how_it_is_asked_for(build):
         table(daily, "indicators", "date > '2020-11-30'"),
         whole[:252].query("date > '2020-11-30'").reset_index(drop=True),
     )
+
+
+def test_a_first_build_from_a_file_and_undoing_a_reload(home, cli):
+    market().to_csv("bars.csv", index=False)
+    assert "3 symbols" in cli("build", "--name", "mine", "--source", "bars.csv", "--pipelines", "indicators")[1]
+    market(["NEW"], 5).drop(columns="symbol").to_csv("day.csv", index=False)
+    assert "New symbols: DAY." in cli("build", "--source", "day.csv")[1]
+    undo = cli("build", "--reload")[1].split("`")[1].split()[1:]
+    (home / "day.csv").unlink()
+    assert "--no-fetch" in cli("build")[1]
+    assert cli("build", "--no-fetch", "--formula", "x=close")[0] == cli(*undo)[0] == 0
+    assert parts(fs.load("mine@latest")) == parts(fs.load("mine@2"))

@@ -138,7 +138,7 @@ def test_options_settle_what_is_ambiguous(build, home):
 
 
 def test_odd_symbols_stay_text(build, home):
-    symbols = ["000001", "A/B", "BRK.B", "CON", "NA", 'O"X', "X'; DROP", "^GSPC"]
+    symbols = ["000001", "A/B", "BRK.B", "CON", "NA", 'O"X', "X'; DROP", "^GSPC", "ËLÜLÉÇ"]
     snapshot = build(write(home / "odd.csv", csv(market(symbols, 20))))
     assert snapshot.sql("SELECT DISTINCT symbol FROM indicators ORDER BY 1").symbol.tolist() == symbols
 

@@ -90,6 +90,12 @@ def test_an_overlap_that_fits_nothing_is_set_aside_and_reported(build):
     assert table(build(other, reload=True)).close.tolist() == other.close.tolist()
 
 
+def test_a_correction_to_a_hundred_times_the_price_is_set_aside(build):
+    build(BARS)
+    with pytest.raises(fs.IncompleteBuild, match="contradicts"):
+        build(BARS[40:41].assign(**{name: BARS[name][40] * 100 for name in PRICES}))
+
+
 def test_a_reused_ticker_is_two_listings(build):
     snapshot = build(pd.concat([market(["AAA"], 40, "2015-01-02"), BARS[:40]]))
     assert table(snapshot).listing.tolist() == [0] * 40 + [1] * 40

@@ -42,6 +42,13 @@ def test_start_and_end_stamps_give_the_same_times(build):
     assert (times(started)[0], times(started)[-1]) == ("03-02 14:31", "03-02 21:00")
 
 
+def test_bars_at_both_the_open_and_the_close_need_their_stamp_named(build):
+    both = bars("AAA", minutes("2020-03-02", ("09:30", "16:00")))
+    with pytest.raises(fs.FeaturestoreError, match="--stamp"):
+        build(both)
+    assert table(build(both, stamp="start")).close[1] == 102
+
+
 def test_an_opening_auction_joins_the_first_minute_and_lunch_is_skipped(build):
     snapshot = build(bars("600000.SH", minutes("2020-03-02", ("09:30", "11:30"), ("13:01", "15:00"))))
     assert table(snapshot).iloc[0][["open", "close", "volume"]].tolist() == [100, 102, 2]

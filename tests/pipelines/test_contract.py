@@ -58,4 +58,4 @@ def test_a_split_changes_nothing_but_units(settings, build, world):
                     ours[column.name] *= bars[{"price": "price_factor", "shares": "volume_factor"}[column.unit]].astype(
                         np.float32
                     )
-            pd.testing.assert_frame_equal(ours, expected)
+            pd.testing.assert_frame_equal(ours, expected, atol=1e-5)

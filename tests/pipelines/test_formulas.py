@@ -149,6 +149,7 @@ def test_unit_and_look_back_are_inferred(text, unit, lookback, context):
         ("mean(close)", r"mean\(x, bars\)"),
         ("mean(close, 0)", "from 1 to"),
         ("mean(close, volume)", "plain number"),
+        ("close > open & volume > 0", "write `and`"),
         ("close +", "not a valid formula"),
         ("__import__('os').system('ls')", "holds only"),
         ("[c for c in close]", "holds only"),
@@ -246,6 +247,9 @@ def test_symbols_and_thresholds_compare_in_traded_prices(full):
     bars = table(full)
     np.testing.assert_allclose(found.place, bars.groupby("date").close.rank(pct=True))
     np.testing.assert_array_equal(found.dear, bars.close > 60)
+    mixed = fs.compute({"cap": "clip(close - 5, 0, 30)", "level": "log(close)", "change": "delta(log(close), 1)"}, full)
+    np.testing.assert_allclose(mixed[["cap", "level"]].T, [(bars.close - 5).clip(0, 30), np.log(bars.close)], rtol=1e-6)
+    assert mixed.change.iloc[200] == pytest.approx(np.log(4 * bars.close[200] / bars.close[199]))
     assert found.spread.iloc[250] == pytest.approx(bars.close[249:251].var())
 
 

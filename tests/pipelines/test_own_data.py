@@ -105,3 +105,14 @@ def test_a_faulty_file_changes_nothing(content, settings, message, dataset, home
     with pytest.raises(fs.FeaturestoreError, match=message):
         fs.add("earnings", "e.csv", **settings)
     assert fs.load().version == 1
+
+
+def test_a_file_of_other_columns_loses_none_and_rows_can_be_replaced_or_removed(dataset, home, cli):
+    fs.add("earnings", "e.csv", known_at="Announced")
+    (home / "e.csv").write_text("Ticker,Announced,sales\nBBB,2020-01-15,3\n")
+    assert fs.add("earnings", "e.csv").sql(
+        "SELECT eps_adj, sales FROM earnings WHERE symbol = 'BBB'"
+    ).to_numpy().tolist() == [[9.5, 3]]
+    assert fs.add("earnings", "e.csv", replace=True).manifest.table("earnings").rows == 1
+    assert cli("add", "earnings", "--remove")[0] == 0
+    assert parts(fs.load()) == parts(dataset)

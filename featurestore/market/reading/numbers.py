@@ -55,7 +55,9 @@ def _floats(values: pa.Array) -> Array:
 
 def _undecorated(values: pa.Array) -> pa.Array:
     values = pc.replace_substring(pc.replace_substring_regex(blanked(values), DECORATION, ""), "−", "-")
-    return pc.utf8_lower(blanked(pc.replace_substring_regex(values, r"^\((.+)\)$", r"-\1")))  # An accountant's minus
+    return pc.utf8_lower(
+        blanked(pc.replace_substring_regex(values, r"^\((.+)\)$|^(.+)-$", r"-\1\2"))
+    )  # An accountant's minus
 
 
 def _first(values: pa.Array, pattern: str, wanted: bool = True) -> str | None:

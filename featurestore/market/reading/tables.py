@@ -145,7 +145,8 @@ def _decode(path: Path) -> str:
         data = b"".join(islice(iter(lambda: stream.read(1 << 24), b""), (MAX_TEXT_BYTES >> 24) + 1))
     if len(data) > MAX_TEXT_BYTES:
         raise FeaturestoreError(f"{path.name} holds over 2 GB of text; split it into several files, or use Parquet.")
-    text = from_bytes(data, cp_isolation=ENCODINGS, threshold=1.0).best()
+    readings = from_bytes(data, cp_isolation=ENCODINGS, threshold=1.0)
+    text = max(readings, key=lambda reading: "utf_8" in reading.could_be_from_charset, default=None)
     if text is None:
         raise FeaturestoreError(f"{path.name} is not readable text; save it as UTF-8 CSV.")
     return str(text)
