@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 import featurestore
 from featurestore import kernels
@@ -71,6 +72,7 @@ def run_build(store: Store, request: Request, shown: Progress) -> Report | None:
                     store, market, request.recipe, base.table("bars").parts if base else (), pool
                 )
                 market.series.clear()
+                pa.default_memory_pool().release_unused()
             problems = _build_stages(Journal(store, intact), context, stages, market, tables, pool, watch)
             with watch.stage("commit"):
                 report = _commit(store, request, _manifest(request, context, stages, market, tables))

@@ -98,9 +98,9 @@ def stored_values(pipeline: Pipeline, frame: Frame, rows: Array) -> dict[str, pa
             if values is None or len(values) != len(rows):
                 raise FeaturestoreError(f"The pipeline {pipeline.name} must give {column.name} for each of its `rows`.")
             if column.kind == "number":
-                numbers = (np.asarray(values, float) / factors.get(column.unit, 1.0)).astype(np.float32)
-                numbers[np.isinf(numbers)] = np.nan
-                values = nullable(numbers)
+                numbers = np.asarray(values) / factors[column.unit] if column.unit in factors else values
+                numbers = np.asarray(numbers, np.float32)
+                values = nullable(np.where(np.isinf(numbers), np.nan, numbers) if np.isinf(numbers).any() else numbers)
             stored[column.name] = values if isinstance(values, pa.Array) else pa.array(values)
     return stored
 

@@ -12,31 +12,26 @@ def windows(
 ) -> None:
     """Fill `out` [B, T, F] with the windows that end on `rows`, restated to their last bar and then scaled.
 
-    `factors` [rows, 2] are those of prices and shares; `units` [F] indexes them, with 2 for no unit.
-    `steady` marks the rows whose window has no change of factor. `shift` and `gain` are tiled to T * F.
+    `factors` [rows, 2] are those of prices and shares; `units` [F] indexes them, with 2 for no unit. `steady`
+    counts the earlier rows that have each row's factors. `shift` and `gain` are tiled to T * F.
     """
     length, width = out.shape[1:]
-    source, target = values.reshape(-1), out.reshape(len(out), length * width)
-    ratio, restated = np.ones(width, np.float32), np.ones(length * width, np.float32)
+    source, target, unchanged = values.reshape(-1), out.reshape(len(out), length * width), steady[rows]
     for sample in range(len(rows)):
         last = rows[sample]
         first = last - length + 1
         window, cells = source[first * width : (last + 1) * width], target[sample]
-        if steady[last]:
-            for cell in range(len(cells)):
-                cells[cell] = (window[cell] - shift[cell]) * gain[cell]
-            continue
-        for bar in range(length):
-            row, start = first + bar, bar * width
-            if bar == 0 or factors[row, 0] != factors[row - 1, 0] or factors[row, 1] != factors[row - 1, 1]:
-                for column in range(width):
-                    unit = units[column]
-                    ratio[column] = factors[row, unit] / factors[last, unit] if unit < 2 else 1
-            own = restated[start : start + width]
-            for column in range(width):
-                own[column] = ratio[column]
         for cell in range(len(cells)):
-            cells[cell] = (window[cell] * restated[cell] - shift[cell]) * gain[cell]
+            cells[cell] = (window[cell] - shift[cell]) * gain[cell]
+        row = last - unchanged[sample] - 1
+        while row >= first:  # Redo each earlier stretch that has other factors.
+            start = max(row - steady[row], first)
+            for column in range(width):
+                if units[column] < 2:
+                    ratio = np.float32(factors[row, units[column]] / factors[last, units[column]])
+                    for cell in range((start - first) * width + column, (row - first + 1) * width, width):
+                        cells[cell] = (window[cell] * ratio - shift[column]) * gain[column]
+            row = start - 1
 
 
 @kernel

@@ -132,10 +132,10 @@ class WindowReader(Reader):
             for column in self.values.T:
                 column[:] = index.sections.centred_ranks(column.astype(float))
         self.units, self.factors = np.array(units), np.zeros((0, 2))
-        self.steady = np.ones(len(index), bool)
+        self.steady = np.full(len(index), spec.length, np.int32)
         if spec.scale != "rank" and spec.length > 1 and min(units) < 2:
             factors = index.all_bars(["price_factor", "volume_factor"]).values()
-            self.factors, self.steady = np.column_stack(list(factors)), ages(changes(*factors)) >= spec.length - 1
+            self.factors, self.steady = np.column_stack(list(factors)), ages(changes(*factors)).astype(np.int32)
         age = np.minimum(index.age, ages(changes(index.date))) if spec.within_session else index.age
         self.ready = age >= spec.length - 1
         if spec.nulls == "drop":

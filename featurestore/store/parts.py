@@ -124,7 +124,10 @@ def key_columns(symbols: Sequence[str], rows: Rows, which: Array) -> dict[str, p
 
 def nullable(values: Array) -> pa.Array:
     """An Arrow array in which NaN is null."""
-    return pa.array(values, from_pandas=True)
+    values = np.ascontiguousarray(values)
+    known = values == values
+    validity = None if known.all() else pa.py_buffer(np.packbits(known, bitorder="little"))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [validity, pa.py_buffer(values)])
 
 
 def distinct(store: Store, parts: Iterable[Part], key: str, others: Sequence[str] = ()) -> pa.Table:

@@ -53,7 +53,11 @@ class FormulaTable(Pipeline):
         ]
 
     def compute(self, frame: Frame, rows: Array) -> dict[str, Array]:
-        return dict(zip((column.name for column in self.columns), evaluate(self._terms, frame, rows), strict=True))
+        restated = any(column.unit != "none" for column in self.columns)  # Otherwise values can be rounded at once.
+        values = evaluate(
+            self._terms, frame, rows, np.empty((len(self._terms), len(rows)), float if restated else np.float32)
+        )
+        return dict(zip((column.name for column in self.columns), values, strict=True))
 
 
 class FormulaOptions(Options):

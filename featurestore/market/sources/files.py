@@ -39,6 +39,8 @@ def read_files(paths: Sequence[Path], hints: Hints, progress: Progress = SILENT)
             symbol = hints.symbol if len(paths) == 1 and hints.symbol else _named_for(path)
             deliveries.append(_deliver(sheet, hints, symbol, np.datetime64(path.stat().st_mtime_ns // 1000, "us")))
             advance(1)
+    del sheet
+    pa.default_memory_pool().release_unused()
     return combine(deliveries)
 
 
