@@ -12,7 +12,8 @@ JOBS = {
     job.__name__: job
     for job in (
         building.charts, building.graphs, building.build, building.commands, reading.batches, reading.windows,
-        reading.asof, formulas.alpha158, formulas.formulas, texts.llm, texts.embeddings,
+        reading.asof, reading.backtests,
+        formulas.alpha158, formulas.formulas, texts.llm, texts.embeddings,
     )
 }  # fmt: skip
 

@@ -106,9 +106,15 @@ def build(bench):
         "Append a day, from the whole file", bench.command("build", *store, "--end", days[1])[0], seconds / 12, "s"
     )
     before, times = size(store[1]), []
-    for previous, day in itertools.pairwise(days):
+    for previous, day in itertools.pairwise(days[1:]):
         bars[bars.date.isin([previous, day])].to_parquet(bench.folder / "day.parquet")
         times.append(bench.command("build", *store, "--source", bench.folder / "day.parquet")[0])
+    assert [entry.change.split()[0][0] for entry in fs.log(store=store[1])] == [
+        "+",
+        "+",
+        "+",
+        "f",
+    ]  # Each one added bars.
     bench.limit("Append a day, from a file of the last days", min(times), seconds / 12, "s")
     bench.limit("An append's disk", (size(store[1]) - before) / 2e6, 20, "MB")
     bench.command("build", *store, "--source", bench.source)

@@ -59,13 +59,14 @@ def _long_runs(which: Array, first: Array) -> Iterator[tuple[Any, Any]]:
 
 
 def _jumps(rows: Rows, first: Array) -> Iterator[Fault]:
-    """A change of unit moves the whole bar by a round ratio, while a crash or a rally spreads out its prices."""
+    """A change of unit moves the whole bar by a round ratio, while news spreads out its prices and draws trade."""
     factor = rows["price_factor"]
     drop = np.where(first, 1.0, lagged(rows["close"] * factor) / (rows["close"] * factor))
     for row in np.flatnonzero(np.abs(np.log(drop)) > np.log(1.45)):
         size = max(drop[row], 1 / drop[row])
         detail = f"the adjusted close moves by x{1 / drop[row]:.4g}"
         round_ratio = abs(drop[row] / nearest_ratio(drop[row : row + 1])[0] - 1) < 0.03
+        round_ratio &= not rows["volume"][row] > 3 * size * rows["volume"][row - 1] > 0
         if 80 < size < 125:
             yield row, "100x price", detail
         elif size > 8 or (round_ratio and all(rows["high"][at] / rows["low"][at] < 1.12 for at in (row - 1, row))):

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -72,7 +73,14 @@ def size_column(image: str) -> str:
 def open_part(store: Store, part: Part, dictionary: Collection[str] = ()) -> pq.ParquetFile:
     if problem := damage(store, part, deep=False):
         raise damaged_error(part, problem)
-    return pq.ParquetFile(store.root / part.path, read_dictionary=list(dictionary))
+    path = str(store.root / part.path)
+    return pq.ParquetFile(path, metadata=_footer(path), read_dictionary=list(dictionary))
+
+
+@lru_cache(maxsize=1024)
+def _footer(path: str) -> pq.FileMetaData:
+    """A part's name fixes its content, so its footer is parsed once."""
+    return pq.read_metadata(path)
 
 
 def read_parts(
