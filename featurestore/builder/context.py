@@ -77,6 +77,7 @@ class Context:
         kept = self.previous.files.get(str(path)) if self.previous else None
         if kept is None or (path.exists() and not self.frozen):
             kept = self._text(path)
+        self.watched.append(path)
         self.files[str(path)] = kept
         return kept
 

@@ -27,7 +27,7 @@ from featurestore.builder.report import Report, Stopwatch
 from featurestore.builder.request import Request
 from featurestore.builder.stages import Listing, Lookup, Pipeline, Stage
 from featurestore.errors import FeaturestoreError
-from featurestore.hashing import hash_file, hash_values
+from featurestore.hashing import hash_values
 from featurestore.market.sources.paths import STORED
 from featurestore.progress import Progress
 from featurestore.store import locks
@@ -46,7 +46,7 @@ def run_build(store: Store, request: Request, shown: Progress) -> Report | None:
     """None if another build of the dataset finished first, so that the request must be worked out again."""
     run, base, watch = request.run, request.base, Stopwatch(shown)
     fingerprint = request.fingerprint()
-    hashes = {path: hash_file(path) for path in request.files() if path.is_file()}
+    hashes = identity.file_hashes(request.files())
     intact = intact_parts(store, base) if base else set()
     spool = run.cache / "downloads" / hash_values(store.root, request.name)
     with ThreadPoolExecutor(WORKERS) as pool:
@@ -58,7 +58,7 @@ def run_build(store: Store, request: Request, shown: Progress) -> Report | None:
         context = Context(request.recipe, store, run.cache, request.base, request.frozen, run.allowance, watch)
         context.replacing = run.replacing
         stages = context.stages()
-        hashes |= {path: hash_file(path) for path in context.watched}
+        hashes |= identity.file_hashes(context.watched)
         pool.submit(kernels.warm_up)
         end = np.datetime64(run.end) if run.end else None
         market = ingest(context, stored.result(), end=end, frame=run.frame, spool=spool if run.fetch else None)

@@ -29,22 +29,23 @@ def is_settled(store: Store, head: Manifest, request: object) -> bool:
     """Whether this same request, code and files have already given this version."""
     try:
         note = json.loads((store.folder(head.name) / "settled").read_bytes())
-        return bool(note["key"] == _key(head, request, map(Path, note["files"])))
+        return bool(note["key"] == _key(head, request, list(file_hashes(map(Path, note["files"])).values())))
     except (OSError, ValueError):
         return False
 
 
 def settle(store: Store, head: Manifest, request: object, hashes: dict[Path, str]) -> None:
     """`hashes` were taken before the files were read, so an edit during the build is seen by the next one."""
-    note = {"key": _combine(head, request, list(hashes.values())), "files": list(map(str, hashes))}
+    note = {"key": _key(head, request, list(hashes.values())), "files": list(map(str, hashes))}
     disk.write(store.folder(head.name) / "settled", json.dumps(note).encode(), durable=False)
 
 
-def _key(head: Manifest, request: object, files: Iterable[Path]) -> str:
-    return _combine(head, request, [hash_file(path) for path in files])
+def file_hashes(paths: Iterable[Path]) -> dict[Path, str]:
+    """A file that is absent counts too, so that its return is seen."""
+    return {path: hash_file(path) if path.is_file() else "" for path in paths}
 
 
-def _combine(head: Manifest, request: object, hashes: list[str]) -> str:
+def _key(head: Manifest, request: object, hashes: list[str]) -> str:
     libraries = {name for table in head.tables.values() for name in table.lineage.get("libraries", ())}
     installed = {name: library_version(name) for name in libraries}
     return hash_values(head.version, head.created, request, hashes, code_hash(), installed)

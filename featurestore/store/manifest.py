@@ -109,7 +109,9 @@ class Manifest:
             name: ([vars(column) for column in table.columns], [part.path for part in table.parts])
             for name, table in self.tables.items()
         }
-        return hash_values(self.recipe, self.market, tables, {name: vars(view) for name, view in self.views.items()})
+        return hash_values(
+            self.recipe, self.market, self.files, tables, {name: vars(view) for name, view in self.views.items()}
+        )
 
     def to_json(self) -> str:
         return json.dumps(self, default=vars, separators=(",", ":"))

@@ -70,7 +70,7 @@ class OwnData(Listing):
                 raise FeaturestoreError(
                     f"A column of {name} has changed between text and numbers; add it under a new name."
                 ) from error
-            context.watched.append(Path(given.file))
+        context.watched.append(Path(given.file))
         self.numbers = [field.name for field in self.rows.schema if pa.types.is_floating(field.type)]
         self.columns = [
             Column(column, f"As given in {Path(given.file).name}", "number" if column in self.numbers else "text")

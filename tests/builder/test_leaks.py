@@ -110,3 +110,6 @@ def test_an_edited_plug_in_cannot_vouch_for_an_old_version(build, home):
     (home / "p.py").write_text("import featurestore as fs\n@fs.feature\ndef f(close): return close\n")
     with pytest.raises(fs.FeaturestoreError, match="has changed since"):
         fs.check_leaks()
+    (home / "p.py").write_text("import featurestore as fs\n@fs.feature\ndef f(close): return close.shift(-1)  # x\n")
+    assert fs.build().report.new
+    assert [leak.column for leak in fs.check_leaks().leaks] == ["f"]

@@ -116,3 +116,11 @@ def test_a_file_of_other_columns_loses_none_and_rows_can_be_replaced_or_removed(
     assert fs.add("earnings", "e.csv", replace=True).manifest.table("earnings").rows == 1
     assert cli("add", "earnings", "--remove")[0] == 0
     assert parts(fs.load()) == parts(dataset)
+
+
+def test_a_file_that_was_missing_is_read_when_it_returns(dataset, home):
+    fs.add("earnings", "e.csv", known_at="Announced")
+    (home / "e.csv").unlink()
+    assert not fs.build().report.new
+    (home / "e.csv").write_text(EARNINGS + "CCC;2020-01-15;2019Q4;1,1;;\n")
+    assert fs.build().manifest.table("earnings").rows == 5
