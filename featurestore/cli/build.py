@@ -60,9 +60,7 @@ def build(
         str | None, text("Start from this version's recipe and frozen bars.", "NAME@VERSION", "--from")
     ] = None,
     reload: Annotated[bool, typer.Option("--reload", help="Replace the stored bars with the source's.")] = False,
-    fetch: Annotated[
-        bool, typer.Option(" /--no-fetch", help="Keep the stored bars, and read no source.", show_default=False)
-    ] = True,
+    no_fetch: Annotated[bool, typer.Option("--no-fetch", help="Keep the stored bars, and read no source.")] = False,
     require_fresh: Annotated[
         bool, typer.Option("--require-fresh", help="Fail if the latest session is missing.")
     ] = False,
@@ -74,6 +72,7 @@ def build(
     It remembers its recipe: flags amend it, and an empty value clears a key.
     """
     arguments = dict(locals())
+    arguments["fetch"] = not arguments.pop("no_fetch")
     if given := arguments.pop("formula"):
         if not all(re.match(r"\s*\w+\s*=(?!=)", item) for item in given):
             raise fs.FeaturestoreError("--formula needs a name, as in 'mom=close / ref(close, 21)'.")
