@@ -32,7 +32,7 @@ class Embedder:
     """A dataset keeps the revision and precision that it began with, so an update seldom loads the encoder."""
 
     def __init__(self, options: EncoderOptions, context: Context, table: str) -> None:
-        self._options, self._progress = options, context.progress
+        self._progress = context.progress
         self._cache = Database(context.cache / "embeddings.sqlite", SCHEMA)
         self._encoder: Encoder | None = None
         asked = options.model_dump(exclude_none=True)

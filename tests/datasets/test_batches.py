@@ -87,6 +87,9 @@ def test_an_epoch_is_seeded_complete_shardable_and_resumable(full):
     assert epoch == keys(dataset.batches(64, shuffle=True, seed=1)) != keys(dataset.batches(64, shuffle=True, seed=2))
     assert sorted(epoch) == sorted(set(keys(dataset.batches())))
     assert keys(dataset.batches(64, shuffle=True, seed=1, skip=3)) == epoch[192:]
+    resumed = dataset.torch(64, shuffle=True, seed=0, skip=3)
+    resumed.set_epoch(1)
+    assert keys(resumed) == epoch
     shards = [keys(dataset.batches(64, shuffle=True, rank=rank, world_size=4)) for rank in range(4)]
     assert {len(shard) for shard in shards} == {len(epoch) // 4}
     assert len(set().union(*shards)) == len(epoch) // 4 * 4
