@@ -37,9 +37,13 @@ class Held:
 
 @dataclass
 class Acquired:
-    """`spells` is None where the universe has no list, and `wanted` is None where it is every symbol."""
+    """`spells` is None where the universe has no list, and `wanted` is None where it is every symbol.
+
+    `named` are the symbols of a universe that spells them out.
+    """
 
     delivery: Delivery | None = None
+    named: list[str] | None = None
     spells: list[Spell] | None = None
     sectors: dict[str, str] = field(default_factory=dict)
     wanted: set[str] | None = None
@@ -58,6 +62,7 @@ def acquire(context: Context, held: Held, frame: pd.DataFrame | None, spool: Pat
     got = Acquired(
         calendar=recipe.calendar or held.calendar or (index.calendar if index else None), downloaded=held.downloaded
     )
+    got.named = listed
     hints = Hints(
         recipe.columns,
         recipe.date_format,

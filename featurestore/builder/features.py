@@ -11,15 +11,14 @@ import pandas as pd
 
 from featurestore.arrays import Array, Rows, ages, changes, runs
 from featurestore.errors import FeaturestoreError, first_line
-from featurestore.market.delivery import PRICES
+from featurestore.market.delivery import PRICES, traded_value
 from featurestore.market.members import Spell, is_member
-from featurestore.store.manifest import Column, Unit
+from featurestore.store.manifest import FACTORS, Column, Unit
 
 Scope = Literal["symbol", "date"]
 Degree = tuple[float, float]
 # Each unit's power of price and of shares.
 DEGREES: dict[Unit, Degree] = {"price": (1, 0), "shares": (0, 1), "none": (0, 0)}
-FACTORS: dict[Unit, str] = {"price": "price_factor", "shares": "volume_factor"}
 
 
 @dataclass(frozen=True)
@@ -152,10 +151,6 @@ def _adjusted(name: str, unit: Unit) -> Feature:
     return Feature(name, f"Adjusted {name}", lambda frame: frame.bars[name] * frame.bars[FACTORS[unit]], unit=unit)
 
 
-def _amount(frame: Frame) -> Array:
-    return np.where(np.isnan(frame.bars["amount"]), frame.bars["close"] * frame.bars["volume"], frame.bars["amount"])
-
-
 def _vwap(frame: Frame) -> Array:
     """Where prices are adjusted and the value is not, their ratio lies outside the bar, and is no price of it."""
     bars = frame.bars
@@ -167,7 +162,9 @@ def _vwap(frame: Frame) -> Array:
 BAR_FEATURES = (
     *(_adjusted(name, "price") for name in PRICES),
     _adjusted("volume", "shares"),
-    Feature("amount", "Traded value; close times volume where the source has none", _amount),
+    Feature(
+        "amount", "Traded value; close times volume where the source has none", lambda frame: traded_value(frame.bars)
+    ),
     Feature(
         "vwap", "amount / volume where that lies within the bar; else (high + low + close) / 3", _vwap, unit="price"
     ),

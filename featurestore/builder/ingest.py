@@ -19,7 +19,6 @@ from featurestore.market.members import ALWAYS, OPEN, Spell
 from featurestore.market.merging import from_date, merge
 from featurestore.market.screening import MISSED_EVENT, Screened, fault_rows, screen
 from featurestore.market.timing import Clock
-from featurestore.market.universes import listed_symbols
 from featurestore.store.integrity import damage
 from featurestore.store.manifest import Manifest
 from featurestore.store.parts import read_parts
@@ -67,10 +66,9 @@ def ingest(
         raise FeaturestoreError(f"The source has no usable bars{span}{fault}; check --start, --end and the source.")
 
     # A symbol that only a formula reads, such as an index, has bars but is no member.
-    listed = listed_symbols(recipe.universe) if "," in recipe.universe or not recipe.members else None
-    chosen = set(listed or market.series.keys() - context.needed_symbols)
+    chosen = set(got.named or market.series.keys() - context.needed_symbols)
     market.spells = got.spells or [(symbol, rows["date"][0], OPEN) for symbol, rows in sorted(market.series.items())]
-    if listed or not got.spells:
+    if got.named or not got.spells:
         market.spells = [spell for spell in market.spells if spell[0] in chosen]
     market.facts |= {
         "first_date": str(min(rows["date"][0] for rows in market.series.values())),

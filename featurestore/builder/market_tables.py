@@ -13,7 +13,7 @@ from featurestore.builder import blocks
 from featurestore.builder.ingest import Market, calendar_library
 from featurestore.builder.recipe import Recipe
 from featurestore.market import calendars, members
-from featurestore.market.delivery import PRICES, VALUES
+from featurestore.market.delivery import PRICES, VALUES, traded_value
 from featurestore.market.members import ALWAYS, OPEN, Spell
 from featurestore.store.manifest import Column, Part, Table
 from featurestore.store.parts import write_part
@@ -135,7 +135,6 @@ def _faults(market: Market) -> pa.Table:
 def _traded_value(market: Market) -> pd.DataFrame:
     columns = {}
     for symbol, rows in market.series.items():
-        value = np.where(np.isnan(rows["amount"]), rows["close"] * rows["volume"], rows["amount"])
         firsts = np.flatnonzero(changes(rows["date"]))
-        columns[symbol] = pd.Series(np.add.reduceat(value, firsts), rows["date"][firsts].astype("M8[s]"))
+        columns[symbol] = pd.Series(np.add.reduceat(traded_value(rows), firsts), rows["date"][firsts].astype("M8[s]"))
     return pd.DataFrame(columns).sort_index()

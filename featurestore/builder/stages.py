@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from featurestore.arrays import Array
-from featurestore.builder.features import FACTORS, Feature, Frame, Scope, scope_of
+from featurestore.builder.features import Feature, Frame, Scope, scope_of
 from featurestore.builder.recipe import Options
 from featurestore.errors import FeaturestoreError
-from featurestore.store.manifest import Column, View
+from featurestore.store.manifest import FACTORS, Column, View
 from featurestore.store.parts import nullable
 
 if TYPE_CHECKING:

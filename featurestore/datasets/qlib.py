@@ -13,6 +13,7 @@ from featurestore.datasets.index import BarIndex
 from featurestore.datasets.inputs import WindowReader
 from featurestore.errors import FeaturestoreError
 from featurestore.progress import Advance
+from featurestore.store.manifest import FACTORS
 
 DEVICES = re.compile(r"CON|PRN|AUX|NUL|(COM|LPT)\d")
 FREQUENCIES = {"1d": "day", "1h": "60min", "30m": "30min", "15m": "15min", "5m": "5min", "1m": "1min"}
@@ -31,11 +32,7 @@ def write_qlib(splits: Mapping[str, Dataset], folder: Path, advance: Advance) ->
                 f"Qlib's format holds only numbers; leave out the input {name}, or use another format."
             )
         for (_, column), values in zip(reader.located, reader.values.T, strict=True):
-            factor = (
-                {"price": "price_factor", "shares": "volume_factor"}.get(column.unit)
-                if reader.spec.scale != "rank"
-                else None
-            )
+            factor = FACTORS.get(column.unit) if reader.spec.scale != "rank" else None
             fields.setdefault(column.name.lower(), values * index.bars(factor) if factor else values)
 
     times, slot = np.unique(index.time, return_inverse=True)

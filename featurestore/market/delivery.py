@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from featurestore.arrays import Rows, take
+from featurestore.arrays import Array, Rows, take
 
 PRICES = ("open", "high", "low", "close")
 VALUES = (*PRICES, "volume", "amount")
@@ -39,6 +39,11 @@ class Delivery:
             self.rows["symbol"] = (np.cumsum(keep, dtype=np.int32) - 1)[self.rows["symbol"]]
             self.symbols = [symbol for symbol in self.symbols if symbol in wanted]
         return self
+
+
+def traded_value(bars: Rows) -> Array:
+    """The source's amount, or close times volume where it has none."""
+    return np.where(np.isnan(bars["amount"]), bars["close"] * bars["volume"], bars["amount"])
 
 
 def combine(deliveries: Sequence[Delivery]) -> Delivery:

@@ -13,6 +13,7 @@ KEYS = ("symbol", "time", "date")
 
 Kind = Literal["number", "graph", "image", "text"]
 Unit = Literal["price", "shares", "none"]
+FACTORS: dict[Unit, str] = {"price": "price_factor", "shares": "volume_factor"}
 
 
 @dataclass(frozen=True)

@@ -13,11 +13,12 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from featurestore.arrays import Array
 from featurestore.builder.context import Context
-from featurestore.builder.features import FACTORS, Feature, Frame, made_up_bars
+from featurestore.builder.features import Feature, Frame, made_up_bars
 from featurestore.builder.recipe import Options
 from featurestore.errors import FeaturestoreError, first_line, unknown
 from featurestore.hashing import hash_bytes
 from featurestore.locations import shipped
+from featurestore.store.manifest import FACTORS
 
 from .state import STATES
 

@@ -10,10 +10,10 @@ from functools import reduce
 import talib
 
 from featurestore.builder.context import Context, widest
-from featurestore.builder.features import DEGREES, FACTORS, Degree, unit_for
+from featurestore.builder.features import DEGREES, Degree, unit_for
 from featurestore.errors import FeaturestoreError, unknown
 from featurestore.market.symbols import canonical
-from featurestore.store.manifest import Unit
+from featurestore.store.manifest import FACTORS, Unit
 
 from ..indicators import by_name
 from . import machine as m
