@@ -1,7 +1,7 @@
 """What one run of `build` is asked to do, worked out from its arguments and the remembered recipe."""
 
 import datetime
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -75,8 +75,10 @@ def resolve(store: Store, file: Settings, flags: Settings, origin: str | None, r
     settings = dict(base.recipe) if base else read_recipe("demo") if given.get("universe") == "demo" else {}
     if base and given.get("universe", settings["universe"]) != settings["universe"]:
         settings.pop("members", None)
-    if origin:
+    if origin and base and base.name != name:
         settings["source"] = STORED
+    elif origin and "source" not in given:  # Going back to a version of its own, a dataset keeps its source.
+        run = replace(run, fetch=False)
     settings = amended(settings | file, flags)
     settings.pop("name", None)
     recipe = Recipe.of(settings)

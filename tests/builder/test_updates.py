@@ -137,3 +137,5 @@ def test_a_first_build_from_a_file_and_undoing_a_reload(home, cli):
     assert "--no-fetch" in cli("build")[1]
     assert cli("build", "--no-fetch", "--formula", "x=close")[0] == cli(*undo)[0] == 0
     assert parts(fs.load("mine@latest")) == parts(fs.load("mine@2"))
+    market(["NEW"], 1, "2020-01-09").drop(columns="symbol").to_csv("day.csv", index=False)
+    assert len(table(fs.build(), where="symbol = 'DAY'")) == 6
