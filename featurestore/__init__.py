@@ -57,6 +57,7 @@ if TYPE_CHECKING:
     from featurestore.training.bundles import reproduce as reproduce
     from featurestore.training.runs import predict as predict
     from featurestore.training.runs import train as train
+    from featurestore.training.studies import study as study
 
 # Each name is imported on first use, so that the command line starts without NumPy, pandas or torch.
 _MODULES = {
@@ -80,6 +81,7 @@ _MODULES = {
     "pipelines.scaled.windows": ["ScaledWindow"],
     "reports.api": ["report"],
     "training.bundles": ["bundle", "reproduce"],
+    "training.studies": ["study"],
     "snapshot": ["Snapshot", "load"],
     "specs": ["materialize"],
     "store.catalog": ["refresh_catalogs"],

@@ -20,7 +20,7 @@ def absolute(path: str | os.PathLike[str], base: Path = Path()) -> Path:
 
 
 def shipped(package: str) -> Path:
-    """The folder of `pipelines`, `prompts` or `sample`, found without importing it."""
+    """The folder of `pipelines`, `models`, `prompts` or `sample`, found without importing it."""
     spec = find_spec(f"featurestore.{package}")
     assert spec and spec.origin
     return Path(spec.origin).parent

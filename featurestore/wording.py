@@ -6,3 +6,14 @@ from typing import Any
 def figure(value: Any) -> Any:
     """A float to four digits, and a dash for none."""
     return "-" if value is None or value != value else f"{value:.4g}" if isinstance(value, float) else value
+
+
+def with_spreads(table: Any) -> tuple[list[str], list[list[str]]]:
+    """A DataFrame's headers and rows as text, with each `NAME_spread` beside its `NAME`."""
+    columns = [name for name in table if not name.endswith("_spread")]
+
+    def cell(row: Any, name: str) -> str:
+        spread = row.get(f"{name}_spread", float("nan"))
+        return figure(float(row[name])) + (f" ± {round(spread, 12):.2g}" if spread == spread else "")
+
+    return [table.index.name, *columns], [[at, *(cell(row, name) for name in columns)] for at, row in table.iterrows()]

@@ -5,7 +5,7 @@ import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -26,6 +26,8 @@ class Options(BaseModel):
     """A table of a recipe. Unknown keys are refused."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+    nested: ClassVar[int] = 0
+    """How many levels of further tables it holds, which an error then names."""
 
     @classmethod
     def parse(cls, settings: Mapping[str, Any], table: str = "") -> Self:
@@ -33,7 +35,8 @@ class Options(BaseModel):
             return cls.model_validate(settings)
         except ValidationError as error:
             problem = error.errors()[0]
-            key = str(problem["loc"][0])
+            *outer, key = [part for part in problem["loc"] if isinstance(part, str)][: 1 + cls.nested]
+            table = ".".join(outer) or table
             if problem["type"] == "missing":
                 raise FeaturestoreError(f"[{table}] needs the key {key}; add it.") from None
             if problem["type"] == "extra_forbidden":
@@ -91,11 +94,18 @@ def day(value: object, flag: str) -> datetime.date:
 
 def read_recipe(recipe: str | Path) -> Settings:
     """A TOML file, or the name of a shipped recipe. Its paths are relative to the file."""
-    known = {path.stem: path for path in (shipped("pipelines") / "recipes").glob("*.toml")}
-    path = known.get(str(recipe)) or absolute(recipe)
+    settings, path = read_named_toml(recipe, shipped("pipelines") / "recipes")
+    return normalised(settings, path.parent)
+
+
+def read_named_toml(name: str | Path, folder: Path) -> tuple[Settings, Path]:
+    """The shipped file of that name in `folder`, or else the user's file."""
+    known = {path.stem: path for path in folder.glob("*.toml")}
+    path = known.get(str(name)) or absolute(name)
     if not path.is_file():
-        raise unknown("recipe", str(recipe), [*known, *(file.name for file in path.parent.glob("*.toml"))])
-    return normalised(read_toml(path), path.parent)
+        kind = "recipe" if folder.name == "recipes" else "protocol"
+        raise unknown(kind, str(name), [*known, *(file.name for file in path.parent.glob("*.toml"))])
+    return read_toml(path), path
 
 
 def read_toml(path: Path) -> Settings:

@@ -1,4 +1,4 @@
-"""`train`, `predict`, `backtest` and `compare`."""
+"""`train`, `predict`, `backtest`, `compare` and `study`."""
 
 import json
 import shlex
@@ -10,7 +10,7 @@ import typer
 import featurestore as fs
 from featurestore.cli import options
 from featurestore.cli.output import Bars, print_json, print_table
-from featurestore.wording import figure
+from featurestore.wording import figure, with_spreads
 
 app = typer.Typer()
 Run = Annotated[Path, typer.Argument(help="A run's folder.")]
@@ -136,3 +136,27 @@ def compare(
     print_table(
         ("", *map(str, range(1, len(found) + 1))), [(name, *map(figure, values)) for name, values in found.items()]
     )
+
+
+@app.command()
+def study(
+    protocol: Annotated[
+        str, typer.Argument(help="cirgnn, estimate, msgformer, transformer-cnn, scaled or a TOML file.")
+    ],
+    at: options.At = None,
+    full: Annotated[bool, typer.Option("--full", help="The paper's own budget, not the quick one.")] = False,
+    repeats: Annotated[int | None, options.text("How many seeds.", "N")] = None,
+    arms: Annotated[list[str] | None, options.text("Run only this arm; repeat it for more.", "NAME", "--arm")] = None,
+    changes: Set = None,
+    as_json: options.Json = False,
+    store: options.Store = None,
+    cache: options.Cache = None,
+) -> None:
+    """Run a paper's protocol: its model, ablations and baselines, over seeds. The same command resumes it."""
+    found = fs.study(
+        protocol, fs.load(at, store=store), full=full, repeats=repeats, arms=arms, progress=Bars(), **settings(changes)
+    )
+    if as_json:
+        print(found.to_json(orient="index", indent=2))
+    else:
+        print_table(*with_spreads(found))

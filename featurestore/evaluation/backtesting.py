@@ -42,6 +42,7 @@ class Backtest:
     settings: Trading
     curve: pd.DataFrame
     metrics: dict[str, float | None]
+    benchmark: dict[str, float | None]
 
 
 def backtest(predictions: pd.DataFrame, snapshot: Snapshot | str, **settings: Any) -> Backtest:
@@ -69,7 +70,8 @@ def backtest(predictions: pd.DataFrame, snapshot: Snapshot | str, **settings: An
     )
     periods = {"24/7": 365, "weekdays": 260}.get(index.sessions.name, 252) * len(index.grid) / len(index.sessions.date)
     measured = performance(np.append(1, value[1:]), market, periods)
-    return Backtest(trading, curve, measured | {"turnover": number((traded / value).sum() / len(market) * periods)})
+    measured["turnover"] = number((traded / value).sum() / len(market) * periods)
+    return Backtest(trading, curve, measured, performance(curve["benchmark"].to_numpy(), market, periods))
 
 
 @np.errstate(all="ignore")

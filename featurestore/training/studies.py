@@ -1,0 +1,156 @@
+"""`study`: a protocol's arms, each trained over several seeds, in one table beside the naive forecast."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from pydantic import ConfigDict, Field
+
+from featurestore.builder.recipe import Options, read_named_toml
+from featurestore.errors import unknown
+from featurestore.evaluation.backtesting import Trading, backtest
+from featurestore.evaluation.comparison import compare
+from featurestore.evaluation.records import Run
+from featurestore.locations import shipped
+from featurestore.progress import SILENT, Progress
+from featurestore.snapshot import Snapshot
+from featurestore.training.registry import find_model
+from featurestore.training.runs import train
+
+NAIVE = "Naive"
+ERRORS = ("mae", "rmse", "mape", "rae", "rse", "r2")
+METRICS = ("ic", "icir", "rank_ic", "rank_icir", "precision_at_10", "over_last_price", *ERRORS)
+TESTS = ["gain_t", "first_half", "second_half", "residual_t", "deflated_sharpe"]
+
+
+class Arm(Options):
+    """Other keys are the model's settings. `against` names the arm that its returns are tested against."""
+
+    model_config = ConfigDict(extra="allow")
+    model: str
+    against: str | None = None
+    published: dict[str, float] = Field(default_factory=dict)
+
+
+class Budget(Options):
+    """Other keys are settings of every arm or, in a table of a model's name, of that model's arms."""
+
+    model_config = ConfigDict(extra="allow")
+    repeats: int = Field(default=3, gt=0, le=1000)
+
+    def of(self, model: str) -> dict[str, Any]:
+        given = self.model_extra or {}
+        return {key: value for key, value in given.items() if not isinstance(value, dict)} | given.get(model, {})
+
+
+class Trade(Options):
+    """One column of the table: a backtest's `metric`. Other keys are the backtest's settings."""
+
+    model_config = ConfigDict(extra="allow")
+    metric: str = "sharpe"
+    by_fold: bool = False
+
+
+class Protocol(Options):
+    """`published` names the column that the arms' published figures belong beside."""
+
+    nested = 2
+    arms: dict[str, Arm] = Field(min_length=1)
+    metrics: tuple[str, ...] = ("ic", "rank_ic")
+    published: str = ""
+    settings: dict[str, Any] = Field(default_factory=dict)
+    quick: Budget = Budget()
+    full: Budget = Budget()
+    trading: dict[str, Trade] = Field(default_factory=dict)
+
+    def only(self, names: Sequence[str]) -> "Protocol":
+        """These arms, and those that they are tested against."""
+        wanted = list(names)
+        for name in wanted:
+            if name not in self.arms:
+                raise unknown("arm", name, self.arms)
+            wanted += [other for other in [self.arms[name].against] if other and other not in wanted]
+        return self.model_copy(update={"arms": {name: arm for name, arm in self.arms.items() if name in wanted}})
+
+
+def study(
+    protocol: str | Path | Mapping[str, Any],
+    snapshot: Snapshot,
+    *,
+    full: bool = False,
+    repeats: int | None = None,
+    arms: Sequence[str] | None = None,
+    progress: Progress = SILENT,
+    **settings: Any,
+) -> pd.DataFrame:
+    """Run a shipped protocol, or one in a TOML file, at its quick budget or its `full` one. `settings` go to every arm.
+
+    A row for each arm has each figure's mean over the seeds, and its deviation in `NAME_spread`. Finished runs are
+    found again, so the same call resumes.
+    """
+    given = protocol if isinstance(protocol, Mapping) else read_named_toml(protocol, shipped("models") / "studies")[0]
+    plan = Protocol.parse(given, "protocol")
+    plan = plan.only(arms) if arms else plan
+    budget = plan.full if full else plan.quick
+    count = budget.repeats if repeats is None else Budget.parse({"repeats": repeats}).repeats
+    chosen = {
+        name: plan.settings | budget.of(arm.model) | (arm.model_extra or {}) | settings
+        for name, arm in plan.arms.items()
+    }
+    _validate(plan, chosen)
+    runs: dict[str, list[Run]] = {name: [] for name in plan.arms}
+    for name, arm in plan.arms.items():
+        for seed in range(count):
+            progress.say(f"{name}, seed {seed + 1} of {count}")
+            seeded: dict[str, Any] = chosen[name] | {"seed": seed}
+            runs[name].append(train(arm.model, snapshot, progress=progress, **seeded))
+    return _table(plan, runs, snapshot)
+
+
+def _validate(plan: Protocol, chosen: Mapping[str, Mapping[str, Any]]) -> None:
+    """A typo in the last arm must not wait for the hours that the others take."""
+    for name, arm in plan.arms.items():
+        find_model(arm.model).of(chosen[name])
+        if arm.against and arm.against not in plan.arms:
+            raise unknown("arm", arm.against, plan.arms)
+    for metric in set(plan.metrics) - set(METRICS):
+        raise unknown("metric", metric, METRICS)
+    for name, trade in plan.trading.items():
+        Trading.parse(trade.model_extra or {}, name)
+
+
+def _table(plan: Protocol, runs: Mapping[str, list[Run]], snapshot: Snapshot) -> pd.DataFrame:
+    rows: dict[str, dict[str, Any]] = {}
+    naive: dict[str, Any] = {}
+    for name, arm in plan.arms.items():
+        ours, theirs = zip(*(_figures(plan, run, snapshot) for run in runs[name]), strict=True)
+        seeds, naive = pd.DataFrame(ours, dtype=float), naive or theirs[0]
+        rows[name] = {"seeds": len(seeds)}
+        for figure, values in seeds.items():
+            rows[name] |= {figure: values.mean(), f"{figure}_spread": values.std()}
+        rows[name] |= {f"published {plan.published}, {market}": value for market, value in arm.published.items()}
+        if arm.against:
+            trading = next(iter(plan.trading.values()), Trade()).model_extra or {}
+            tested = compare([*runs[arm.against], *runs[name]], store=snapshot.store.root, **trading)
+            rows[name] |= tested.iloc[-1].reindex(TESTS).to_dict()
+    return pd.DataFrame(list((rows | {NAIVE: naive}).values()), [*rows, NAIVE], dtype=float).rename_axis("arm")
+
+
+def _figures(plan: Protocol, run: Run, snapshot: Snapshot) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The run's, and the naive ones on the same samples: the last price, any ten members, all in equal weights."""
+    model, last = (run.metrics.get(key, {}) for key in ("model", "last_price"))
+    ours = run.metrics | model | ({"over_last_price": model["mape"] / last["mape"]} if last.get("mape") else {})
+    naive = last | {"precision_at_10": run.metrics["share_rising"], "over_last_price": 1.0 if last else None}
+    found = [{name: figures.get(name) for name in plan.metrics} for figures in (ours, naive)]
+    for name, trade in plan.trading.items():
+        pieces = [fold for _, fold in run.predictions.groupby("fold")] if trade.by_fold else [run.predictions]
+        settings = {"hold": run.record["horizon"]} | (trade.model_extra or {})
+        results = [backtest(piece, snapshot, **settings) for piece in pieces]
+        for figures, side in zip(found, ("metrics", "benchmark"), strict=True):
+            measured = pd.DataFrame([getattr(result, side) for result in results], dtype=float)
+            measured["return"] = measured["net_value"] - 1
+            if side == "metrics" and trade.metric not in measured:
+                raise unknown("backtest metric", trade.metric, measured)
+            figures[name] = measured[trade.metric].mean() if trade.metric in measured else None
+    return found[0], found[1]
