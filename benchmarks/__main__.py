@@ -5,7 +5,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from . import building, formulas, reading, simulated, texts
+from . import building, formulas, reading, scaling, simulated, texts
 from .harness import Bench
 
 JOBS = {
@@ -14,6 +14,7 @@ JOBS = {
         building.charts, building.graphs, building.build, building.commands, reading.batches, reading.windows,
         reading.asof, reading.backtests,
         formulas.alpha158, formulas.formulas, texts.llm, texts.embeddings,
+        scaling.tenfold, scaling.versions, scaling.elsewhere,
     )
 }  # fmt: skip
 

@@ -8,6 +8,7 @@ import time
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from unittest import mock
 
 import featurestore as fs
 
@@ -28,6 +29,13 @@ class Bench:
     def command(self, *arguments):
         """Seconds and peak gigabytes of one run of the command."""
         return measured([sys.executable, "-m", "featurestore", *map(str, arguments)])
+
+    def environment(self, variables):
+        return mock.patch.dict(os.environ, variables)
+
+    def using(self, store):
+        """Another default store, for a while."""
+        return self.environment({"FEATURESTORE_STORE": str(store)})
 
     def build(self, pipelines, *flags):
         return self.command("build", *self.flags, "--name", "main", "--pipelines", pipelines, *flags)

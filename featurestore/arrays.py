@@ -36,8 +36,10 @@ def runs(*keys: Array) -> Iterator[slice]:
 
 def ages(first: Array) -> Array:
     """For each row, how many rows have passed since `first` was last true."""
-    index = np.arange(len(first))
-    return index - np.maximum.accumulate(np.where(first, index, 0))
+    index = np.arange(len(first), dtype=np.int32)
+    latest = index * first
+    index -= np.maximum.accumulate(latest, out=latest)
+    return index
 
 
 def lagged(values: Array, bars: int = 1) -> Array:

@@ -29,13 +29,18 @@ def replacing(path: Path, *, exclusive: bool = False) -> Iterator[Path]:
 def write(path: Path, data: bytes | memoryview, *, durable: bool = True, exclusive: bool = False) -> None:
     """Write a whole file. A `durable` one survives a power cut once this returns."""
     _make_folder(path.parent)
-    with replacing(path, exclusive=exclusive) as temporary, temporary.open("wb") as file:
+    with replacing(path, exclusive=exclusive) as temporary:
+        fill(temporary, data, durable=durable)
+    if durable:
+        _sync_folder(path.parent)
+
+
+def fill(path: Path, data: bytes | memoryview, *, durable: bool) -> None:
+    with path.open("wb") as file:
         file.write(data)
         if durable:
             file.flush()
             os.fsync(file.fileno())
-    if durable:
-        _sync_folder(path.parent)
 
 
 def _make_folder(folder: Path) -> None:

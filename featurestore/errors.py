@@ -1,6 +1,7 @@
 """The one root exception, and the wording for names that do not exist."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -28,3 +29,16 @@ def some(names: Iterable[str], most: int = 5) -> str:
 def first_line(error: BaseException) -> str:
     """A library's error, cut to fit in one of ours."""
     return (str(error).strip() or type(error).__name__).splitlines()[0][:300]
+
+
+def damaged_part(path: str, problem: str) -> FeaturestoreError:
+    return FeaturestoreError(f"The part {path} is {problem}; run `featurestore check files` for the cure.")
+
+
+@contextmanager
+def extra(what: str, package: str) -> Iterator[None]:
+    """Around the imports of an optional package."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise FeaturestoreError(f"{what} needs {error.name}; run `pip install {package}`.") from None

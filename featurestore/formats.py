@@ -9,5 +9,5 @@ def require_format(found: int, what: str) -> None:
     if found > FORMAT:
         raise FeaturestoreError(
             f"{what} has format {found}, and this featurestore reads up to {FORMAT}; "
-            "run `pip install --upgrade featurestore`."
+            "upgrade it from where you installed it."
         )

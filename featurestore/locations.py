@@ -1,14 +1,17 @@
 """Where the store, the cache and the shipped files are."""
 
 import os
+import re
 from importlib.util import find_spec
 from pathlib import Path
 
 Location = str | os.PathLike[str] | None
 
 
-def store_folder(given: Location = None) -> Path:
-    return absolute(given or os.environ.get("FEATURESTORE_STORE") or "data/store")
+def store_root(given: Location = None) -> Path | str:
+    """A folder, or a URL."""
+    place = given or os.environ.get("FEATURESTORE_STORE") or "data/store"
+    return str(place).rstrip("/") if re.match(r"\w\w+:/", str(place)) else absolute(place)
 
 
 def cache_folder(given: Location = None) -> Path:

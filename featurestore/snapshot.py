@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from featurestore.locations import Location
 from featurestore.store import catalog, history
-from featurestore.store.manifest import Manifest
+from featurestore.store.manifest import Manifest, by_bucket
 from featurestore.store.versions import Store
 
 if TYPE_CHECKING:
@@ -20,9 +20,9 @@ if TYPE_CHECKING:
     from featurestore.datasets.labels import Label
 
 
-def load(at: str | None = None, *, store: Location = None) -> "Snapshot":
+def load(at: str | None = None, *, store: Location = None, cache: Location = None) -> "Snapshot":
     """Open `NAME`, `NAME@3` or `NAME@TAG`; with no name, the store's only dataset."""
-    opened = Store.open(store)
+    opened = Store.open(store, cache)
     return Snapshot(opened, opened.resolve(at))
 
 
@@ -86,11 +86,12 @@ class Snapshot:
         from featurestore.market import checks
         from featurestore.store.parts import read_bars, read_parts
 
-        stored = checks.findings(*read_bars(self.store, self.manifest.table("bars").parts), self.index.sessions)
+        buckets, sessions = by_bucket(self.manifest.table("bars").parts).values(), self.index.sessions
+        stored = [checks.findings(*read_bars(self.store, parts), sessions) for parts in buckets]
         aside = checks.set_aside(
             read_parts(self.store, self.manifest.table("faults").parts).to_pandas(date_as_object=False)
         )
-        found = pd.concat([stored, aside]).astype({"date": "M8[s]", "serious": bool})
+        found = pd.concat([*stored, aside]).astype({"date": "M8[s]", "serious": bool})
         return found.sort_values(["symbol", "date", "fault"], ignore_index=True)
 
     @cached_property

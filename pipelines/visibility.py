@@ -10,7 +10,7 @@ from pydantic import Field
 
 from featurestore.arrays import Array, ages
 from featurestore.builder.context import Context
-from featurestore.builder.features import Feature, Frame, scope_of
+from featurestore.builder.features import Feature, Frame
 from featurestore.builder.recipe import Options
 from featurestore.builder.stages import Pipeline
 from featurestore.kernels import kernel
@@ -68,7 +68,7 @@ class Visibility(Pipeline):
     def __init__(self, options: VisibilityOptions, context: Context) -> None:
         super().__init__(options, context)
         self.series = [context.feature(name) for name in options.series]
-        self.scope = scope_of(self.series)
+        self.reads(self.series)
         self.columns = [
             Column(
                 series.name,

@@ -2,6 +2,7 @@ import os
 import socket
 import string
 import sys
+import uuid
 
 import numpy as np
 import pytest
@@ -11,7 +12,8 @@ from hypothesis import HealthCheck, settings
 import featurestore as fs
 from featurestore.market import calendars, lists
 from featurestore.market.sources import service, tushare, yahoo
-from support import market, servers, with_split
+from featurestore.store.versions import Store
+from support import market, s3, servers, with_split
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -37,6 +39,10 @@ def home(tmp_path, monkeypatch, request):
         "HTTPS_PROXY",
     ):
         monkeypatch.delenv(name, raising=False)
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    for name, value in s3.environment("http://127.0.0.1:1").items():  # Nothing may look for an instance's keys.
+        monkeypatch.setenv(name, value)
     reached, resolve = [], socket.getaddrinfo
 
     def guarded(host, *arguments, **options):
@@ -74,6 +80,28 @@ def cli(monkeypatch, capsys):
         return (1, out + err + code) if isinstance(code, str) else (code or 0, out + err)
 
     return call
+
+
+@pytest.fixture(scope="session")
+def moto():
+    with s3.server() as url:
+        yield url
+
+
+@pytest.fixture
+def bucket(home, moto, monkeypatch):
+    """The store is a prefix of a new bucket."""
+    name = f"test-{uuid.uuid4().hex}"
+    requests.put(f"{moto}/{name}").raise_for_status()
+    monkeypatch.setenv("AWS_ENDPOINT_URL", moto)
+    monkeypatch.setenv("FEATURESTORE_STORE", f"s3://{name}/team/store")
+    return Store.open()
+
+
+@pytest.fixture(params=["folder", "s3"])
+def store(request, home):
+    """The behaviour suite's store, on each back end."""
+    return request.getfixturevalue("bucket") if request.param == "s3" else Store.open()
 
 
 @pytest.fixture

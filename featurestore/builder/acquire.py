@@ -11,7 +11,7 @@ import pandas as pd
 from featurestore.builder.context import Context
 from featurestore.errors import FeaturestoreError, some, unknown
 from featurestore.market import calendars, lists, members, timing
-from featurestore.market.delivery import Delivery
+from featurestore.market.consignment import Consignment
 from featurestore.market.members import OPEN, SHIPPED_RENAMES, Spell
 from featurestore.market.sources.files import Hints, read_files, read_frame
 from featurestore.market.sources.paths import STORED, is_path, source_files
@@ -42,7 +42,7 @@ class Acquired:
     `named` are the symbols of a universe that spells them out.
     """
 
-    delivery: Delivery | None = None
+    bars: Consignment | None = None
     named: list[str] | None = None
     spells: list[Spell] | None = None
     sectors: dict[str, str] = field(default_factory=dict)
@@ -70,10 +70,10 @@ def acquire(context: Context, held: Held, frame: pd.DataFrame | None, spool: Pat
         listed[0] if listed and not listed[1:] and not context.needed_symbols else None,
     )
     if frame is not None:
-        got.delivery, got.repeatable = read_frame(frame, hints, calendars.now()), False
+        got.bars, got.repeatable = Consignment([read_frame(frame, hints, calendars.now())], context.cache), False
     elif spool and recipe.source and is_path(recipe.source):
-        got.delivery = read_files(source_files(recipe.source), hints, context.progress)
-    priced = _first_dates(got.delivery) | {symbol: span[0] for symbol, span in held.spans.items()}
+        got.bars = Consignment(read_files(source_files(recipe.source), hints, context.progress), context.cache)
+    priced = (got.bars.first_dates if got.bars else {}) | {symbol: span[0] for symbol, span in held.spans.items()}
     former_tickers = _members(context, held, got, priced, frozen=context.frozen or not spool)
     if listed or (got.spells is not None and recipe.universe != "all"):
         start = np.datetime64(recipe.start) if recipe.start else members.ALWAYS
@@ -81,7 +81,7 @@ def acquire(context: Context, held: Held, frame: pd.DataFrame | None, spool: Pat
         got.wanted |= set() if listed else former_tickers & priced.keys()
     if got.wanted is not None:
         got.wanted |= context.needed_symbols
-    if spool and got.delivery is None and recipe.source != STORED:
+    if spool and got.bars is None and recipe.source != STORED:
         _download(context, held, got, spool, strict=bool(listed))
     elif missing := [symbol for symbol in listed or () if symbol not in priced]:
         raise unknown("symbol", missing[0], priced, "the source")
@@ -90,17 +90,7 @@ def acquire(context: Context, held: Held, frame: pd.DataFrame | None, spool: Pat
             f"The source has {some(priced, 3)}, and none of the members ({some(sorted(got.wanted), 3)}); "
             "check their spelling, or give --universe all."
         )
-    if got.delivery and got.wanted is not None and not got.delivery.only(got.wanted).symbols:
-        got.delivery = None
     return got
-
-
-def _first_dates(delivery: Delivery | None) -> dict[str, np.datetime64]:
-    if delivery is None:
-        return {}
-    first = np.full(len(delivery.symbols), OPEN.astype("M8[us]").astype(np.int64))
-    np.minimum.at(first, delivery.rows["symbol"], delivery.rows["stamp"].view(np.int64))
-    return dict(zip(delivery.symbols, first.view("M8[us]").astype("M8[D]"), strict=True))
 
 
 def _members(
@@ -182,7 +172,8 @@ def _download(context: Context, held: Held, got: Acquired, spool: Path, *, stric
     interval = recipe.interval or held.interval or "1d"
     result = download(context.sources[name](), starts, interval, got.calendar, spool, context.progress)
 
-    got.delivery, got.repeatable = result.delivery, False
+    got.bars = Consignment(result.deliveries, context.cache) if result.having("data") else None
+    got.repeatable = False
     got.downloaded = held.downloaded | dict.fromkeys(result.having("data"), str(start))
     got.downloaded |= {symbol: UNKNOWN for symbol in result.having("unknown") if symbol not in held.spans}
     if strangers := [symbol for symbol in result.having("unknown") if strict and symbol not in held.spans]:
@@ -192,5 +183,5 @@ def _download(context: Context, held: Held, got: Acquired, spool: Path, *, stric
     for outcome, label in (("throttled", "Throttled"), ("outage", "Outage")):
         if failed := result.having(outcome):  # type: ignore[arg-type]
             got.problems.append(f"{label} for {some(failed)} ({result.reason}); run the build again to fetch the rest.")
-    if got.problems and not result.delivery:
+    if got.problems and not got.bars:
         raise FeaturestoreError(" ".join(got.problems))

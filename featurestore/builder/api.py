@@ -42,6 +42,7 @@ def build(
     require_fresh: bool = False,
     fetch: bool = True,
     replacing: str | None = None,
+    scheduler: str | None = None,
     progress: Progress = SILENT,
     **settings: Any,
 ) -> Built:
@@ -49,6 +50,7 @@ def build(
 
     `settings` are recipe keys and `name`; `source` may be a DataFrame. `origin` is the command's `--from`.
     Without `fetch`, the source is not read. `replacing` names added data whose stored rows are dropped.
+    `scheduler` is the address of a Dask cluster that computes the features.
     Raises IncompleteBuild if a version was kept but some symbols or replies are still missing.
 
         fs.build(universe="AAPL,MSFT", source="bars.csv", pipelines=["indicators"], indicators={"add": ["cci_14"]})
@@ -57,8 +59,10 @@ def build(
     flags = normalised(settings if frame is None else settings | {"source": STORED})
     file = normalised(recipe) if isinstance(recipe, Mapping) else read_recipe(recipe) if recipe else {}
     allowance = Allowance.of(budget, max_calls, batch)
-    run = Run(cache_folder(cache), day(end, "--end") if end else None, allowance, reload, fetch, frame, replacing)
-    opened, report = Store.open(store), None
+    run = Run(
+        cache_folder(cache), day(end, "--end") if end else None, allowance, reload, fetch, frame, replacing, scheduler
+    )
+    opened, report = Store.open(store, cache), None
     while report is None:
         request = resolve(opened, file, flags, origin, run)
         if request.head and _nothing_to_do(opened, request):
@@ -95,7 +99,7 @@ def add(
     `settings` are the keys of a recipe's `[data.NAME]`: known_at, tz, max_age, market_wide, text, period.
     With `replace` the file's rows take the place of the stored ones, and `remove` drops the table.
     """
-    opened = Store.open(store)
+    opened = Store.open(store, cache)
     dataset = opened.dataset(at)
     if remove and name not in (added := opened.resolve(dataset).recipe.get("data", {})):
         raise unknown("data", name, added, dataset)

@@ -1,7 +1,7 @@
 """How bars are cut into parts: by bucket of symbols, and by a long period once closed or a short one while open."""
 
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -12,19 +12,9 @@ from featurestore.store.manifest import Part
 from featurestore.store.parts import key_columns, nullable, read_bars, write_part
 from featurestore.store.versions import Store
 
-BUCKETS = 8
 
-
-def bucket_of(symbol: str) -> int:
-    return zlib.crc32(symbol.encode()) % BUCKETS
-
-
-def by_bucket(parts: Iterable[Part]) -> dict[int, list[Part]]:
-    """Each bucket's parts, oldest first."""
-    buckets: dict[int, list[Part]] = {}
-    for part in sorted(parts, key=lambda part: (part.bucket, part.period)):
-        buckets.setdefault(part.bucket, []).append(part)
-    return buckets
+def bucket_of(symbol: str, buckets: int) -> int:
+    return zlib.crc32(symbol.encode()) % buckets
 
 
 def periods(first: np.datetime64, last: np.datetime64, interval: str) -> list[np.datetime64]:

@@ -12,7 +12,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from featurestore.builder.features import BAR_FEATURES, Family, Feature, scope_of
+from featurestore.builder.features import BAR_FEATURES, Family, Feature, crossing_of, scope_of
 from featurestore.builder.recipe import Recipe
 from featurestore.builder.stages import FeatureTable, Lookup, Pipeline, Stage
 from featurestore.errors import FeaturestoreError, first_line, unknown
@@ -39,7 +39,10 @@ MAX_NESTING = 100
 
 @dataclass
 class Context:
-    """What a stage may ask of the build. With `frozen`, files are read as `previous` recorded them."""
+    """What a stage may ask of the build. With `frozen`, files are read as `previous` recorded them.
+
+    With `sent_code`, `previous` comes from the user's own running build, so its plug-ins' text may be run.
+    """
 
     recipe: Recipe
     store: Store
@@ -49,11 +52,14 @@ class Context:
     allowance: Allowance | None = None
     progress: Progress = SILENT
     replacing: str | None = None
+    sent_code: bool = False
 
     @classmethod
-    def of_version(cls, store: Store, manifest: Manifest, cache: Location = None) -> "Context":
+    def of_version(
+        cls, store: Store, manifest: Manifest, cache: Location = None, *, sent_code: bool = False
+    ) -> "Context":
         """The context that made a version, to compute its features again."""
-        return cls(Recipe.of(manifest.recipe), store, cache_folder(cache), manifest, frozen=True)
+        return cls(Recipe.of(manifest.recipe), store, cache_folder(cache), manifest, frozen=True, sent_code=sent_code)
 
     def __post_init__(self) -> None:
         self.needed_symbols: set[str] = set()
@@ -125,6 +131,7 @@ class Context:
                 found,
                 lookback=None if reach is None or found.lookback is None else reach + found.lookback,
                 scope=scope_of([found, *inputs]),
+                crossing=crossing_of([found, *inputs]),
             )
         return self._resolved[name]
 
@@ -179,7 +186,8 @@ class Context:
             for path in sorted(file.parent.rglob("*.py")) if file.name == "__init__.py" else [file]:
                 self.plugin_code[str(path)] = self._text(path)
             return module
-        code = self.plugin_code[plugin] = self._text(Path(plugin))
+        code = self.previous.files[plugin] if self.sent_code and self.previous else self._text(Path(plugin))
+        self.plugin_code[plugin] = code
         return load_module(plugin, code)
 
     def _register(self, module: ModuleType, *, plugin: bool) -> None:

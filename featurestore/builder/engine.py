@@ -1,43 +1,47 @@
 """One build, from a request to a version.
 
 1. Make the recipe's stages, so that a wrong name or an unusable encoder stops the build at once (context.py).
-2. Lay the source's bars over the stored ones, in memory (ingest.py).
+2. Lay the source's bars over the stored ones, outside the store (ingest.py).
 3. Take the dataset's lock, and write the bars that changed (market_tables.py).
-4. Compute the blocks that no earlier task has given (pipelines.py), then the lookups (lookups.py).
+4. Compute the blocks that no earlier task has given (pipelines.py), on threads or a cluster (crew.py); then, in this
+   process and so under one budget, the lookups (lookups.py).
 5. Commit a manifest if anything differs, and replace the DuckDB catalog.
 """
 
 import shutil
 from concurrent.futures import Executor, ThreadPoolExecutor
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-import featurestore
 from featurestore import kernels
 from featurestore.builder import identity, market_tables
 from featurestore.builder.context import Context
+from featurestore.builder.crew import WORKERS, Crew, hired
 from featurestore.builder.ingest import Market, ingest, read_stored, stored_members
+from featurestore.builder.lineage import lineage
 from featurestore.builder.lookups import build_lookup
-from featurestore.builder.pipelines import WORKERS, Runner
+from featurestore.builder.pipelines import build_pipelines
 from featurestore.builder.report import Report, Stopwatch
 from featurestore.builder.request import Request
 from featurestore.builder.stages import Listing, Lookup, Pipeline, Stage
+from featurestore.builder.workshop import Tools, Workshop
 from featurestore.errors import FeaturestoreError
 from featurestore.hashing import hash_values
 from featurestore.market.sources.paths import STORED
 from featurestore.progress import Progress
-from featurestore.store import locks
+from featurestore.shelf import Shelf
+from featurestore.store import locks, uses
 from featurestore.store.catalog import write_catalog
 from featurestore.store.history import changed_settings
 from featurestore.store.integrity import damage, intact_parts, mark_intact
 from featurestore.store.journal import Journal
 from featurestore.store.manifest import KEYS, Manifest, Part, Table
 from featurestore.store.parts import write_part
-from featurestore.store.versions import Store
+from featurestore.store.versions import Outrun, Store
 
 SOURCED = ("bars", "members", "candidates", "faults")
 
@@ -49,12 +53,12 @@ def run_build(store: Store, request: Request, shown: Progress) -> Report | None:
     hashes = identity.file_hashes(request.files())
     intact = intact_parts(store, base) if base else set()
     spool = run.cache / "downloads" / hash_values(store.root, request.name)
-    with ThreadPoolExecutor(WORKERS) as pool:
+    with ThreadPoolExecutor(WORKERS) as pool, hired(run.scheduler, pool) as crew:
         if run.reload:
             base = None
         elif base and any(part.path not in intact for part in _sourced(base)):
             intact |= _mend_bars(store, request, base, pool, spool)
-        stored = pool.submit(read_stored, store, base)
+        stored = pool.submit(read_stored, store, base, run.cache)
         context = Context(request.recipe, store, run.cache, request.base, request.frozen, run.allowance, watch)
         context.replacing = run.replacing
         stages = context.stages()
@@ -63,8 +67,8 @@ def run_build(store: Store, request: Request, shown: Progress) -> Report | None:
         end = np.datetime64(run.end) if run.end else None
         market = ingest(context, stored.result(), end=end, frame=run.frame, spool=spool if run.fetch else None)
         _require_inputs(context, stages, market)
-        with locks.building(store, request.name, watch):
-            if store.head(request.name) != request.head:
+        with locks.building(store, request.name, watch) as lock:
+            if store.head(request.name) != request.head or (base and base.version not in store.versions(base.name)):
                 return None
             store.create()
             with watch.stage("bars"):
@@ -73,9 +77,12 @@ def run_build(store: Store, request: Request, shown: Progress) -> Report | None:
                 )
                 market.series.clear()
                 pa.default_memory_pool().release_unused()
-            problems = _build_stages(Journal(store, intact), context, stages, market, tables, pool, watch)
+            draft = _manifest(request, context, stages, market, tables | _begun(store, context, stages))
+            problems = _complete(draft, Journal(store, intact), context, stages, crew, watch)
             with watch.stage("commit"):
-                report = _commit(store, request, _manifest(request, context, stages, market, tables))
+                lock.confirm()
+                if (report := _commit(store, request, draft)) is None:
+                    return None
             report.seconds, report.notes, report.problems = (
                 watch.seconds,
                 market.got.notes,
@@ -99,52 +106,34 @@ def _require_inputs(context: Context, stages: list[Stage], market: Market) -> No
             stage.check(set(market.series))
 
 
-def lineage(stage: Stage, context: Context) -> dict[str, Any]:
-    """All that decides a table's values, and its hash, the `identity`, which every task key starts from."""
-    libraries = {name: identity.library_version(name) for name in stage.libraries}
-    code = {"version": featurestore.__version__, "code": identity.code_hash(), "libraries": libraries}
-    depends = context.depends_on(stage)
-    facts = stage.lineage | code | ({"plug-ins": depends["plug-ins"]} if "plug-ins" in depends else {})
-    if isinstance(stage, Lookup):
-        facts["meaning"] = hash_values(stage.meaning or [stage.lineage, code, depends])
-    if not isinstance(stage, Listing):
-        facts["reads"] = [stage.source if isinstance(stage, Lookup) else "bars"]
-    if "vwap" in depends:
-        facts["vwap"] = depends["vwap"]
-    return facts | {"identity": hash_values(stage.table, facts, depends, [vars(column) for column in stage.columns])}
+def _begun(store: Store, context: Context, stages: list[Stage]) -> dict[str, Table]:
+    """Each stage's table: whole if its rows are given, and else with no parts yet."""
+    tables = {}
+    for stage in stages:
+        parts = (write_part(store, stage.table, stage.rows),) if isinstance(stage, Listing) else ()
+        keys = stage.keys if isinstance(stage, Listing) else (stage.key,) if isinstance(stage, Lookup) else KEYS
+        tables[stage.table] = Table(tuple(stage.columns), parts, keys, lineage(stage, context))
+    return tables
 
 
-def _build_stages(
-    journal: Journal,
-    context: Context,
-    stages: list[Stage],
-    market: Market,
-    tables: dict[str, Table],
-    pool: Executor,
-    watch: Stopwatch,
+def _complete(
+    draft: Manifest, journal: Journal, context: Context, stages: list[Stage], crew: Crew, watch: Stopwatch
 ) -> list[str]:
-    """Add each stage's table to `tables`. Returns why any is incomplete."""
-    lineages = {stage: lineage(stage, context) for stage in stages}
-    identities = {stage: lineages[stage]["identity"] for stage in stages if isinstance(stage, Pipeline)}
-    runner = Runner(journal, context.feature, pool, WORKERS, watch)
-    built, busy = runner.build(identities, tables["bars"].parts, (market.spells, market.got.sectors))
+    """Give the draft's tables their parts. Returns why any is incomplete."""
+    tables, tools = draft.tables, Tools({s.table: s for s in stages if isinstance(s, Pipeline)}, context.feature)
+    built, busy = build_pipelines(Workshop(journal.store, draft, tools), crew, journal, context.needed_symbols, watch)
+    tables |= {name: replace(tables[name], parts=tuple(parts)) for name, parts in built.items()}
     elapsed = watch.seconds.pop("features")
     watch.seconds |= {name: elapsed * share / busy.total() for name, share in busy.items()}
     problems = []
     for stage in stages:
-        if isinstance(stage, Pipeline):
-            tables[stage.table] = Table(tuple(stage.columns), tuple(built[stage]), KEYS, lineages[stage])
-        elif isinstance(stage, Listing):
-            part = write_part(journal.store, stage.table, stage.rows)
-            tables[stage.table] = Table(tuple(stage.columns), (part,), stage.keys, lineages[stage])
-        elif isinstance(stage, Lookup):
-            same = context.previous and context.lineage(stage.table).get("meaning") == lineages[stage]["meaning"]
+        if isinstance(stage, Lookup):
+            facts = tables[stage.table].lineage
+            same = context.previous and context.lineage(stage.table).get("meaning") == facts["meaning"]
             earlier = context.previous.table(stage.table).parts if context.previous and same else ()
             sound = [part for part in earlier if part.path in journal.intact]
-            parts, problem = build_lookup(
-                journal, stage, lineages[stage]["identity"], tables[stage.source].parts, sound
-            )
-            tables[stage.table] = Table(tuple(stage.columns), tuple(parts), (stage.key,), lineages[stage])
+            parts, problem = build_lookup(journal, stage, facts["identity"], tables[stage.source].parts, sound)
+            tables[stage.table] = replace(tables[stage.table], parts=tuple(parts))
             problems += [problem] if problem else []
     return problems
 
@@ -155,7 +144,7 @@ def _manifest(
     return Manifest(
         name=request.name,
         version=request.head.version + 1 if request.head else 1,
-        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        created="",
         origin=request.base.ref if request.base and request.base is not request.head else None,
         recipe=request.recipe.settings(),
         market=market.facts,
@@ -166,12 +155,17 @@ def _manifest(
     )
 
 
-def _commit(store: Store, request: Request, manifest: Manifest) -> Report:
+def _commit(store: Store, request: Request, manifest: Manifest) -> Report | None:
     head, base = request.head, request.base
     if head and head.content() == manifest.content():
         report = Report(head)
     else:
-        store.commit(manifest)
+        manifest = replace(manifest, created=datetime.now(UTC).isoformat(timespec="seconds"))
+        try:
+            store.commit(manifest)
+        except Outrun:
+            return None
+        uses.keep_up(store, manifest.name, manifest.version)
         report = Report(manifest, True, changed_settings(base.recipe, manifest.recipe) if base else {})
     mark_intact(store, request.name)
     write_catalog(store, report.manifest)
@@ -202,7 +196,11 @@ def _mend_bars(store: Store, request: Request, base: Manifest, pool: Executor, s
         context.stages(defining=True)
         end = np.datetime64(base.market["last_date"])
         market = ingest(
-            context, (Market({}), stored_members(store, base)), end=end, frame=request.run.frame, spool=spool
+            context,
+            (Market(Shelf(context.cache)), stored_members(store, base)),
+            end=end,
+            frame=request.run.frame,
+            spool=spool,
         )
         with locks.building(store, request.name):
             market_tables.write_market(store, market, recipe, (), pool)

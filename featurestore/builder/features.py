@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, get_args
+from typing import Any, Literal, Protocol, get_args
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,41 @@ Scope = Literal["symbol", "date"]
 Degree = tuple[float, float]
 # Each unit's power of price and of shares.
 DEGREES: dict[Unit, Degree] = {"price": (1, 0), "shares": (0, 1), "none": (0, 0)}
+
+
+class Section(Hashable, Protocol):
+    """A statistic across the members at each time. Its `level` is one more than that of any in its input.
+
+    A frame whose `memo` has it gives that, and computes nothing.
+    """
+
+    @property
+    def level(self) -> int: ...
+
+    def inputs(self, sections: Sequence[Any], frame: "Frame", rows: Array) -> Array:
+        """[sections, rows], for several of its kind at once."""
+
+    def statistics(self, sections: Sequence[Any], frame: "Frame", peers: Array, inputs: Array) -> Iterable[Array]:
+        """Each one's values at `peers`, which are all the members' rows at some times."""
+
+
+@dataclass(frozen=True)
+class Crossing:
+    """The only ways in which something reads other symbols, beside naming them: a promise that lets a large build
+    take it a bucket at a time. It is `lagged` if it may read a section at an earlier time than its own.
+    """
+
+    sections: tuple[Section, ...] = ()
+    lagged: bool = False
+
+    @classmethod
+    def of(cls, parts: Iterable["Crossing | None"], *, lagged: bool = False) -> "Crossing | None":
+        """None if any part makes no such promise."""
+        listed = list(parts)
+        if len(known := [part for part in listed if part]) < len(listed):
+            return None
+        sections = tuple(dict.fromkeys(section for part in known for section in part.sections))
+        return cls(sections, bool(sections) and (lagged or any(part.lagged for part in known)))
 
 
 @dataclass(frozen=True)
@@ -40,6 +75,7 @@ class Feature:
     neutral: float | None = None
     version: str = ""
     row_by_row: Callable[..., Array] | None = None
+    crossing: Crossing | None = None
 
     def column(self) -> Column:
         return Column(self.name, self.definition, "number", self.unit, self.inputs, self.lookback)
@@ -129,6 +165,11 @@ def unit_for(degree: Degree | None) -> Unit:
 
 def scope_of(features: Iterable[Feature]) -> Scope:
     return "date" if any(feature.scope == "date" for feature in features) else "symbol"
+
+
+def crossing_of(features: Iterable[Feature]) -> Crossing | None:
+    """That of whatever reads these features, at any earlier time."""
+    return Crossing.of((feature.crossing for feature in features if feature.scope == "date"), lagged=True)
 
 
 def made_up_bars(price: float = 1.0, shares: float = 1.0) -> Rows:

@@ -7,7 +7,6 @@ from importlib.metadata import version
 from pathlib import Path
 
 import featurestore
-from featurestore import disk
 from featurestore.hashing import hash_file, hash_values
 from featurestore.locations import shipped
 from featurestore.store.manifest import Manifest
@@ -28,7 +27,7 @@ def code_hash() -> str:
 def is_settled(store: Store, head: Manifest, request: object) -> bool:
     """Whether this same request, code and files have already given this version."""
     try:
-        note = json.loads((store.folder(head.name) / "settled").read_bytes())
+        note = json.loads(store.files.read(f"{store.folder(head.name)}/settled") or b"")
         return bool(note["key"] == _key(head, request, list(file_hashes(map(Path, note["files"])).values())))
     except (OSError, ValueError):
         return False
@@ -37,7 +36,7 @@ def is_settled(store: Store, head: Manifest, request: object) -> bool:
 def settle(store: Store, head: Manifest, request: object, hashes: dict[Path, str]) -> None:
     """`hashes` were taken before the files were read, so an edit during the build is seen by the next one."""
     note = {"key": _key(head, request, list(hashes.values())), "files": list(map(str, hashes))}
-    disk.write(store.folder(head.name) / "settled", json.dumps(note).encode(), durable=False)
+    store.files.write(f"{store.folder(head.name)}/settled", json.dumps(note).encode(), durable=False)
 
 
 def file_hashes(paths: Iterable[Path]) -> dict[Path, str]:

@@ -1,6 +1,7 @@
-"""Bringing a dataset's bars up to date, in memory. Nothing is written here, so bad input leaves no trace."""
+"""Bringing a dataset's bars up to date. Nothing is written to the store here, so bad input leaves no trace."""
 
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -18,9 +19,10 @@ from featurestore.market import calendars, members
 from featurestore.market.members import ALWAYS, OPEN, Spell
 from featurestore.market.merging import from_date, merge
 from featurestore.market.screening import MISSED_EVENT, Screened, fault_rows, screen
-from featurestore.market.timing import Clock
+from featurestore.market.timing import Clock, named_calendar
+from featurestore.shelf import Shelf
 from featurestore.store.integrity import damage
-from featurestore.store.manifest import Manifest
+from featurestore.store.manifest import Manifest, by_bucket
 from featurestore.store.parts import read_parts
 from featurestore.store.versions import Store
 
@@ -29,7 +31,8 @@ from featurestore.store.versions import Store
 class Market:
     """`changed` gives, for each symbol whose stored bars no longer hold, the first date that differs."""
 
-    series: dict[str, Rows]
+    series: Shelf
+    rows: int = 0
     changed: dict[str, np.datetime64] = field(default_factory=dict)
     facts: dict[str, Any] = field(default_factory=dict)
     faults: list[pd.DataFrame] = field(default_factory=list)
@@ -52,14 +55,9 @@ def ingest(
     market, held = stored
     got = market.got = acquire(context, held, frame, spool)
     _trim(market, start, end)
-    if got.delivery:
-        interval = recipe.interval or held.interval
+    if got.bars:
         with context.progress.stage("bars"):
-            screened = screen(
-                got.delivery, Clock(got.calendar, recipe.tz, recipe.stamp, market.sessions), interval, start, end
-            )
-            got.delivery = None
-            _lay_over(market, screened)
+            _lay_over(market, _screened(context, market, recipe.interval or held.interval, start, end))
     if not market.series:
         span = f" between {start or 'the start'} and {end or 'today'}" if start or end else ""
         fault = f" ({market.faults[0]['fault'].iloc[0]})" if market.faults else ""
@@ -67,15 +65,22 @@ def ingest(
 
     # A symbol that only a formula reads, such as an index, has bars but is no member.
     chosen = set(got.named or market.series.keys() - context.needed_symbols)
-    market.spells = got.spells or [(symbol, rows["date"][0], OPEN) for symbol, rows in sorted(market.series.items())]
+    ends = {}
+    for symbol in sorted(market.series):
+        dates = market.series.column(symbol, "date")
+        ends[symbol], market.rows = (
+            (dates[0], dates[-1], market.series.column(symbol, "time")[-1]),
+            market.rows + len(dates),
+        )
+    market.spells = got.spells or [(symbol, first, OPEN) for symbol, (first, _, _) in ends.items()]
     if got.named or not got.spells:
         market.spells = [spell for spell in market.spells if spell[0] in chosen]
     market.facts |= {
-        "first_date": str(min(rows["date"][0] for rows in market.series.values())),
-        "last_date": str(max(rows["date"][-1] for rows in market.series.values())),
-        "last_time": str(max(rows["time"][-1] for rows in market.series.values())),
-        "symbols": len(market.series),
-        "example": max(sorted(market.series), key=lambda symbol: market.series[symbol]["time"][-1]),
+        "first_date": str(min(first for first, _, _ in ends.values())),
+        "last_date": str(max(last for _, last, _ in ends.values())),
+        "last_time": str(max(time for _, _, time in ends.values())),
+        "symbols": len(ends),
+        "example": max(ends, key=lambda symbol: ends[symbol][2]),
         "listed": got.spells is not None,
         "downloaded": got.downloaded,
     }
@@ -85,14 +90,15 @@ def ingest(
     return market
 
 
-def read_stored(store: Store, base: Manifest | None) -> tuple[Market, Held]:
+def read_stored(store: Store, base: Manifest | None, cache: Path) -> tuple[Market, Held]:
+    series, spans = Shelf(cache), {}
     if base is None:
-        return Market({}), Held()
-    buckets = (blocks.read_series(store, parts) for parts in blocks.by_bucket(base.table("bars").parts).values())
-    series = {symbol: rows for bucket in buckets for symbol, rows in bucket.items()}
+        return Market(series), Held()
+    for parts in by_bucket(base.table("bars").parts).values():
+        for symbol, rows in blocks.read_series(store, parts).items():
+            series[symbol], spans[symbol] = rows, (rows["date"][0], rows["date"][-1])
     faults = read_parts(store, base.table("faults").parts).to_pandas(date_as_object=False)
     facts = base.market
-    spans = {symbol: (rows["date"][0], rows["date"][-1]) for symbol, rows in series.items()}
     held = replace(stored_members(store, base), spans=spans, downloaded=facts["downloaded"])
     held.calendar, held.interval = facts["calendar"], facts["interval"]
     calendar = base.table("sessions")
@@ -119,59 +125,78 @@ def calendar_library() -> dict[str, str]:
 def _trim(market: Market, start: np.datetime64 | None, end: np.datetime64 | None) -> None:
     """Drop the stored rows that the recipe no longer covers."""
     wanted = market.got.wanted
-    for symbol, rows in list(market.series.items()):
-        kept: Rows | None = rows
-        if end is not None and rows["date"][-1] > end:
-            kept, market.changed[symbol] = take(rows, rows["date"] <= end), end
-        if kept and (start is not None and rows["date"][0] < start):
-            kept, market.changed[symbol] = from_date(kept, start), ALWAYS
-        if kept is None or not len(kept["date"]) or (wanted is not None and symbol not in wanted):
-            market.changed[symbol] = ALWAYS
-            del market.series[symbol]
-        else:
+    for symbol in list(market.series):
+        dates = market.series.column(symbol, "date")
+        late, early = end is not None and dates[-1] > end, start is not None and dates[0] < start
+        if not late and not early and (wanted is None or symbol in wanted):
+            continue
+        kept: Rows | None = take(market.series.pop(symbol), dates <= end if late else slice(None))
+        kept = from_date(kept, start) if kept and early and start is not None else kept
+        if kept and len(kept["date"]) and (wanted is None or symbol in wanted):
             market.series[symbol] = kept
+        market.changed[symbol] = end if end is not None and not early and symbol in market.series else ALWAYS
     market.faults = [
         faults[faults["date"].between(start or ALWAYS, end or OPEN) & (wanted is None or faults["symbol"].isin(wanted))]
         for faults in market.faults
     ]
 
 
-def _lay_over(market: Market, new: Screened) -> None:
-    got, corrected, rescaled, conflicts = market.got, 0, [], []
-    where = {new.symbols[new.rows["symbol"][run.start]]: run for run in runs(new.rows["symbol"])}
-    newcomers = [symbol for symbol in where if symbol not in market.series] if market.series else []
-    market.faults = [_not_redelivered(faults, new.rows, where) for faults in market.faults]
-    for symbol, run in where.items():
-        rows = take(new.rows, run)
-        merged = merge(market.series.get(symbol), rows, new.listed.get(symbol))
-        market.series[symbol], corrected = merged.rows, corrected + merged.corrected
-        if merged.since is not None:
-            market.changed[symbol] = min(merged.since, market.changed.get(symbol, OPEN))
-            rescaled += [symbol] * (merged.overlap == "rescaled")
-        if merged.overlap == "conflict":
-            conflicts.append(symbol)
-            market.faults += fault_rows(new.symbols, rows, np.ones(len(rows["time"]), bool), "conflict")
-    market.faults += new.faults
-    basis = market.facts.get("basis", "unknown")
-    market.facts |= {
-        "calendar": new.calendar,
-        "interval": new.interval,
-        "basis": new.basis if basis == "unknown" else basis,
-    }
+def _screened(
+    context: Context, market: Market, interval: str | None, start: np.datetime64 | None, end: np.datetime64 | None
+) -> Iterator[Screened]:
+    """The first delivery settles the clock for all."""
+    got, recipe = market.got, context.recipe
+    assert got.bars
+    symbols = [symbol for symbol in got.bars.first_dates if got.wanted is None or symbol in got.wanted]
+    clock = Clock(
+        got.calendar or (named_calendar(symbols) if symbols else None), recipe.tz, recipe.stamp, market.sessions
+    )
+    for delivery in got.bars.deliveries(got.wanted):
+        yield (new := screen(delivery, clock, interval, start, end))
+        clock, interval = replace(clock, calendar=new.calendar, stamp=new.stamp), new.interval
 
-    counts = Counter(fault for faults in new.faults for fault in faults["fault"])
+
+def _lay_over(market: Market, deliveries: Iterable[Screened]) -> None:
+    got, old = market.got, set(market.series)
+    corrected, unfinished, rescaled, conflicts, fresh = 0, 0, [], [], []
+    counts: Counter[str] = Counter()
+    for new in deliveries:
+        where = {new.symbols[new.rows["symbol"][run.start]]: run for run in runs(new.rows["symbol"])}
+        market.faults = [_not_redelivered(faults, new.rows, where) for faults in market.faults]
+        for symbol, run in where.items():
+            rows = take(new.rows, run)
+            merged = merge(market.series.get(symbol), rows, new.listed.get(symbol))
+            corrected += merged.corrected
+            if merged.since is not None:
+                market.series[symbol] = merged.rows
+                market.changed[symbol] = min(merged.since, market.changed.get(symbol, OPEN))
+                rescaled += [symbol] * (merged.overlap == "rescaled")
+            if merged.overlap == "conflict":
+                conflicts.append(symbol)
+                fresh += fault_rows(new.symbols, rows, np.ones(len(rows["time"]), bool), "conflict")
+        fresh += new.faults
+        basis = market.facts.get("basis", "unknown")
+        market.facts |= {
+            "calendar": new.calendar,
+            "interval": new.interval,
+            "basis": new.basis if basis == "unknown" else basis,
+        }
+        counts.update(fault for faults in new.faults for fault in faults["fault"])
+        unfinished, got.notes = unfinished + new.unfinished, got.notes + new.notes
+    market.faults += fresh
+    newcomers = sorted(market.series.keys() - old) if old else []
     repaired = counts.pop(MISSED_EVENT, 0)
     aside = ", ".join(f"{count:,} {fault}" for fault, count in counts.items())
     notes = (
         (counts, f"Set aside {counts.total():,} rows ({aside}); they are in the table `faults`."),
         (repaired, f"Applied {repaired:,} dividends or splits that the source lists but did not adjust for."),
-        (new.unfinished, f"Left out {new.unfinished:,} unfinished bars."),
+        (unfinished, f"Left out {unfinished:,} unfinished bars."),
         (newcomers, f"New symbols: {some(newcomers)}."),
         (corrected, f"Corrected {corrected:,} stored bars."),
         (rescaled, f"The source has rescaled {some(rescaled)}; the new bars are chained to the stored ones."),
     )
-    got.notes += [*new.notes, *(note for reason, note in notes if reason)]
-    got.repeatable &= not new.unfinished
+    got.notes += [note for reason, note in notes if reason]
+    got.repeatable &= not unfinished
     if conflicts:
         got.problems.append(
             f"The source contradicts the stored bars of {some(conflicts)}, so its rows were set aside in `faults`; "

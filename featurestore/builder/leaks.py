@@ -12,19 +12,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from featurestore.arrays import Array, Rows, runs, take
+from featurestore.arrays import Array, Rows, concat, runs, take
 from featurestore.builder.context import Context
+from featurestore.builder.crew import WORKERS
 from featurestore.builder.features import Frame
-from featurestore.builder.pipelines import WORKERS, load_frame
 from featurestore.builder.stages import Pipeline, stored_values
+from featurestore.builder.workshop import FRAME_COLUMNS
 from featurestore.errors import FeaturestoreError
 from featurestore.locations import Location
 from featurestore.market import members
 from featurestore.market.delivery import VALUES
 from featurestore.market.members import Spell
 from featurestore.progress import SILENT, Progress
-from featurestore.store.manifest import Column
-from featurestore.store.parts import read_parts
+from featurestore.store.manifest import Column, Manifest, by_bucket
+from featurestore.store.parts import distinct, read_bars, read_parts
 from featurestore.store.versions import Store
 
 EARLY_ROWS = (1, 9)
@@ -62,19 +63,15 @@ def check_leaks(
     progress: Progress = SILENT,
 ) -> LeakReport:
     """Probe every column on a seeded sample of `symbols` (0 for all), at `cuts` dates and early in each listing."""
-    opened = Store.open(store)
+    opened = Store.open(store, cache)
     manifest = opened.resolve(at)
     context = Context.of_version(opened, manifest, cache)
     if edited := [path for path, code in context.plugin_code.items() if manifest.files.get(path) != code]:
         raise FeaturestoreError(f"{edited[0]} has changed since {manifest.ref} was built; build again, then check.")
     pipelines = [stage for stage in context.stages(defining=True) if isinstance(stage, Pipeline)]
     spells, sectors = members.from_table(read_parts(opened, manifest.table("members").parts))
-    whole = load_frame(opened, manifest.table("bars").parts, context.feature)
-    chosen = np.random.default_rng(seed).permutation(len(whole.symbols))[: symbols or None]
-    chosen = np.union1d(chosen, np.array([whole.symbols.index(symbol) for symbol in context.needed_symbols], int))
-    prober = _Prober(
-        whole.symbols, take(whole.bars, np.isin(whole.bars["symbol"], chosen)), spells, sectors, context, seed
-    )
+    names, bars = _sampled(opened, manifest, symbols, context.needed_symbols, seed)
+    prober = _Prober(names, bars, spells, sectors, context, seed)
     plans = [(pipeline, list(prober.cuts(pipeline, cuts))) for pipeline in pipelines]
     with progress.stage("probes", len(plans)) as advance, ThreadPoolExecutor(WORKERS) as pool:
         found = []
@@ -82,7 +79,22 @@ def check_leaks(
             found += leaks
             advance(1)
     columns = sum(len(pipeline.columns) for pipeline in pipelines)
-    return LeakReport(manifest.ref, len(chosen), columns, 2 * max((len(c) for _, c in plans), default=0), tuple(found))
+    return LeakReport(manifest.ref, len(names), columns, 2 * max((len(c) for _, c in plans), default=0), tuple(found))
+
+
+def _sampled(store: Store, manifest: Manifest, count: int, needed: set[str], seed: int) -> tuple[list[str], Rows]:
+    """The bars of some symbols, read a bucket at a time."""
+    parts = manifest.table("bars").parts
+    everyone = distinct(store, parts, "symbol")["symbol"].to_pylist()
+    names = sorted({*np.random.default_rng(seed).permutation(everyone)[: count or None].tolist(), *needed})
+    series = {}
+    for bucket in by_bucket(parts).values():
+        symbols, rows = read_bars(store, bucket, FRAME_COLUMNS)
+        for run in runs(rows["symbol"]):
+            if (symbol := symbols[rows["symbol"][run.start]]) in names:
+                series[symbol] = take(rows, np.arange(run.start, run.stop))
+                series[symbol]["symbol"][:] = names.index(symbol)
+    return names, concat([series[symbol] for symbol in names])
 
 
 @dataclass(frozen=True)

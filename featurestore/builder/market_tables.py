@@ -15,7 +15,7 @@ from featurestore.builder.recipe import Recipe
 from featurestore.market import calendars, members
 from featurestore.market.delivery import PRICES, VALUES, traded_value
 from featurestore.market.members import ALWAYS, OPEN, Spell
-from featurestore.store.manifest import Column, Part, Table
+from featurestore.store.manifest import Column, Part, Table, bucket_count
 from featurestore.store.parts import write_part
 from featurestore.store.versions import Store
 
@@ -56,9 +56,13 @@ def write_market(
     facts = market.facts
     spans = blocks.periods(np.datetime64(facts["first_date"]), np.datetime64(facts["last_date"]), facts["interval"])
 
+    count = bucket_count(market.rows)
+    reusable = reusable if count == bucket_count(sum(part.rows for part in reusable)) else ()
+    home = {symbol: blocks.bucket_of(symbol, count) for symbol in (*market.series, *market.changed)}
+
     def write_bucket(bucket: int) -> list[Part]:
-        series = {symbol: rows for symbol, rows in market.series.items() if blocks.bucket_of(symbol) == bucket}
-        since = min((day for symbol, day in market.changed.items() if blocks.bucket_of(symbol) == bucket), default=OPEN)
+        series = {symbol: market.series[symbol] for symbol in market.series if home[symbol] == bucket}
+        since = min((day for symbol, day in market.changed.items() if home[symbol] == bucket), default=OPEN)
         kept = {
             part.period: part for part in reusable if part.bucket == bucket and np.datetime64(part.period) + 1 <= since
         }
@@ -67,7 +71,7 @@ def write_market(
     def small(name: str, table: pa.Table, columns: tuple[Column, ...], *keys: str, **lineage: Any) -> Table:
         return Table(columns, (write_part(store, name, table),), keys, lineage)
 
-    written = pool.map(write_bucket, range(blocks.BUCKETS))
+    written = pool.map(write_bucket, range(count))
     spells, sectors = market.spells, market.got.sectors
     origin = {"source": recipe.members or ("downloaded list" if facts["listed"] else "the bars")}
     tables = {}
@@ -111,12 +115,12 @@ def _coverage(market: Market, spells: list[Spell]) -> pa.Table:
     first, last = (np.datetime64(market.facts[key]) for key in ("first_date", "last_date"))
     days = np.arange(first, last + 1)
     traded, priced = np.zeros(len(days), bool), np.zeros(len(days), np.int64)
-    offsets = {symbol: (rows["date"] - first).view(np.int64) for symbol, rows in market.series.items()}
-    for offset in offsets.values():
-        traded[offset] = True
+    for symbol in market.series:
+        traded[(market.series.column(symbol, "date") - first).view(np.int64)] = True
     for symbol, start, end in spells:
-        if symbol in offsets:
-            priced[offsets[symbol][slice(*market.series[symbol]["date"].searchsorted([start, end]))]] += 1
+        if symbol in market.series:
+            dates = market.series.column(symbol, "date")
+            priced[(dates[slice(*dates.searchsorted([start, end]))] - first).view(np.int64)] += 1
     days, count = days[traded], members.headcount(spells, days[traded])
     unpriced = count - priced[traded]
     rows = {"first": 0, "worst": int(unpriced.argmax()), "previous": max(len(days) - 2, 0), "last": -1}

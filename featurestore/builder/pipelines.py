@@ -4,12 +4,9 @@ No feature reads a later bar, so a block depends only on its bucket's bars up to
 hashes those parts' names, which lets a build find its finished blocks without opening any data.
 """
 
-import os
-import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Executor, as_completed
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 
@@ -17,28 +14,25 @@ import numpy as np
 import pyarrow as pa
 
 from featurestore.arrays import Array
-from featurestore.builder.blocks import by_bucket
-from featurestore.builder.features import Feature, Frame
-from featurestore.builder.stages import Pipeline, stored_values
+from featurestore.builder import exchange
+from featurestore.builder.blocks import bucket_of
+from featurestore.builder.crew import Crew
+from featurestore.builder.exchange import Exchange
+from featurestore.builder.features import Crossing
+from featurestore.builder.stages import stored_values
+from featurestore.builder.workshop import Workshop
 from featurestore.hashing import hash_values
-from featurestore.market.delivery import VALUES
-from featurestore.market.members import Spell
-from featurestore.progress import Advance, Progress
+from featurestore.progress import Progress
 from featurestore.store.journal import Journal
-from featurestore.store.manifest import KEYS, Part
-from featurestore.store.parts import key_columns, read_bars, write_part
-from featurestore.store.versions import Store
-
-Universe = tuple[Sequence[Spell], Mapping[str, str]]
-WORKERS = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 16)
-FRAME_COLUMNS = (*KEYS, *VALUES, "price_factor", "volume_factor", "listing")
+from featurestore.store.manifest import Part, bucket_count, by_bucket
+from featurestore.store.parts import key_columns, write_part
 
 
 @dataclass(frozen=True)
 class Task:
-    """One pipeline's values for the rows of one part of the bars."""
+    """One table's values for the rows of one part of the bars."""
 
-    pipeline: Pipeline
+    table: str
     block: Part
     key: str
 
@@ -48,73 +42,85 @@ class Job:
     """Tasks that share a frame, so that each feature is computed once for all of them."""
 
     bars: Sequence[Part]
-    universe: Universe | None
     tasks: Sequence[Task]
+    across: bool = False
+    exchange: Exchange | None = None
 
     @property
     def rows(self) -> int:
         return sum(task.block.rows for task in self.tasks)
 
-
-@dataclass(frozen=True)
-class Runner:
-    journal: Journal
-    find: Callable[[str], Feature]
-    pool: Executor
-    workers: int
-    progress: Progress
-
-    def build(
-        self, identities: Mapping[Pipeline, str], bars: Sequence[Part], universe: Universe
-    ) -> tuple[dict[Pipeline, list[Part]], Counter[str]]:
-        """Each pipeline's parts, in the order of the bars' parts, and the thread seconds that each took."""
-        tasks = [
-            task for pipeline, identity in identities.items() for task in _tasks(pipeline, identity, bars, universe)
-        ]
-        done = {task.key: parts[0] for task in tasks if (parts := self.journal.recall(task.key))}
-        jobs = _jobs([task for task in tasks if task.key not in done], bars, universe, self.workers)
-        seconds: Counter[str] = Counter()
-        stop = threading.Event()
-        with self.progress.stage("features", sum(job.rows for job in jobs)) as advance:
-            futures = [self.pool.submit(self._run, job, advance, stop) for job in jobs]
-            try:
-                for future in as_completed(futures):
-                    for task, part, took in future.result():
-                        done[task.key] = part
-                        seconds[task.pipeline.table] += took  # type: ignore[assignment]
-            finally:
-                stop.set()
-        return {pipeline: [done[t.key] for t in tasks if t.pipeline is pipeline] for pipeline in identities}, seconds
-
-    def _run(self, job: Job, advance: Advance, stop: threading.Event) -> list[tuple[Task, Part, float]]:
-        if stop.is_set():
-            return []
-        store = self.journal.store
-        frame = load_frame(store, job.bars, self.find, job.universe)
-        row_at = np.empty(len(frame), np.int64)
-        row_at[frame.bars["position"]] = np.arange(len(frame))
-        offsets = dict(zip(job.bars, np.cumsum([0, *(part.rows for part in job.bars)]), strict=False))
+    def run(self, shop: Workshop) -> tuple[list[tuple[Task, Part, float]], int]:
+        """Each task's part and seconds, and how many rows have not been counted as progress."""
+        frame, rows_of = shop.frame(self.bars, across=self.across)
+        if self.exchange:
+            self.exchange.load(shop, frame, rows_of)
         finished = []
-        # Tasks of one pipeline and period are computed together, so that a cross-section is taken once.
-        for (pipeline, _), group in groupby(job.tasks, lambda task: (task.pipeline, task.block.period)):
-            if stop.is_set():
+        # Tasks of one table and period are computed together, so that a cross-section is taken once.
+        for (name, _), group in groupby(self.tasks, lambda task: (task.table, task.block.period)):
+            if shop.stop.is_set():
                 break
-            started, tasks = time.perf_counter(), list(group)
-            blocks = [row_at[offsets[task.block] : offsets[task.block] + task.block.rows] for task in tasks]
+            started, tasks, pipeline = time.perf_counter(), list(group), shop.tools.pipelines[name]
+            blocks = [rows_of[task.block] for task in tasks]
             rows = np.sort(np.concatenate(blocks)) if blocks[1:] else blocks[0]
             values = pa.table(stored_values(pipeline, frame, rows))
             for task, block in zip(tasks, blocks, strict=True):
                 own = _only(values, rows.searchsorted(block)) if pipeline.scope == "date" else values
-                table = pa.table(
-                    key_columns(frame.symbols, frame.bars, block)
-                    | dict(zip(own.column_names, own.columns, strict=True))
+                columns = key_columns(frame.symbols, frame.bars, block) | dict(
+                    zip(own.column_names, own.columns, strict=True)
                 )
-                part = write_part(store, pipeline.table, table, task.block.bucket, task.block.period)
-                self.journal.record(task.key, [part])
+                part = write_part(shop.store, name, pa.table(columns), task.block.bucket, task.block.period)
+                Journal(shop.store).record(task.key, [part])
                 finished.append((task, part, time.perf_counter() - started))
                 started = time.perf_counter()
-                advance(len(block))
-        return finished
+                if shop.advance:
+                    shop.advance(len(block))
+        return finished, 0 if shop.advance else self.rows
+
+
+def build_pipelines(
+    shop: Workshop, crew: Crew, journal: Journal, others: Collection[str], progress: Progress
+) -> tuple[dict[str, list[Part]], Counter[str]]:
+    """Each table's parts, in the order of the bars' parts, and the thread seconds that each took.
+
+    `others` are the symbols that formulas name.
+    """
+    pipelines, bars = shop.tools.pipelines, shop.draft.table("bars")
+    tasks = [task for name in pipelines for task in _tasks(shop, name)]
+    recalled = shop.store.files.map(journal.recall, [task.key for task in tasks])
+    done = {task.key: parts[0] for task, parts in zip(tasks, recalled, strict=True) if parts}
+    own: list[Task] = []
+    split: list[Task] = []
+    whole: list[Task] = []
+    for task in tasks:
+        if task.key not in done:
+            pipeline = pipelines[task.table]
+            divisible = pipeline.crossing and bars.rows > exchange.WHOLE_ROWS
+            (own if pipeline.scope == "symbol" else split if divisible else whole).append(task)
+    buckets, shared = by_bucket(bars.parts), {bucket_of(symbol, bucket_count(bars.rows)) for symbol in others}
+
+    def history(period: str, *numbers: int) -> list[Part]:
+        return [part for bucket in sorted(set(numbers)) for part in buckets[bucket] if part.period <= period]
+
+    def with_others(bucket: int, period: str) -> list[Part]:
+        return history(period, bucket, *shared)
+
+    crossing = Crossing.of(pipelines[name].crossing for name in dict.fromkeys(task.table for task in split))
+    assert crossing
+    seconds: Counter[str] = Counter()
+    with (
+        progress.stage("features", sum(task.block.rows for task in (*own, *split, *whole))) as shop.advance,
+        exchange.exchanged(shop, crew, crossing, {task.block.period for task in split}, with_others) as taken,
+    ):
+        jobs = _jobs(own, lambda bucket, period: history(period, bucket), crew.threads)
+        jobs += [replace(job, exchange=taken) for job in _jobs(split, with_others, crew.threads)]
+        jobs += _jobs(whole, lambda _, period: history(period, *buckets), crew.threads, across=True)
+        for finished, uncounted in crew.run(shop, sorted(jobs, key=lambda job: -job.rows)):
+            shop.advance(uncounted)
+            for task, part, took in finished:
+                done[task.key] = part
+                seconds[task.table] += took
+    return {name: [done[task.key] for task in tasks if task.table == name] for name in pipelines}, seconds
 
 
 def _only(values: pa.Table, rows: Array) -> pa.Table:
@@ -124,40 +130,34 @@ def _only(values: pa.Table, rows: Array) -> pa.Table:
     return pa.table(plain, names=values.column_names)
 
 
-def load_frame(
-    store: Store, bars: Sequence[Part], find: Callable[[str], Feature], universe: Universe | None = None
-) -> Frame:
-    return Frame(*read_bars(store, bars, FRAME_COLUMNS), find, *(universe or ()))
+def _tasks(shop: Workshop, name: str) -> list[Task]:
+    """A key is chained through the earlier periods: of its bucket or, for a cross-section, of all with the members."""
+    draft, across = shop.draft, shop.tools.pipelines[name].scope == "date"
+    bars = draft.table("bars").parts
+    keys: dict[Part, str] = {}
+    for parts in [sorted(bars, key=lambda part: part.period)] if across else by_bucket(bars).values():
+        chain = draft.table(name).lineage["identity"] + across * draft.table("members").parts[0].path
+        for period, group in groupby(parts, lambda part: part.period):
+            blocks = list(group)
+            chain = hash_values(chain, period, [block.path for block in blocks])
+            keys |= {block: hash_values(chain, block.path) if across else chain for block in blocks}
+    return [Task(name, block, keys[block]) for block in bars]
 
 
-def _history(bars: Sequence[Part], period: str) -> list[Part]:
-    return [part for part in bars if part.period <= period]
-
-
-def _tasks(pipeline: Pipeline, identity: str, bars: Sequence[Part], universe: Universe) -> list[Task]:
-    across = pipeline.scope == "date"
-    if across:
-        identity = hash_values(identity, universe)
-    return [
-        Task(pipeline, block, hash_values(identity, block.path, block.period, [part.path for part in history]))
-        for bucket in by_bucket(bars).values()
-        for block in bucket
-        for history in [_history(bars if across else bucket, block.period)]
-    ]
-
-
-def _jobs(tasks: Sequence[Task], bars: Sequence[Part], universe: Universe, workers: int) -> list[Job]:
-    """A job for each bucket and one for all cross-sections, largest first, split while workers would idle."""
-    groups: dict[int | None, list[Task]] = {}
-    for task in sorted(tasks, key=lambda task: (task.block.period, task.pipeline.table)):
-        groups.setdefault(None if task.pipeline.scope == "date" else task.block.bucket, []).append(task)
-    buckets = by_bucket(bars)
+def _jobs(
+    tasks: Sequence[Task], history: Callable[[int, str], list[Part]], threads: int, *, across: bool = False
+) -> list[Job]:
+    """A job for each bucket, or one `across` all, split by period while threads would idle."""
+    groups: dict[int, list[Task]] = {}
+    for task in sorted(tasks, key=lambda task: (task.block.period, task.table)):
+        groups.setdefault(0 if across else task.block.bucket, []).append(task)
     jobs = []
     for bucket, group in groups.items():
-        history = _history(bars if bucket is None else buckets[bucket], group[-1].block.period)
-        job = Job(history, universe if bucket is None else None, group)
-        periods = list(dict.fromkeys(task.block.period for task in group))
-        shares = min(workers if bucket is None else -(-workers // len(groups)), len(periods))
+        bars, periods = (
+            history(bucket, group[-1].block.period),
+            list(dict.fromkeys(task.block.period for task in group)),
+        )
+        shares = min(-(-threads // len(groups)), len(periods))
         for share in (periods[index::shares] for index in range(shares)):
-            jobs.append(replace(job, tasks=[task for task in group if task.block.period in share]))
-    return sorted(jobs, key=lambda job: -job.rows)
+            jobs.append(Job(bars, [task for task in group if task.block.period in share], across))
+    return jobs

@@ -27,6 +27,7 @@ class Run:
     fetch: bool = True
     frame: Any = None
     replacing: str | None = None
+    scheduler: str | None = None
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from featurestore.arrays import Array
-from featurestore.builder.features import Feature, Frame, Scope, scope_of
+from featurestore.builder.features import Crossing, Feature, Frame, Scope, crossing_of, scope_of
 from featurestore.builder.recipe import Options
 from featurestore.errors import FeaturestoreError
 from featurestore.store.manifest import FACTORS, Column, View
@@ -60,6 +60,11 @@ class Pipeline(Stage):
     """With the `symbol` scope a frame holds some of the symbols; with `date` it holds all, and their membership."""
 
     scope: Scope = "symbol"
+    crossing: Crossing | None = None
+
+    def reads(self, features: Sequence[Feature]) -> None:
+        """Take the scope from the features that it is made of."""
+        self.scope, self.crossing = scope_of(features), crossing_of(features)
 
     def compute(self, frame: Frame, rows: Array) -> Mapping[str, Array | pa.Array]:
         """Each column's values at `rows` of the frame. Numbers are in adjusted units, with NaN for null."""
@@ -111,7 +116,7 @@ class FeatureTable(Pipeline):
     def store_features(self, features: Sequence[Feature]) -> None:
         self.features = features
         self.columns = [feature.column() for feature in features]
-        self.scope = scope_of(features)
+        self.reads(features)
 
     def compute(self, frame: Frame, rows: Array) -> Mapping[str, Array | pa.Array]:
         return {feature.name: frame.at(feature.name, rows) for feature in self.features}

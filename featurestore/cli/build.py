@@ -64,6 +64,7 @@ def build(
     require_fresh: Annotated[
         bool, typer.Option("--require-fresh", help="Fail if the latest session is missing.")
     ] = False,
+    scheduler: Annotated[str | None, text("Compute the features on this Dask cluster.", "ADDRESS")] = None,
     store: options.Store = None,
     cache: options.Cache = None,
 ) -> None:

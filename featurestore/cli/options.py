@@ -1,16 +1,28 @@
 """Options that several commands share."""
 
+import os
 from typing import Annotated, Any
 
 import typer
 
 
-def text(help_text: str, metavar: str = "TEXT", *names: str) -> Any:
-    return typer.Option(*names, help=help_text, metavar=metavar, show_default=False)
+def text(help_text: str, metavar: str = "TEXT", *names: str, **more: Any) -> Any:
+    return typer.Option(*names, help=help_text, metavar=metavar, show_default=False, **more)
 
 
-Store = Annotated[str | None, text("The store's folder. [default: $FEATURESTORE_STORE, or data/store]", "DIR")]
-Cache = Annotated[str | None, text("The cache's folder. [default: $FEATURESTORE_CACHE, or data/cache]", "DIR")]
+def _use_cache(folder: str | None) -> str | None:
+    """For the whole command, since any read of a store on S3 keeps its copies there."""
+    if folder:
+        os.environ["FEATURESTORE_CACHE"] = folder
+    return folder
+
+
+Store = Annotated[
+    str | None, text("A folder, or s3://bucket/prefix. [default: $FEATURESTORE_STORE, or data/store]", "DIR")
+]
+Cache = Annotated[
+    str | None, text("The cache's folder. [default: $FEATURESTORE_CACHE, or data/cache]", "DIR", callback=_use_cache)
+]
 At = Annotated[str | None, text("NAME, NAME@VERSION or NAME@TAG. [default: the only dataset]", "NAME")]
 Named = Annotated[str | None, typer.Argument(help="The same as --at.", metavar="[NAME]", show_default=False)]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]

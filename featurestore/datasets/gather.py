@@ -8,12 +8,21 @@ from featurestore.kernels import kernel
 
 @kernel
 def windows(
-    values: Array, factors: Array, steady: Array, units: Array, rows: Array, shift: Array, gain: Array, out: Array
+    values: Array,
+    factors: Array,
+    steps: Array,
+    steady: Array,
+    units: Array,
+    rows: Array,
+    shift: Array,
+    gain: Array,
+    out: Array,
 ) -> None:
     """Fill `out` [B, T, F] with the windows that end on `rows`, restated to their last bar and then scaled.
 
-    `factors` [rows, 2] are those of prices and shares; `units` [F] indexes them, with 2 for no unit. `steady`
-    counts the earlier rows that have each row's factors. `shift` and `gain` are tiled to T * F.
+    `factors` [steps, 2] are those of prices and shares, from each of the rows `steps` on; `units` [F] indexes them,
+    with 2 for no unit. `steady` counts the earlier rows that have each row's factors. `shift` and `gain` are tiled
+    to T * F.
     """
     length, width = out.shape[1:]
     source, target, unchanged = values.reshape(-1), out.reshape(len(out), length * width), steady[rows]
@@ -24,11 +33,13 @@ def windows(
         for cell in range(len(cells)):
             cells[cell] = (window[cell] - shift[cell]) * gain[cell]
         row = last - unchanged[sample] - 1
+        own = step = np.searchsorted(steps, row + 1) if row >= first else 0
         while row >= first:  # Redo each earlier stretch that has other factors.
-            start = max(row - steady[row], first)
+            step -= 1
+            start = max(steps[step], first)
             for column in range(width):
                 if units[column] < 2:
-                    ratio = np.float32(factors[row, units[column]] / factors[last, units[column]])
+                    ratio = np.float32(factors[step, units[column]] / factors[own, units[column]])
                     for cell in range((start - first) * width + column, (row - first + 1) * width, width):
                         cells[cell] = (window[cell] * ratio - shift[column]) * gain[column]
             row = start - 1

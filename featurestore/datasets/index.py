@@ -1,7 +1,7 @@
 """A version's bars in order of symbol and time, and any stored column laid out along them."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -13,17 +13,22 @@ import pyarrow.compute as pc
 
 from featurestore.arrays import Array, Rows, ages, changes
 from featurestore.errors import FeaturestoreError, unknown
+from featurestore.locations import cache_folder
 from featurestore.market import calendars, members, timing
+from featurestore.market.delivery import traded_value
 from featurestore.market.symbols import canonical
-from featurestore.store.manifest import KEYS, Column, Kind, Manifest
-from featurestore.store.parts import codes, read_bars, read_parts
+from featurestore.shelf import mapped_array
+from featurestore.store.manifest import KEYS, Column, Kind, Manifest, Part
+from featurestore.store.parts import codes, read_parts
 from featurestore.store.versions import Store
 
 if TYPE_CHECKING:
     from featurestore.sections import Sections
 
-THREADS = 2
+THREADS, REMOTE_THREADS = 2, 8
 GROUP_VALUES = 50_000_000
+KEPT_ROWS, MATRIX_BYTES = 5_000_000, 1_500_000_000
+TYPES: dict[str, Any] = {"time": "M8[us]", "date": "M8[D]", "listing": np.int32}
 
 
 class BarIndex:
@@ -35,15 +40,19 @@ class BarIndex:
     def __init__(self, store: Store, manifest: Manifest) -> None:
         self.store, self.manifest = store, manifest
         self.parts = manifest.table("bars").parts
-        self.symbols, bars = read_bars(store, self.parts, KEYS)
-        self.symbol, self.time, self.date, self.position = (bars[name] for name in (*KEYS, "position"))
         self.offsets = np.cumsum([0, *(part.rows for part in self.parts)])
-        self.starts = np.searchsorted(self.symbol, np.arange(len(self.symbols) + 1))
+        self.symbols, code = codes(read_parts(store, self.parts, ["symbol"], ["symbol"])["symbol"])
+        self.position = np.argsort(code.astype(np.min_scalar_type(len(self.symbols))), kind="stable").astype(np.int32)
+        self.symbol = code[self.position]
+        self.starts = np.searchsorted(self.symbol, np.arange(len(self.symbols) + 1, dtype=np.int32))
         self.names = np.array(self.symbols, object)
+        self._row_at = np.empty(len(code), np.int32)
+        self._row_at[self.position] = np.arange(len(code), dtype=np.int32)
         self._bars: dict[str, Array] = {}
+        self.time, self.date = self.all_bars(["time", "date"]).values()
 
     def __len__(self) -> int:
-        return len(self.time)
+        return len(self.symbol)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return BarIndex, (self.store, self.manifest)
@@ -53,10 +62,18 @@ class BarIndex:
         return self.all_bars([name])[name]
 
     def all_bars(self, names: Sequence[str]) -> Rows:
-        if missing := [name for name in names if name not in self._bars]:
-            table = read_parts(self.store, self.parts, missing)
-            self._bars |= {name: table[name].to_numpy()[self.position] for name in missing}
-        return {name: self._bars[name] for name in names}
+        """A large version reads them anew each time, to keep its memory for the inputs."""
+        missing = {name: np.empty(len(self), TYPES.get(name, float)) for name in names if name not in self._bars}
+
+        def fill(read: pa.Table, rows: Array) -> None:
+            for name, values in missing.items():
+                values[rows] = read[name].to_numpy()
+
+        if missing:
+            self._each_part("bars", list(missing), fill)
+        found = self._bars | missing
+        self._bars = found if len(self) <= KEPT_ROWS else {}
+        return {name: found[name] for name in names}
 
     def keys(self, rows: Array | slice) -> pd.MultiIndex:
         levels = [pd.Index(self.symbols, dtype="str"), pd.DatetimeIndex(self.grid, tz="UTC")]
@@ -67,12 +84,12 @@ class BarIndex:
         )
 
     def adjusted(self, price: str) -> Array:
-        return self.bars(price) * self.bars("price_factor")
+        return np.multiply(*self.all_bars([price, "price_factor"]).values())
 
     @cached_property
     def age(self) -> Array:
         """How many earlier bars each row's listing has."""
-        return ages(changes(self.symbol, self.bars("listing"))).astype(np.int32)
+        return ages(changes(self.symbol, self.bars("listing")))
 
     @cached_property
     def membership(self) -> tuple[list[members.Spell], dict[str, str]]:
@@ -175,8 +192,12 @@ class BarIndex:
         )
 
     def matrix(self, columns: Sequence[tuple[str, Column]], dtype: Any = np.float32) -> Array:
-        """[rows, columns]. A null is NaN in a float matrix."""
-        result = np.empty((len(self), len(columns)), dtype)
+        """[rows, columns]. A null is NaN in a float matrix. A large one lies in a file that the system pages."""
+        shape = len(self), len(columns)
+        if np.prod(shape) * np.dtype(dtype).itemsize > MATRIX_BYTES:
+            result = mapped_array(cache_folder(), shape, dtype)
+        else:
+            result = np.empty(shape, dtype)
         for table in dict.fromkeys(table for table, _ in columns):
             places = [at for at, (home, _) in enumerate(columns) if home == table]
             names = [columns[at][1].name for at in places]
@@ -244,28 +265,25 @@ class BarIndex:
             if self.manifest.reaches_bars(name):
                 yield from ((name, column) for column in table.columns)
 
-    @cached_property
-    def _row_at(self) -> Array:
-        rows = np.empty(len(self), np.int32)
-        rows[self.position] = np.arange(len(self))
-        return rows
+    def _each_part(self, table: str, names: list[str], use: Callable[[pa.Table, Array], None]) -> None:
+        """Give `use` some columns of each part, and the rows that they belong to."""
+
+        def one(part: Part, start: int) -> None:
+            use(read_parts(self.store, [part], names), self._row_at[start : start + part.rows])
+
+        with ThreadPoolExecutor(REMOTE_THREADS if self.store.files.remote else THREADS) as pool:
+            list(pool.map(one, self.manifest.table(table).parts, self.offsets))
 
     def _fill(self, result: Array, places: list[int], table: str, names: list[str]) -> None:
-        parts, row_at = self.manifest.table(table).parts, self._row_at
         traded = table == "bars" and "amount" in names
 
-        def fill(number: int) -> None:
-            read = read_parts(self.store, [parts[number]], list({*names, *(("close", "volume") if traded else ())}))
-            block = np.empty((len(names), len(read)), result.dtype)
-            for line, name in zip(block, names, strict=True):
-                values = (
-                    pc.coalesce(read[name], pc.multiply(read["close"], read["volume"]))
-                    if traded and name == "amount"
-                    else read[name]
-                )
-                line[:] = (values.fill_null(0) if result.dtype == np.uint64 else values).to_numpy()
-            rows = row_at[self.offsets[number] : self.offsets[number + 1]]
+        def fill(read: pa.Table, rows: Array) -> None:
+            found = {
+                name: (read[name].fill_null(0) if result.dtype == np.uint64 else read[name]).to_numpy()
+                for name in read.column_names
+            }
+            found |= {"amount": traded_value(found)} if traded else {}
+            block = np.array([found[name] for name in names], result.dtype)
             result[rows if len(places) == result.shape[1] else np.ix_(rows, np.array(places))] = block.T
 
-        with ThreadPoolExecutor(THREADS) as pool:
-            list(pool.map(fill, range(len(parts))))
+        self._each_part(table, list({*names, *(("close", "volume") if traded else ())}), fill)

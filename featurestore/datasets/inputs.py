@@ -131,11 +131,13 @@ class WindowReader(Reader):
         if spec.scale == "rank":
             for column in self.values.T:
                 column[:] = index.sections.centred_ranks(column.astype(float))
-        self.units, self.factors = np.array(units), np.zeros((0, 2))
+        self.units, self.factors, self.steps = np.array(units), np.zeros((0, 2)), np.zeros(0, np.int64)
         self.steady = np.full(len(index), spec.length, np.int32)
         if spec.scale != "rank" and spec.length > 1 and min(units) < 2:
             factors = index.all_bars(["price_factor", "volume_factor"]).values()
-            self.factors, self.steady = np.column_stack(list(factors)), ages(changes(*factors)).astype(np.int32)
+            stepped = changes(*factors)
+            self.factors, self.steady = np.column_stack([values[stepped] for values in factors]), ages(stepped)
+            self.steps = np.flatnonzero(stepped)
         age = np.minimum(index.age, ages(changes(index.date))) if spec.within_session else index.age
         self.ready = age >= spec.length - 1
         if spec.nulls == "drop":
@@ -148,7 +150,7 @@ class WindowReader(Reader):
 
     def read(self, name: str, rows: Array, scaler: Scaler | None) -> Batch:
         spec, out = self.spec, np.empty((len(rows), self.spec.length, len(self.units)), np.float32)
-        gather.windows(self.values, self.factors, self.steady, self.units, rows, *self._affine(scaler), out)
+        gather.windows(self.values, self.factors, self.steps, self.steady, self.units, rows, *self._affine(scaler), out)
         batch = {name: out}
         if spec.scale == "window":
             known = np.maximum((~np.isnan(out)).sum(axis=1, dtype=np.float32), 1)

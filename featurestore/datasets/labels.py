@@ -5,6 +5,7 @@ or delisted when the horizon ends is valued at its last price, so that losers do
 """
 
 from dataclasses import KW_ONLY, dataclass
+from itertools import pairwise
 from typing import Literal
 
 import numpy as np
@@ -59,26 +60,29 @@ class Label:
         raise NotImplementedError
 
     def path(self, index: BarIndex) -> Path:
-        rows, first = np.arange(len(index)), index.age == 0
-        end, last_row = index.step + self.horizon, np.roll(first, -1)
-        key = np.cumsum(first) << 32 | index.step
-        exit_row = key.searchsorted(key + self.horizon, side="right") - 1
-        status = np.where(index.step[exit_row] == end, OK, np.where(last_row[exit_row], DELISTED, HALTED)).astype(
-            np.int8
-        )
-        entry = index.adjusted("close")
+        first, step = index.age == 0, index.step
+        end, exit_row = step + self.horizon, _last_within(index, self.horizon)
+        ended = np.where(np.roll(first, -1)[exit_row], np.int8(DELISTED), np.int8(HALTED))
+        status, entry = np.where(step[exit_row] == end, np.int8(OK), ended), index.adjusted("close")
         if self.entry == "next_open":
-            opens = np.roll(key, -1) == key + 1
-            entry, exit_row = (
-                np.where(opens, np.roll(index.adjusted("open"), -1), entry),
-                np.where(opens, exit_row, rows),
-            )
+            opens = np.append((step[1:] == step[:-1] + 1) & ~first[1:], False)
+            np.copyto(entry[:-1], index.adjusted("open")[1:], where=opens[:-1])
+            exit_row[~opens] = np.flatnonzero(~opens)
             status[~opens & (status == OK)] = HALTED
         status[end > index.step.max()] = PENDING
         return Path(entry, exit_row, end, status)
 
     def growth(self, index: BarIndex, path: Path) -> Array:
         return index.adjusted("close")[path.exit] / path.entry
+
+
+def _last_within(index: BarIndex, horizon: int) -> Array:
+    """Each row's last one in its listing that is at most `horizon` steps later."""
+    found = np.empty(len(index), np.int32)
+    for start, stop in pairwise([*np.flatnonzero(index.age == 0).tolist(), len(index)]):
+        steps = index.step[start:stop]
+        found[start:stop] = start - 1 + steps.searchsorted(steps + horizon, side="right")
+    return found
 
 
 class Return(Label):

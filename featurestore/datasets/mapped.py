@@ -16,6 +16,7 @@ from featurestore.store.parts import open_part, size_column
 class MappedImages:
     def __init__(self, index: BarIndex, table: str, column: str) -> None:
         self._files, sizes, ends = [], [], []
+        index.store.files.require_room(index.manifest.table(table).bytes, f"the whole table {table}")
         for part in index.manifest.table(table).parts:
             file = open_part(index.store, part)
             size = file.read([size_column(column)], use_threads=False).column(0).fill_null(0).to_numpy()
@@ -25,7 +26,7 @@ class MappedImages:
                 filled = np.cumsum(size[: group.num_rows] + 4 * (size[: group.num_rows] > 0))
                 ends.append(chunk.data_page_offset + chunk.total_compressed_size - filled[-1] + filled)
                 size = size[group.num_rows :]
-            with pa.memory_map(str(index.store.root / part.path)) as mapped:
+            with index.store.files.open(part.path, pa.memory_map) as mapped:
                 self._files.append(memoryview(mapped.read_buffer()))
         file_of = np.repeat(np.arange(len(sizes)), np.diff(index.offsets))
         end, size = np.concatenate(ends), np.concatenate(sizes)

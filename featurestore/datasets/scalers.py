@@ -8,14 +8,16 @@ from featurestore.arrays import Array
 
 FITTED = ("zscore", "minmax", "robust")
 METHODS = (*FITTED, "rank", "window", None)
+CELLS = 32_000_000
 Scaler = dict[str, Any]
 
 
 def fit(method: str, columns: tuple[str, ...], values: Array, rows: Array) -> Scaler:
     """From the given rows alone. A constant or empty column keeps a scale of 1."""
     shifts, scales = [], []
-    for start in range(0, len(columns), 16):
-        for column in np.ascontiguousarray(values[rows, start : start + 16].T):
+    width = int(np.clip(CELLS // len(rows), 1, 16))
+    for start in range(0, len(columns), width):
+        for column in np.ascontiguousarray(values[rows, start : start + width].T):
             shift, scale = _statistics(method, column[~np.isnan(column)].astype(float))
             shifts.append(float(shift))
             scales.append(float(scale) if scale > 0 else 1.0)

@@ -9,7 +9,7 @@ from featurestore.arrays import Array, Rows, changes, take
 from featurestore.errors import FeaturestoreError
 from featurestore.market import adjustment, calendars, timing
 from featurestore.market.calendars import ROUND_THE_CLOCK
-from featurestore.market.delivery import PRICES, VALUES, Basis, Delivery
+from featurestore.market.delivery import PRICES, VALUES, Basis, Delivery, Stamp
 from featurestore.market.timing import Clock
 
 MISSED_EVENT = "missed adjustment"
@@ -21,6 +21,7 @@ class Screened:
     rows: Rows
     interval: str
     calendar: str
+    stamp: Stamp | None
     basis: Basis
     unfinished: int
     faults: list[pd.DataFrame]
@@ -63,7 +64,9 @@ def screen(
     basis, missed = adjustment.add_steps(rows, basis)
     faults += fault_rows(delivery.symbols, rows, missed, MISSED_EVENT)
     name = timed.sessions.name
-    screened = Screened(delivery.symbols, rows, interval, name, basis, int(unfinished.sum()), faults, delivery.listed)
+    screened = Screened(
+        delivery.symbols, rows, interval, name, timed.stamp, basis, int(unfinished.sum()), faults, delivery.listed
+    )
     if name in ROUND_THE_CLOCK and given != "1d" and not (clock.stamp or delivery.stamp):
         screened.notes.append("Times are taken to mark each bar's start; give --stamp end if they mark its end.")
     return screened

@@ -1,16 +1,15 @@
 """DuckDB views over one version's files: in memory for our readers, and in `NAME.duckdb` for any other."""
 
 import glob
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from featurestore import disk
 from featurestore.errors import FeaturestoreError, first_line
 from featurestore.locations import Location
 from featurestore.store.integrity import require_present
-from featurestore.store.manifest import KEYS, Manifest, View
+from featurestore.store.manifest import KEYS, Manifest, Part, View
 from featurestore.store.versions import Store
 
 if TYPE_CHECKING:
@@ -36,18 +35,25 @@ def literal(text: str) -> str:
 
 def scan(store: Store, paths: list[str]) -> str:
     """SQL that reads some parts. DuckDB takes paths as patterns, so they are escaped."""
-    files = ", ".join(literal(glob.escape((store.root / path).as_posix())) for path in paths)
+    files = ", ".join(literal(glob.escape(store.files.address(path))) for path in paths)
     return f"read_parquet([{files}], hive_partitioning = false)"
 
 
-def connect(store: Store, manifest: Manifest) -> "duckdb.DuckDBPyConnection":
+def session(store: Store, parts: Iterable[Part]) -> "duckdb.DuckDBPyConnection":
+    """An in-memory DuckDB that can read these parts."""
     import duckdb
 
-    require_present(store, manifest.parts())
     connection = duckdb.connect(config={"autoinstall_known_extensions": False})
     connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-    connection.execute(";".join(_statements(store, manifest)))
+    store.files.serve(connection, {part.path: part.bytes for part in parts})
     return connection
+
+
+def connect(store: Store, manifest: Manifest) -> "duckdb.DuckDBPyConnection":
+    if not store.files.remote:  # There it would cost a request a part, and DuckDB names one that it cannot read.
+        require_present(store, manifest.parts())
+    with explained():
+        return session(store, manifest.parts()).execute(";".join(_statements(store, manifest)))
 
 
 @contextmanager
@@ -58,39 +64,33 @@ def explained() -> Iterator[None]:
     try:
         yield
     except duckdb.Error as error:
-        raise FeaturestoreError(" ".join(str(error).partition("\n\n")[0].split())[:400]) from None
+        ours = re.search(r"FeaturestoreError: (.+)", str(error))  # from a read that DuckDB asked of us
+        raise FeaturestoreError(ours[1] if ours else " ".join(str(error).partition("\n\n")[0].split())[:400]) from None
 
 
-def catalog_path(store: Store, name: str) -> Path:
-    return store.root / f"{name}.duckdb"
-
-
-def write_catalog(store: Store, manifest: Manifest) -> None:
-    """Replace `NAME.duckdb`, unless it already shows this version from this place."""
-    path, note = catalog_path(store, manifest.name), store.folder(manifest.name) / "catalog"
-    state = f"{manifest.version} {store.root}".encode()
-    if path.exists() and note.exists() and note.read_bytes() == state:
-        return
+def write_catalog(store: Store, manifest: Manifest, *, anew: bool = False) -> str:
+    """Replace `NAME.duckdb`, unless it already shows this version from this place. Returns its address."""
+    key, note = f"{manifest.name}.duckdb", f"{store.folder(manifest.name)}/catalog"
+    state, address = f"{manifest.version} {store.root}".encode(), store.files.address(key)
+    if not anew and store.files.read(note) == state and store.files.stat(key):
+        return address
     import duckdb
 
     try:
-        with disk.replacing(path) as temporary, duckdb.connect() as connection:
+        with store.files.scratch(key) as temporary, session(store, manifest.parts()) as connection:
             # The oldest storage version lets every DuckDB 1.x client open the file.
             connection.execute(f"ATTACH {literal(str(temporary))} AS views (STORAGE_VERSION 'v1.0.0'); USE views")
             connection.execute(";".join(["BEGIN", *_statements(store, manifest), "COMMIT", "CHECKPOINT"]))
     except duckdb.Error as error:
-        raise FeaturestoreError(f"Cannot write {path} ({first_line(error)}); run `featurestore catalog`.") from error
-    disk.write(note, state, durable=False)
+        raise FeaturestoreError(f"Cannot write {address} ({first_line(error)}); run `featurestore catalog`.") from error
+    store.files.write(note, state, durable=False)
+    return address
 
 
-def refresh_catalogs(*, store: Location = None) -> list[Path]:
+def refresh_catalogs(*, store: Location = None) -> list[str]:
     """Write every dataset's `NAME.duckdb` anew, as a moved or copied store needs."""
     opened = Store.open(store)
-    names = opened.names() or [opened.dataset(None)]
-    for name in names:
-        (opened.folder(name) / "catalog").unlink(missing_ok=True)
-        write_catalog(opened, opened.resolve(name))
-    return [catalog_path(opened, name) for name in names]
+    return [write_catalog(opened, opened.resolve(name), anew=True) for name in opened.names() or [opened.dataset(None)]]
 
 
 def _statements(store: Store, manifest: Manifest) -> Iterator[str]:

@@ -4,17 +4,18 @@ import re
 from contextlib import nullcontext
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
 from featurestore import disk
 from featurestore.errors import FeaturestoreError
 from featurestore.locations import Location
 from featurestore.store import locks
-from featurestore.store.journal import entry_parts
-from featurestore.store.manifest import Manifest
+from featurestore.store.journal import Journal
+from featurestore.store.uses import Uses
 from featurestore.store.versions import Store
 
-HASHED = re.compile(r"[0-9a-f]{32}(\.parquet)?")
+HASH = "[0-9a-f]{32}"
+DISPOSABLE = re.compile(rf"parts/[^/]+/{HASH}\.parquet|scratch/{HASH}/[\w-]+|(.*/)?\.{HASH}\{disk.UNFINISHED}.*")
+BATCH = 1000
 
 
 @dataclass(frozen=True)
@@ -39,56 +40,59 @@ def gc(
     if (keep is not None and keep < 1) or (older_than is not None and older_than < 0):
         raise FeaturestoreError("--keep must be at least 1, and --older-than at least 0.")
     opened = Store.open(store)
-    if not (opened.root / "locks").exists():
+    if not opened.exists():
         opened.dataset(None)
-    with locks.gate(opened) if apply else nullcontext():
+    files = opened.files
+    with locks.gate(opened) if apply else nullcontext() as lock:
         if running := locks.running_builds(opened):
             raise FeaturestoreError(f"A build of {running[0]} is running; run gc again when it has ended.")
         expired, protected, needed = _triage(opened, keep, older_than)
         garbage = _garbage(opened, needed)
-        size = sum(path.stat().st_size for path in garbage)
-        if apply:  # Manifests go first, so that a crash leaves spare parts and never a broken version.
-            for manifest in expired:
-                opened.manifest_path(manifest.name, manifest.version).unlink()
-            for path in garbage:
-                path.unlink()
-            _prune_journal(opened)
-    return Collection(apply, tuple(manifest.ref for manifest in expired), tuple(protected), len(garbage), size)
+        size = sum(found.size for found in files.map(files.stat, garbage) if found)
+        if lock:  # Manifests go first, so that a crash leaves spare parts and never a broken version.
+            for doomed in (
+                [opened.manifest_key(*version) for version in expired],
+                garbage,
+                _stale_tasks(opened, needed),
+            ):
+                for start in range(0, len(doomed), BATCH):
+                    lock.confirm()
+                    files.delete(doomed[start : start + BATCH])
+    versions = tuple(f"{name}@{version}" for name, version in expired)
+    return Collection(apply, versions, tuple(protected), len(garbage), size)
 
 
-def _triage(store: Store, keep: int | None, older_than: float | None) -> tuple[list[Manifest], list[str], set[str]]:
+def _triage(
+    store: Store, keep: int | None, older_than: float | None
+) -> tuple[list[tuple[str, int]], list[str], set[str]]:
     expired, protected = [], []
     needed: set[str] = set()
     cutoff = datetime.now(UTC) - timedelta(days=older_than or 0)
     for name in store.names():
-        versions, tagged = store.versions(name), set(store.tags(name).values())
-        old = set() if keep is None and older_than is None else set(versions[: -(keep or 1)])
-        for version in versions:
-            manifest = store.manifest(name, version)
-            if version in old and datetime.fromisoformat(manifest.created) <= cutoff:
-                if version not in tagged:
-                    expired.append(manifest)
-                    continue
-                protected.append(manifest.ref)
-            needed.update(part.path for part in manifest.parts())
+        uses, tagged = Uses.of(store, name), set(store.tags(name).values())
+        beyond = [] if keep is None and older_than is None else list(uses.versions)[: -(keep or 1)]
+        old = {version for version in beyond if datetime.fromisoformat(uses.versions[version][2]) <= cutoff}
+        expired += [(name, version) for version in sorted(old - tagged)]
+        protected += [f"{name}@{version}" for version in sorted(old & tagged)]
+        needed |= uses.parts(uses.versions.keys() - (old - tagged))
     return expired, protected, needed
 
 
-def _garbage(store: Store, needed: set[str]) -> list[Path]:
+def _garbage(store: Store, needed: set[str]) -> list[str]:
     """Only files named as this package names them, because a store may share its folder with other things."""
-    unused = [
-        path
-        for path in store.root.glob("parts/*/*.parquet")
-        if HASHED.fullmatch(path.name) and path.relative_to(store.root).as_posix() not in needed
-    ]
-    for folder in ("", "parts/*/", "paid/*/", "tasks/", "datasets/*/versions/"):
-        unused += store.root.glob(f"{folder}.{'[0-9a-f]' * 32}{disk.UNFINISHED}*")
-    return unused
+
+    def inside(*folders: str) -> list[str]:
+        return [f"{folder}/{name}" for folder in folders for name in store.files.names(folder)]
+
+    datasets = inside("datasets")
+    found = inside(*inside("parts", "paid", "scratch"), "tasks", *datasets, *(f"{name}/versions" for name in datasets))
+    return [key for key in (*store.files.names(""), *found) if key not in needed and DISPOSABLE.fullmatch(key)]
 
 
-def _prune_journal(store: Store) -> None:
-    for path in store.root.glob("tasks/*"):
-        if HASHED.fullmatch(path.name):
-            parts = entry_parts(path)
-            if not parts or not all((store.root / part.path).exists() for part in parts):
-                path.unlink()
+def _stale_tasks(store: Store, needed: set[str]) -> list[str]:
+    """An entry whose part is gone does no harm, so they are sought only once they must be the most of the journal."""
+    keys = [key for key in store.files.names("tasks") if re.fullmatch(HASH, key)]
+    if len(keys) <= 2 * len(needed):
+        return []
+    entries = zip(keys, store.files.map(Journal(store).entry, keys), strict=True)
+    return [f"tasks/{key}" for key, parts in entries if not parts or any(part.path not in needed for part in parts)]

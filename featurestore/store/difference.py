@@ -4,13 +4,11 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
 
-import duckdb
-
 from featurestore.locations import Location
-from featurestore.store.catalog import identifier, scan
+from featurestore.store.catalog import explained, identifier, scan, session
 from featurestore.store.history import changed_settings
 from featurestore.store.integrity import require_present
-from featurestore.store.manifest import KEYS, Manifest, Part, Table
+from featurestore.store.manifest import KEYS, Manifest, Part, Table, bucket_count
 from featurestore.store.versions import Store
 
 ABSENT = Table((), ())
@@ -76,12 +74,13 @@ def _compare(store: Store, a: Table, b: Table, why: list[str]) -> TableChange:
     differing = [(part, side) for side, table in enumerate((a, b)) for part in table.parts if part not in same]
     require_present(store, (part for part, _ in differing))
 
+    buckets = min(bucket_count(table.rows) for table in (a, b))
+
     def group(item: tuple[Part, int]) -> tuple[int, str]:
         """A bar stays in its bucket and year, so these groups compare apart, in bounded memory."""
-        return (item[0].bucket, item[0].period[:4]) if b.keys == KEYS else (0, "")
+        return (item[0].bucket % buckets, item[0].period[:4]) if b.keys == KEYS else (0, "")
 
-    with duckdb.connect() as connection:
-        connection.execute("SET enable_progress_bar = false")
+    with session(store, (*a.parts, *b.parts)) as connection, explained():
         for _, items in groupby(sorted(differing, key=group), group):
             listed = list(items)
             sides = [_side(store, table, [p for p, s in listed if s == side]) for side, table in enumerate((a, b))]

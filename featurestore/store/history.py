@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any
 
 from featurestore.locations import Location
@@ -22,10 +23,9 @@ class Entry:
 def log(name: str | None = None, *, store: Location = None, limit: int | None = None) -> list[Entry]:
     """A dataset's versions, newest first."""
     opened = Store.open(store)
-    name = opened.dataset(name and name.partition("@")[0])
+    name, versions = opened.history(name and name.partition("@")[0])
     tags = opened.tags(name)
-    newest = opened.versions(name)[::-1]
-    manifests = [opened.manifest(name, version) for version in newest[: limit and limit + 1]]
+    manifests = opened.files.map(partial(opened.manifest, name), versions[::-1][: limit and limit + 1])
     return [
         Entry(
             new.version,

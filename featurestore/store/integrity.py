@@ -4,10 +4,11 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
+from functools import partial
+from itertools import compress
 
-from featurestore.errors import FeaturestoreError
-from featurestore.hashing import hash_file
+from featurestore.errors import FeaturestoreError, damaged_part
+from featurestore.hashing import hash_bytes
 from featurestore.locations import Location
 from featurestore.store.manifest import Manifest, Part
 from featurestore.store.versions import Store
@@ -22,24 +23,19 @@ class Damage:
 
 def damage(store: Store, part: Part, *, deep: bool = True) -> str | None:
     """What is wrong with a part, or None. Only a `deep` look reads its content."""
-    path = store.root / part.path
-    try:
-        size = path.stat().st_size
-    except FileNotFoundError:
+    if (found := store.files.stat(part.path)) is None:
         return "missing"
-    if size < part.bytes:
+    if found.size < part.bytes:
         return "truncated"
-    return "altered" if size > part.bytes or (deep and hash_file(path) != part.hash) else None
-
-
-def damaged_error(part: Part, problem: str) -> FeaturestoreError:
-    return FeaturestoreError(f"The part {part.path} is {problem}; run `featurestore check files` for the cure.")
+    altered = found.size > part.bytes or (deep and hash_bytes(store.files.read(part.path) or b"") != part.hash)
+    return "altered" if altered else None
 
 
 def require_present(store: Store, parts: Iterable[Part]) -> None:
-    for part in parts:
-        if problem := damage(store, part, deep=False):
-            raise damaged_error(part, problem)
+    listed = list(parts)
+    for part, problem in zip(listed, store.files.map(partial(damage, store, deep=False), listed), strict=True):
+        if problem:
+            raise damaged_part(part.path, problem)
 
 
 def check_files(at: str | None = None, *, store: Location = None) -> list[Damage]:
@@ -53,35 +49,35 @@ def check_files(at: str | None = None, *, store: Location = None) -> list[Damage
     for manifest in manifests:
         for part in manifest.parts():
             users.setdefault(part, []).append(manifest.ref)
-    with ThreadPoolExecutor() as pool:
+    with ThreadPoolExecutor(8) as pool:
         problems = dict(zip(users, pool.map(lambda part: damage(opened, part), users), strict=True))
     found = [Damage(part.path, problem, tuple(users[part])) for part, problem in problems.items() if problem]
     if found:  # Decay leaves a file's dates alone, so the next builds must hash everything.
-        for name in opened.names():
-            with suppress(OSError):
-                _stamp(opened, name).unlink()
+        with suppress(OSError, FeaturestoreError):
+            opened.files.delete(_stamp(opened, name) for name in opened.names())
     return found
 
 
 def intact_parts(store: Store, manifest: Manifest) -> set[str]:
     """The paths of a version's sound parts. Only files touched since the dataset's last build are hashed."""
-    stamp = _stamp(store, manifest.name)
-    since = stamp.stat().st_mtime_ns if stamp.exists() and _is_head(store, manifest) else 0
-    return {
-        part.path
-        for part in manifest.parts()
-        if not damage(store, part, deep=False)
-        and ((store.root / part.path).stat().st_ctime_ns < since or not damage(store, part))
-    }
+    stamp = store.files.stat(_stamp(store, manifest.name))
+    since = stamp.changed if stamp and _is_head(store, manifest) else 0
+
+    def sound(part: Part) -> bool:
+        found = store.files.stat(part.path)
+        return found is not None and found.size == part.bytes and (found.changed < since or not damage(store, part))
+
+    parts = list(manifest.parts())
+    return {part.path for part in compress(parts, store.files.map(sound, parts))}
 
 
 def mark_intact(store: Store, name: str) -> None:
-    _stamp(store, name).touch()
+    store.files.write(_stamp(store, name), b"", durable=False)
 
 
 def _is_head(store: Store, manifest: Manifest) -> bool:
     return store.versions(manifest.name)[-1] == manifest.version
 
 
-def _stamp(store: Store, name: str) -> Path:
-    return store.folder(name) / "verified"
+def _stamp(store: Store, name: str) -> str:
+    return f"{store.folder(name)}/verified"

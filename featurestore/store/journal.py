@@ -3,9 +3,7 @@
 import json
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
-from featurestore import disk
 from featurestore.store.integrity import damage
 from featurestore.store.manifest import Part
 from featurestore.store.versions import Store
@@ -19,17 +17,16 @@ class Journal:
     intact: Collection[str] = ()
 
     def recall(self, key: str) -> list[Part] | None:
-        parts = entry_parts(self.store.root / "tasks" / key)
+        parts = self.entry(key)
         if parts is None or any(part.path not in self.intact and damage(self.store, part) for part in parts):
             return None
         return parts
 
     def record(self, key: str, parts: Sequence[Part] = ()) -> None:
-        disk.write(self.store.root / "tasks" / key, json.dumps(parts, default=vars).encode(), durable=False)
+        self.store.files.write(f"tasks/{key}", json.dumps(parts, default=vars).encode(), durable=False)
 
-
-def entry_parts(path: Path) -> list[Part] | None:
-    try:
-        return [Part(**fields) for fields in json.loads(path.read_bytes())]
-    except (FileNotFoundError, ValueError):
-        return None
+    def entry(self, key: str) -> list[Part] | None:
+        try:
+            return [Part(**fields) for fields in json.loads(self.store.files.read(f"tasks/{key}") or b"")]
+        except ValueError:
+            return None

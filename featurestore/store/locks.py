@@ -1,56 +1,43 @@
-"""Writers' locks. Readers take none, and the system frees a lock when its holder dies."""
+"""How writers and `gc` keep out of each other's way. Readers take no lock."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-
-from filelock import FileLock, Timeout
+from contextlib import AbstractContextManager, contextmanager
 
 from featurestore.errors import FeaturestoreError
 from featurestore.progress import SILENT, Progress
+from featurestore.store.backend import Lock
 from featurestore.store.versions import Store
 
-WAIT_SECONDS = 600.0
+WAIT_SECONDS = 1200.0
 GATE = ".gate"
 
 
-@contextmanager
-def gate(store: Store, progress: Progress = SILENT) -> Iterator[None]:
+def gate(store: Store, progress: Progress = SILENT) -> AbstractContextManager[Lock]:
     """Held by `gc` while it deletes, and passed through by whatever must not start meanwhile."""
-    with _held(store, GATE, "gc", progress):
-        yield
+    return _held(store.files.lock(GATE), "gc", progress)
 
 
 @contextmanager
-def building(store: Store, name: str, progress: Progress = SILENT) -> Iterator[None]:
-    """One build of a dataset at a time, and none during `gc`."""
-    with _held(store, name, f"another build of {name}", progress):
+def building(store: Store, name: str, progress: Progress = SILENT) -> Iterator[Lock]:
+    """None during `gc`. In a folder, builds of a dataset take turns; on S3 they race, and the loser goes again."""
+    with _held(store.files.lock(name, shared=True), f"another build of {name}", progress) as lock:
         with gate(store, progress):
             pass
-        yield
+        yield lock
 
 
 def running_builds(store: Store) -> list[str]:
     """The datasets being built. Under the gate, no further build can start to write."""
-    running = []
-    for path in sorted((store.root / "locks").glob("[!.]*.lock")):
-        try:
-            with FileLock(path, timeout=0):
-                pass
-        except Timeout:
-            running.append(path.stem)
-    return running
+    return [name for name in store.files.holders() if name != GATE]
 
 
 @contextmanager
-def _held(store: Store, name: str, holder: str, progress: Progress) -> Iterator[None]:
-    lock = FileLock(store.root / "locks" / f"{name}.lock")
-    with ExitStack() as stack:
-        try:
-            stack.enter_context(lock.acquire(timeout=0.2))
-        except Timeout:
-            progress.say(f"Waiting for {holder} to finish.")
-            try:
-                stack.enter_context(lock.acquire(timeout=WAIT_SECONDS))
-            except Timeout:
-                raise FeaturestoreError(f"Gave up waiting for {holder}; run this again when it has ended.") from None
-        yield
+def _held(lock: Lock, holder: str, progress: Progress) -> Iterator[Lock]:
+    if not lock.acquire(0.2):
+        progress.say(f"Waiting for {holder} to finish.")
+        if not lock.acquire(WAIT_SECONDS):
+            raise FeaturestoreError(f"Gave up waiting for {holder}; run this again when it has ended.")
+    try:
+        yield lock
+    finally:
+        lock.release()

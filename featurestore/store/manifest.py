@@ -1,7 +1,7 @@
 """What one version of a dataset holds. The manifest is plain JSON and imports nothing heavy."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -14,6 +14,13 @@ KEYS = ("symbol", "time", "date")
 Kind = Literal["number", "graph", "image", "text"]
 Unit = Literal["price", "shares", "none"]
 FACTORS: dict[Unit, str] = {"price": "price_factor", "shares": "volume_factor"}
+
+BUCKET_ROWS = 400_000
+
+
+def bucket_count(rows: int) -> int:
+    """How many buckets that many bars are cut into: a power of two, so that each divides in two as the data grows."""
+    return max(2, 1 << ((rows - 1) // BUCKET_ROWS).bit_length())
 
 
 @dataclass(frozen=True)
@@ -41,6 +48,14 @@ class Part:
     @property
     def hash(self) -> str:
         return self.path.rpartition("/")[2].removesuffix(".parquet")
+
+
+def by_bucket(parts: Iterable[Part]) -> dict[int, list[Part]]:
+    """Each bucket's parts, oldest first."""
+    buckets: dict[int, list[Part]] = {}
+    for part in sorted(parts, key=lambda part: (part.bucket, part.period)):
+        buckets.setdefault(part.bucket, []).append(part)
+    return buckets
 
 
 @dataclass(frozen=True)

@@ -4,16 +4,17 @@ import threading
 from collections.abc import Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from featurestore import disk
 from featurestore.arrays import Array, Rows
+from featurestore.errors import damaged_part
 from featurestore.hashing import hash_bytes
-from featurestore.store.integrity import damage, damaged_error
+from featurestore.store.integrity import damage
 from featurestore.store.manifest import Part
 from featurestore.store.versions import Store
 
@@ -30,7 +31,7 @@ def write_part(store: Store, name: str, table: pa.Table, bucket: int = 0, period
     path = f"{'paid' if paid else 'parts'}/{name}/{hash_bytes(data)}.parquet"
     part = Part(path, table.num_rows, len(data), bucket, period)
     if damage(store, part):
-        disk.write(store.root / path, data)
+        store.files.write(path, data)
     return part
 
 
@@ -71,10 +72,15 @@ def size_column(image: str) -> str:
 
 
 def open_part(store: Store, part: Part, dictionary: Collection[str] = ()) -> pq.ParquetFile:
-    if problem := damage(store, part, deep=False):
-        raise damaged_error(part, problem)
-    path = str(store.root / part.path)
-    return pq.ParquetFile(path, metadata=_footer(path), read_dictionary=list(dictionary))
+    def opener(path: str) -> pq.ParquetFile:
+        if Path(path).stat().st_size != part.bytes:
+            raise damaged_part(part.path, damage(store, part, deep=False) or "altered in the cache")
+        return pq.ParquetFile(path, metadata=_footer(path), read_dictionary=list(dictionary))
+
+    try:
+        return store.files.open(part.path, opener)
+    except FileNotFoundError:
+        raise damaged_part(part.path, "missing") from None
 
 
 @lru_cache(maxsize=1024)
@@ -94,6 +100,8 @@ def read_parts(
     def read(part: Part) -> pa.Table:
         return open_part(store, part, dictionary).read(columns, use_threads=False)
 
+    if store.files.remote:
+        return pa.concat_tables(store.files.map(read, parts))
     if len(parts := list(parts)) < 20 or threading.current_thread() is not threading.main_thread():
         return pa.concat_tables(map(read, parts))
     with ThreadPoolExecutor(READERS) as pool:

@@ -2,56 +2,76 @@
 
 import json
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from featurestore import disk
-from featurestore.errors import FeaturestoreError, unknown
+from featurestore.errors import FeaturestoreError, extra, unknown
 from featurestore.formats import FORMAT, require_format
-from featurestore.locations import Location, store_folder
+from featurestore.locations import Location, cache_folder, store_root
+from featurestore.store.backend import Backend
+from featurestore.store.folder import Folder
 from featurestore.store.manifest import Manifest
 
 NAME = re.compile(r"[\w^][\w.,^=+-]{0,79}")
 MARKER = "featurestore.json"
 
 
+class Outrun(FeaturestoreError):
+    """Another build committed that version first."""
+
+
 @dataclass(frozen=True)
 class Store:
-    root: Path
+    files: Backend
 
     @classmethod
-    def open(cls, location: Location = None) -> "Store":
+    def open(cls, location: Location = None, cache: Location = None) -> "Store":
         """The store at `location`, which need not exist yet. Nothing is written."""
-        root = store_folder(location)
-        if root.is_file():
-            raise FeaturestoreError(f"The store {root} is a file; give --store a folder.")
-        if (root / MARKER).exists():
-            require_format(json.loads((root / MARKER).read_text())["format"], f"The store {root}")
-        return cls(root)
+        store = cls(_backend(store_root(location), cache))
+        if marker := store.files.read(MARKER):
+            require_format(json.loads(marker)["format"], f"The store {store.root}")
+        return store
+
+    @property
+    def root(self) -> Path | str:
+        return self.files.root
+
+    def exists(self) -> bool:
+        return self.files.stat(MARKER) is not None
 
     def create(self) -> None:
-        if not (self.root / MARKER).exists():
-            disk.write(self.root / MARKER, json.dumps({"format": FORMAT}).encode())
+        if not self.exists():
+            self.files.write(MARKER, json.dumps({"format": FORMAT}).encode())
 
-    def folder(self, name: str) -> Path:
-        return self.root / "datasets" / checked("dataset", name)
+    def folder(self, name: str) -> str:
+        return f"datasets/{checked('dataset', name)}"
 
     def names(self) -> list[str]:
-        return sorted(path.name for path in (self.root / "datasets").glob("*") if self.versions(path.name))
+        return sorted(name for name in self.files.names("datasets") if self.versions(name))
 
     def versions(self, name: str) -> list[int]:
-        folder = self.root / "datasets" / name / "versions"
-        return sorted(int(path.stem) for path in folder.glob("[0-9]*.json"))
+        return self.numbers(self.files.names(f"{self.folder(name)}/versions")) if NAME.fullmatch(name) else []
 
-    def manifest_path(self, name: str, version: int) -> Path:
-        return self.folder(name) / "versions" / f"{version:06}.json"
+    @staticmethod
+    def numbers(files: Iterable[str]) -> list[int]:
+        return sorted(int(file[:-5]) for file in files if file.endswith(".json") and file[:-5].isdecimal())
+
+    def manifest_key(self, name: str, version: int) -> str:
+        return f"{self.folder(name)}/versions/{version:06}.json"
 
     def manifest(self, name: str, version: int) -> Manifest:
-        path = self.manifest_path(name, version)
+        key = self.manifest_key(name, version)
+        if (data := self.files.read(key)) is None:
+            raise FeaturestoreError(
+                f"{name} has no version {version}; `featurestore log {name}` lists those that it has."
+            )
         try:
-            return Manifest.from_json(path.read_text())
+            return Manifest.from_json(data.decode())
         except (ValueError, KeyError, TypeError) as error:
-            raise FeaturestoreError(f"The manifest {path} is damaged; restore it from a copy, or delete it.") from error
+            raise FeaturestoreError(
+                f"The manifest {self.files.address(key)} is damaged; restore it from a copy, or delete it."
+            ) from error
 
     def head(self, name: str) -> Manifest | None:
         versions = self.versions(checked("dataset", name))
@@ -60,21 +80,22 @@ class Store:
     def resolve(self, ref: str | None = None) -> Manifest:
         """The version that `NAME`, `NAME@3` or `NAME@TAG` means. With no name, the store's only dataset."""
         name, _, at = (ref or "").partition("@")
-        name, at = self.dataset(name), "" if at == "latest" else at
-        versions = self.versions(name)
+        (name, versions), at = self.history(name), "" if at == "latest" else at
         if at and not at.isdecimal():
             tags = self.tags(name)
             if at not in tags:
                 raise unknown("tag", at, tags, name)
             at = str(tags[at])
-        if at and int(at) not in versions:
-            raise FeaturestoreError(f"{name} has no version {at}; `featurestore log {name}` lists those that it has.")
         return self.manifest(name, int(at) if at else versions[-1])
 
     def dataset(self, name: str | None) -> str:
         """`name` if the store has it, or the only dataset if no name is given."""
-        if name and NAME.fullmatch(name) and self.versions(name):
-            return name
+        return self.history(name)[0]
+
+    def history(self, name: str | None) -> tuple[str, list[int]]:
+        """That dataset's name, and its versions."""
+        if name and (versions := self.versions(name)):
+            return name, versions
         names = self.names()
         if not names:
             raise FeaturestoreError(
@@ -84,17 +105,22 @@ class Store:
             raise unknown("dataset", name, names)
         if len(names) > 1:
             raise FeaturestoreError(f"The store holds several datasets; name one of {', '.join(names)}.")
-        return names[0]
+        return names[0], self.versions(names[0])
 
     def commit(self, manifest: Manifest) -> None:
         """Publish a version whose parts are already durable. Of two writers with one parent, one wins."""
         try:
-            disk.write(self.manifest_path(manifest.name, manifest.version), manifest.to_json().encode(), exclusive=True)
+            self.files.write(
+                self.manifest_key(manifest.name, manifest.version), manifest.to_json().encode(), exclusive=True
+            )
         except FileExistsError:
-            raise FeaturestoreError(f"Another build wrote {manifest.ref} first; run this one again.") from None
+            raise Outrun(f"Another build wrote {manifest.ref} first; run this one again.") from None
 
     def tags(self, name: str) -> dict[str, int]:
-        return {path.name: int(path.read_text()) for path in sorted((self.folder(name) / "tags").glob("[!.]*"))}
+        folder = f"{self.folder(name)}/tags"
+        tags = sorted(filter(NAME.fullmatch, self.files.names(folder)))
+        held = self.files.map(self.files.read, [f"{folder}/{tag}" for tag in tags])
+        return {tag: int(version) for tag, version in zip(tags, held, strict=True) if version}
 
     def tag(self, name: str, version: int, tag: str) -> None:
         """Name a version for good. A tag never moves, because experiments cite it."""
@@ -103,7 +129,7 @@ class Store:
                 f"The tag {tag!r} would read as a version number or the newest one; choose another."
             )
         try:
-            disk.write(self.folder(name) / "tags" / tag, str(version).encode(), exclusive=True)
+            self.files.write(f"{self.folder(name)}/tags/{tag}", str(version).encode(), exclusive=True)
         except FileExistsError:
             if (taken := self.tags(name)[tag]) != version:
                 raise FeaturestoreError(
@@ -113,7 +139,21 @@ class Store:
     def untag(self, name: str, tag: str) -> None:
         if tag not in (tags := self.tags(name)):
             raise unknown("tag", tag, tags, name)
-        (self.folder(name) / "tags" / tag).unlink()
+        self.files.delete([f"{self.folder(name)}/tags/{tag}"])
+
+
+def _backend(root: Path | str, cache: Location) -> Backend:
+    if isinstance(root, Path):
+        if root.is_file():
+            raise FeaturestoreError(f"The store {root} is a file; give --store a folder.")
+        return Folder(root)
+    if not root.startswith("s3:"):
+        raise FeaturestoreError(
+            f"A store cannot be at {root.partition(':')[0]}://; give a folder or s3://bucket/prefix."
+        )
+    with extra("A store on S3", "obstore"):
+        from featurestore.store.s3.bucket import Bucket
+    return Bucket(root, cache_folder(cache))
 
 
 def checked(kind: str, name: str) -> str:

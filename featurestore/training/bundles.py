@@ -4,6 +4,7 @@ import json
 import re
 import zipfile
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from featurestore.errors import FeaturestoreError, first_line
 from featurestore.evaluation.records import Run
 from featurestore.formats import require_format
 from featurestore.hashing import hash_bytes
-from featurestore.locations import Location
+from featurestore.locations import Location, cache_folder
 from featurestore.progress import SILENT, Progress
 from featurestore.store.history import changed_settings
 from featurestore.store.manifest import KEYS, Manifest
@@ -47,7 +48,7 @@ def bundle(run: Run | Location, out: str | Path, *, bars: bool = False, store: L
         archive.writestr("run.json", json.dumps(run.record | {"metrics": run.metrics}))
         archive.writestr("manifest.json", snapshot.manifest.to_json())
         for path in {part.path for table in packed for part in table.parts}:
-            archive.write(snapshot.store.root / path, path)
+            snapshot.store.files.open(path, partial(archive.write, arcname=path))
     return out
 
 
@@ -62,7 +63,7 @@ def reproduce(
     progress: Progress = SILENT,
 ) -> Reproduction:
     """Rebuild a bundle's dataset and train its model again, with no key. `source` gives bars that were left out."""
-    opened = Store.open(store)
+    opened = Store.open(store, cache)
     try:
         with zipfile.ZipFile(file) as archive:
             record = json.loads(archive.read("run.json"))
@@ -81,7 +82,7 @@ def reproduce(
         raise FeaturestoreError(f"{file} is no whole bundle ({first_line(error)}); make it again.") from error
 
     name = f"{manifest.name[:60]}-{record['content'][:8]}"
-    code = opened.folder(name) / "code"
+    code = cache_folder(cache) / "code" if opened.files.remote else Path(opened.root, opened.folder(name), "code")
     plugins = [
         _saved(code, manifest.files[plugin]) if plugin in manifest.files else plugin
         for plugin in manifest.recipe["plugins"]
@@ -109,7 +110,7 @@ def _unpack(archive: zipfile.ZipFile, manifest: Manifest, store: Store) -> None:
         if part.path in packed:
             if packed[part.path] != part.bytes or hash_bytes(data := archive.read(part.path)) != part.hash:
                 raise ValueError(f"{part.path} is altered")
-            disk.write(store.root / part.path, data)
+            store.files.write(part.path, data)
 
 
 def _saved(folder: Path, code: str) -> str:

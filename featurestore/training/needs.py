@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from featurestore.builder.recipe import read_recipe
 from featurestore.errors import FeaturestoreError
-from featurestore.locations import store_folder
+from featurestore.locations import store_root
 from featurestore.snapshot import Snapshot
 
 
@@ -20,7 +20,7 @@ def require_recipe(snapshot: Snapshot, recipe: str) -> Iterator[None]:
         if not missing:
             raise
         command = ["featurestore", "build", "--name", snapshot.name, "--pipelines", ",".join([*held, *missing])]
-        command += [] if snapshot.store.root == store_folder() else ["--store", str(snapshot.store.root)]
+        command += [] if snapshot.store.root == store_root() else ["--store", str(snapshot.store.root)]
         raise FeaturestoreError(
             f"{snapshot.manifest.ref} lacks {', '.join(missing)}; run `{shlex.join(command)}`."
         ) from error

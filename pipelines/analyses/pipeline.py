@@ -7,7 +7,7 @@ from pydantic import Field
 
 from featurestore.arrays import Array
 from featurestore.builder.context import Context, widest
-from featurestore.builder.features import Frame, scope_of
+from featurestore.builder.features import Frame
 from featurestore.builder.recipe import Options
 from featurestore.builder.stages import Pipeline, Stage
 from featurestore.errors import FeaturestoreError
@@ -50,7 +50,7 @@ class Analyses(Pipeline):
                 "next; use ratios instead, or set `reveal = true` under [analyses]."
             )
         features = list(prompt.features.values())
-        self.scope = scope_of(features)
+        self.reads(features)
         self.lineage = {"prompt": prompt.name, "template": text_id(prompt.source)}
         if options.llm:
             context.files[options.prompt or "state"] = prompt.source

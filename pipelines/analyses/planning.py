@@ -7,15 +7,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from featurestore.builder.blocks import by_bucket
 from featurestore.builder.context import Context
-from featurestore.builder.pipelines import load_frame
 from featurestore.builder.recipe import Recipe, amended, normalised
+from featurestore.builder.workshop import load_frame
 from featurestore.errors import FeaturestoreError
 from featurestore.llm import Plan
 from featurestore.locations import Location, cache_folder
 from featurestore.market.members import from_table
 from featurestore.snapshot import load
+from featurestore.store.manifest import by_bucket
 from featurestore.store.parts import read_parts
 
 from .analysts import ModelAnalyst

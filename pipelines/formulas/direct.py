@@ -9,8 +9,9 @@ import pandas as pd
 
 from featurestore.arrays import Array
 from featurestore.builder.context import Context
+from featurestore.builder.crew import WORKERS
 from featurestore.builder.features import Frame
-from featurestore.builder.pipelines import FRAME_COLUMNS, WORKERS
+from featurestore.builder.workshop import FRAME_COLUMNS
 from featurestore.datasets.index import BarIndex
 from featurestore.datasets.labels import Label, Path
 from featurestore.errors import FeaturestoreError, unknown

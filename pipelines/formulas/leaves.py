@@ -1,6 +1,6 @@
 """The series that enter a formula from outside the machine."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -80,23 +80,36 @@ class Across(Leaf):
     input: Term
     by_sector: bool = False
     tail: float = 0.0
+    level: int = 1
 
     @classmethod
     def values(cls, leaves: Sequence["Across"], frame: Frame, rows: Array) -> Sequence[Array]:  # type: ignore[override]
+        if all(leaf in frame.memo for leaf in leaves):
+            return [frame.memo[leaf][rows] for leaf in leaves]
         times = frame.bars["time"].view(np.int64)
         peers = np.flatnonzero(frame.member & (times >= times[rows].min()) & (times <= times[rows].max()))
         if not len(peers):
             return [np.full(len(rows), np.nan)] * len(leaves)
-        moment = np.unique(times[peers], return_inverse=True)[1]
+        at = peers.searchsorted(rows).clip(max=len(peers) - 1)
+        found, outside = cls.statistics(leaves, frame, peers, cls.inputs(leaves, frame, peers)), peers[at] != rows
+        return [np.where(outside, np.nan, values[at]) for values in found]
+
+    @staticmethod
+    def inputs(leaves: Sequence["Across"], frame: Frame, rows: Array) -> Array:
+        return evaluate([leaf.input for leaf in leaves], frame, rows)
+
+    @staticmethod
+    def statistics(leaves: Sequence["Across"], frame: Frame, peers: Array, inputs: Array) -> Iterable[Array]:
+        if not len(peers):
+            return list(inputs)
+        moment = np.unique(frame.bars["time"].view(np.int64)[peers], return_inverse=True)[1]
         groups = {False: Sections(moment)}
         if any(leaf.by_sector for leaf in leaves):
             names = sorted(set(frame.sectors.values()))
             sector = np.array([names.index(frame.sectors[s]) if s in frame.sectors else -1 for s in frame.symbols])
             sector = sector[frame.bars["symbol"][peers]]
             groups[True] = Sections(np.where(sector < 0, -1, moment * len(names) + sector))
-        at = peers.searchsorted(rows).clip(max=len(peers) - 1)
-        inputs, outside = evaluate([leaf.input for leaf in leaves], frame, peers), peers[at] != rows
-        return [
-            np.where(outside, np.nan, ACROSS[leaf.statistic](groups[leaf.by_sector], values, leaf.tail)[at])
+        return (
+            ACROSS[leaf.statistic](groups[leaf.by_sector], values, leaf.tail)
             for leaf, values in zip(leaves, inputs, strict=True)
-        ]
+        )

@@ -10,7 +10,7 @@ from functools import reduce
 import talib
 
 from featurestore.builder.context import Context, widest
-from featurestore.builder.features import DEGREES, Degree, unit_for
+from featurestore.builder.features import DEGREES, Crossing, Degree, crossing_of, unit_for
 from featurestore.errors import FeaturestoreError, unknown
 from featurestore.market.symbols import canonical
 from featurestore.store.manifest import FACTORS, Unit
@@ -23,6 +23,7 @@ from .operators import COMPARISONS, OPERATORS, Operator
 from .terms import Term
 
 MAX_LENGTH, MAX_DEPTH, MAX_WINDOW, MAX_SECTIONS = 10_000, 150, 20_000, 30
+POINTWISE = Crossing()
 SIGNS = {
     ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div", ast.Pow: "power", ast.Gt: "gt", ast.GtE: "ge",
     ast.Lt: "lt", ast.LtE: "le", ast.Eq: "eq", ast.NotEq: "ne", ast.And: "and", ast.BitAnd: "and", ast.Or: "or",
@@ -45,6 +46,7 @@ class Value:
     across: bool = False
     nesting: int = 0
     logged: Degree = (0, 0)
+    crossing: Crossing | None = POINTWISE
 
     @property
     def unit(self) -> Unit:
@@ -149,7 +151,12 @@ class _Parser:
     def _feature(self, name: str) -> Value:
         feature = self.context.feature(name)
         return Value(
-            terms.leaf(Named(name)), DEGREES[feature.unit], feature.lookback, frozenset([name]), feature.scope == "date"
+            terms.leaf(Named(name)),
+            DEGREES[feature.unit],
+            feature.lookback,
+            frozenset([name]),
+            feature.scope == "date",
+            crossing=crossing_of([feature]),
         )
 
     def _call(self, name: str, call: ast.Call, depth: int) -> Value:
@@ -187,9 +194,12 @@ class _Parser:
             )
         self.context.needs_sectors |= by_sector
         inner, tail = self.value(call.args[0], depth).traded(), _share(call.args[1], 0.5) if call.args[1:] else 0.01
+        level = 1 + max((section.level for section in (inner.crossing or POINTWISE).sections), default=0)
+        section = Across(statistic, inner.term, by_sector, tail, level)
         return replace(
             inner,
-            term=terms.leaf(Across(statistic, inner.term, by_sector, tail)),
+            term=terms.leaf(section),
+            crossing=Crossing.of([inner.crossing, Crossing((section,))]),
             across=True,
             nesting=inner.nesting + 1,
         )
@@ -200,7 +210,8 @@ class _Parser:
                 inner = self.value(series, depth)
                 self.context.needed_symbols.add(symbol := canonical(symbol))
                 term = terms.leaf(Other(symbol, inner.term))
-                return Value(term, (0, 0), None, inner.inputs, True, inner.nesting + 1)
+                crossing = Crossing.of([inner.crossing], lagged=True)
+                return Value(term, (0, 0), None, inner.inputs, True, inner.nesting + 1, crossing=crossing)
         raise Misplaced(call, "Write it as of('^GSPC', close).")
 
     def _talib(self, name: str, call: ast.Call, depth: int, output: str | None = None) -> Value:
@@ -218,7 +229,8 @@ class _Parser:
         degree = function.degree([value.degree or (0, 0) for value in inputs])
         term = terms.leaf(Recursive(function.definition, tuple(value.term for value in inputs), function.call))
         joined = _joined(term, degree, inputs, 0)
-        return replace(joined, lookback=None, nesting=joined.nesting + 1)
+        crossing = Crossing.of([joined.crossing], lagged=True)
+        return replace(joined, lookback=None, nesting=joined.nesting + 1, crossing=crossing)
 
 
 def _literal(node: ast.expr) -> float:
@@ -275,7 +287,8 @@ def _joined(term: Term, degree: Degree | None, series: Sequence[Value], own: int
     lookback = widest(value.lookback for value in series)
     inputs = frozenset().union(*(value.inputs for value in series))
     across, nesting = any(value.across for value in series), max(value.nesting for value in series)
-    return Value(term, degree, None if lookback is None else lookback + own, inputs, across, nesting)
+    crossing = Crossing.of((value.crossing for value in series), lagged=own > 0)
+    return Value(term, degree, None if lookback is None else lookback + own, inputs, across, nesting, crossing=crossing)
 
 
 def _degree(name: str, series: Sequence[Value]) -> Degree | None:

@@ -7,7 +7,7 @@ from pydantic import ConfigDict
 
 from featurestore.arrays import Array
 from featurestore.builder.context import Context
-from featurestore.builder.features import Feature, Frame
+from featurestore.builder.features import Crossing, Feature, Frame, Scope
 from featurestore.builder.recipe import Options
 from featurestore.builder.stages import Pipeline
 from featurestore.errors import FeaturestoreError
@@ -33,8 +33,9 @@ def _feature(name: str, text: str, value: Value, version: str) -> Feature:
         return evaluate([value.term], frame, np.arange(len(frame)))[0]
 
     inputs = tuple(sorted(value.inputs))
+    scope: Scope = "date" if value.across else "symbol"
     return Feature(
-        name, text, compute, inputs, value.unit, value.lookback, "date" if value.across else "symbol", version=version
+        name, text, compute, inputs, value.unit, value.lookback, scope, version=version, crossing=value.crossing
     )
 
 
@@ -47,6 +48,7 @@ class FormulaTable(Pipeline):
         values = parse_all(formulas, context, define=define)
         self._terms = [value.term for value in values.values()]
         self.scope = "date" if any(value.across for value in values.values()) else "symbol"
+        self.crossing = Crossing.of(value.crossing for value in values.values())
         self.columns = [
             Column(name, formulas[name], "number", value.unit, tuple(sorted(value.inputs)), value.lookback)
             for name, value in values.items()

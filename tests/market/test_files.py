@@ -170,7 +170,7 @@ def test_damaged_files_never_crash_the_reader(home, form, edits):
     for at, length, text in edits:
         data = data[:at] + text.encode() + data[at + length :]
     try:
-        rows = read_files([write(home / "x.csv", data)], Hints()).rows
+        rows = next(read_files([write(home / "x.csv", data)], Hints())).rows
     except fs.FeaturestoreError as error:
         assert "x.csv" in str(error)
     else:

@@ -10,16 +10,15 @@ import sys
 import tempfile
 import threading
 import time
-from pathlib import Path
+import uuid
 from unittest import mock
 
 import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
+from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
 import featurestore as fs
-from featurestore import disk
 from featurestore.store import locks
 from featurestore.store.versions import Store
 from support import command, market, parts, run, table
@@ -31,12 +30,13 @@ BARS = market([f"S{number}" for number in range(12)], 800, "2018-01-02")
 
 def building(store):
     """A real build, once it has begun to write."""
-    before = len(list(store.glob("tasks/*")))
+    files = Store.open(store).files
+    before = len(files.names("tasks"))
     process = subprocess.Popen(
         command("build", "--store", store), stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
     )
-    while len(list(store.glob("tasks/*"))) == before and process.poll() is None:
-        time.sleep(0.002)
+    while len(files.names("tasks")) == before and process.poll() is None:
+        time.sleep(0.02 if files.remote else 0.002)
     return process
 
 
@@ -46,19 +46,19 @@ def source(home):
     return home / "bars.parquet"
 
 
-def test_kills_at_random_points_lose_nothing(build, source, home):
+def test_kills_at_random_points_lose_nothing(build, source, home, store):
     expected, rng = parts(build(source, pipelines=PIPELINES, store=home / "calm")), random.Random(0)
-    for attempt in range(KILLS):
-        store = home / f"store{attempt}"
-        first = build(source, pipelines=PIPELINES, store=store, end="2018-03-01")
-        with building(store) as process:
-            time.sleep(rng.uniform(0, 0.7))
+    for attempt in range(max(KILLS // 5, 1) if store.files.remote else KILLS):
+        place = f"{store.root}{attempt}"
+        first = build(source, pipelines=PIPELINES, store=place, end="2018-03-01")
+        with building(place) as process:
+            time.sleep(rng.uniform(0, 0.4))
             process.kill()
-        assert fs.check_files(store=store) == []
-        assert parts(fs.load(store=store)) in (parts(first), expected)
-        finished = {path: path.stat().st_mtime_ns for path in store.glob("tasks/[!.]*")}
-        assert parts(fs.build(store=store)) == expected
-        assert {path: path.stat().st_mtime_ns for path in finished} == finished
+        assert fs.check_files(store=place) == []
+        assert parts(fs.load(store=place)) in (parts(first), expected)
+        finished = {key: found for key, found in first.store.files.stats("tasks").items() if key[0] != "."}
+        assert parts(fs.build(store=place)) == expected
+        assert finished.items() <= first.store.files.stats("tasks").items()
 
 
 def test_ctrl_c_ends_quietly(build, source, home):
@@ -78,7 +78,7 @@ def test_a_full_disk_is_named_and_the_next_build_goes_on(build, source, home):
     assert fs.build().version == 2
 
 
-def test_two_builds_at_once_both_land(build, source):
+def test_two_builds_at_once_both_land(build, source, store):
     build(source, end="2018-03-01")
     flags = (["--pipelines", "indicators,visibility"], ["--start", "2019-01-02"])
     assert [
@@ -101,24 +101,25 @@ def test_readers_never_wait_and_a_writer_waits_for_a_bounded_time(build, monkeyp
 
 @pytest.mark.parametrize("name", ["bars", "members", "sessions", "charts", "texts"])
 @pytest.mark.parametrize("problem", ["missing", "truncated", "altered"])
-def test_damage_is_found_and_mended(name, problem, build, home):
+def test_damage_is_found_and_mended(name, problem, build, store):
     BARS[:100].to_parquet("bars.parquet")
     part = build("bars.parquet", pipelines=PIPELINES).manifest.table(name).parts[-1]
-    data = (path := home / "store" / part.path).read_bytes()
+    data = store.files.read(part.path)
     if problem == "missing":
-        path.unlink()
+        store.files.delete([part.path])
     else:
-        path.write_bytes(data[:-9] if problem == "truncated" else data[:30] + bytes([data[30] ^ 1]) + data[31:])
+        flipped = data[:30] + bytes([data[30] ^ 1]) + data[31:]
+        store.files.write(part.path, data[:-9] if problem == "truncated" else flipped)
     assert [(found.path, found.problem) for found in fs.check_files()] == [(part.path, problem)]
     if problem != "altered":
         with pytest.raises(fs.FeaturestoreError, match="check files"):
-            fs.load().sql("SELECT 1")
+            fs.load().sql(f"SELECT * FROM {name}")
     assert fs.build().version == 1
-    assert path.read_bytes() == data
+    assert store.files.read(part.path) == data
 
 
-def test_bars_that_no_source_can_give_again_are_reported(build, home):
-    (home / "store" / build(BARS[:100]).manifest.table("bars").parts[0].path).unlink()
+def test_bars_that_no_source_can_give_again_are_reported(build, store):
+    store.files.delete([build(BARS[:100]).manifest.table("bars").parts[0].path])
     with pytest.raises(fs.FeaturestoreError, match="restore it from a copy"):
         fs.build()
 
@@ -135,10 +136,9 @@ def test_a_read_only_install_with_no_home_builds(home):
 class Operations(RuleBasedStateMachine):
     """Each version that is kept reads as it did when it was made, and the newest equals a rebuild."""
 
-    def __init__(self):
+    def __init__(self, root):
         super().__init__()
-        self.folder = tempfile.TemporaryDirectory()
-        self.store, self.truth, self.days = Path(self.folder.name) / "store", market(days=200, start="2019-10-01"), 30
+        self.store, self.truth, self.days = f"{root}/{uuid.uuid4().hex}", market(days=200, start="2019-10-01"), 30
         self.seen, self.tagged = {}, set()
 
     def build(self, store):
@@ -165,14 +165,15 @@ class Operations(RuleBasedStateMachine):
 
     @rule(writes=st.integers(0, 25))
     def die(self, writes):
-        self.days, left, real = self.days + 3, threading.Semaphore(writes), disk.write
+        backend = type(Store.open(self.store).files)
+        self.days, left, real = self.days + 3, threading.Semaphore(writes), backend.write
 
         def write(*arguments, **options):
             if not left.acquire(blocking=False):
                 raise OSError(errno.ENOSPC, "No space left on device")
             real(*arguments, **options)
 
-        with mock.patch.object(disk, "write", write), pytest.raises(OSError, match="No space"):
+        with mock.patch.object(backend, "write", write), pytest.raises(OSError, match="No space"):
             self.build(self.store)
             raise OSError("No space was needed")
         if head := Store.open(self.store).head("all"):
@@ -196,9 +197,7 @@ class Operations(RuleBasedStateMachine):
         for version, values in self.seen.items():
             assert table(fs.load(f"all@{version}", store=self.store), "indicators").equals(values)
 
-    def teardown(self):
-        self.folder.cleanup()
 
-
-TestAnyMixOfOperations = Operations.TestCase
-TestAnyMixOfOperations.settings = settings(max_examples=10, stateful_step_count=10)
+def test_any_mix_of_operations(store):
+    few = settings(max_examples=3 if store.files.remote else 10, stateful_step_count=10)
+    run_state_machine_as_test(lambda: Operations(store.root), settings=few)

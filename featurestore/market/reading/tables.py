@@ -4,7 +4,7 @@ import csv
 import io
 import zipfile
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -45,9 +45,14 @@ class Sheet:
 
 def read_sheet(source: Path | pd.DataFrame, kind: str, columns: str | None = None) -> Sheet:
     """Read a table of `kind` (a section of headers.toml). `columns` is the user's `--columns`."""
-    layout = _Layout(kind, columns)
     if isinstance(source, pd.DataFrame):
-        return layout.sheet("The DataFrame", _from_frame(source))
+        return _Layout(kind, columns).sheet("The DataFrame", _from_frame(source))
+    return next(read_sheets(source, kind, columns))
+
+
+def read_sheets(source: Path, kind: str, columns: str | None = None, most: int | None = None) -> Iterator[Sheet]:
+    """A Parquet file of over `most` rows comes in pieces of about one size."""
+    layout = _Layout(kind, columns)
     if not source.is_file():
         siblings = [path.name for path in islice(source.parent.glob("*"), 5000)]
         raise unknown("file", source.name, siblings, str(source.parent)) if siblings else _no_file(source)
@@ -55,14 +60,31 @@ def read_sheet(source: Path | pd.DataFrame, kind: str, columns: str | None = Non
         if source.suffix.lower() in (".parquet", ".pq"):
             names = pq.read_schema(source).names
             repeated = [names[at] for name, at in headers.match(names, kind).items() if name == "symbol"]
-            return layout.sheet(source.name, pq.ParquetFile(source, read_dictionary=repeated).read())
-        if source.suffix.lower() in (".xlsx", ".xlsm"):
-            return _from_workbook(source, layout)
-        if source.suffix.lower() in (".xls", ".zip", ".json", ".pkl", ".pickle"):
+            for piece in _pieces(pq.ParquetFile(source, read_dictionary=repeated, pre_buffer=False), most):
+                yield layout.sheet(source.name, piece)
+        elif source.suffix.lower() in (".xlsx", ".xlsm"):
+            yield _from_workbook(source, layout)
+        elif source.suffix.lower() in (".xls", ".zip", ".json", ".pkl", ".pickle"):
             raise FeaturestoreError(f"Cannot read {source.suffix} files; save {source.name} as CSV, Parquet or xlsx.")
-        return _from_text(source.name, _decode(source), layout)
+        else:
+            yield _from_text(source.name, _decode(source), layout)
     except (pa.ArrowException, OSError, zipfile.BadZipFile, csv.Error) as error:
         raise FeaturestoreError(f"Cannot read {source.name} ({first_line(error)}); export it again.") from error
+
+
+def _pieces(file: pq.ParquetFile, most: int | None) -> Iterator[pa.Table]:
+    """None is tiny, since what a column means is judged from its values."""
+    left = file.metadata.num_rows
+    if most is None or left <= most:
+        yield file.read()
+        return
+    batches: list[pa.RecordBatch] = []
+    for batch in file.iter_batches(max(most // 16, 1)):
+        batches.append(batch)
+        left -= len(batch)
+        if not left or min(sum(map(len, batches)), left) >= most // 2:
+            yield pa.Table.from_batches(batches)
+            batches.clear()
 
 
 def _no_file(path: Path) -> FeaturestoreError:

@@ -1,6 +1,6 @@
 """Bars from files and DataFrames, in long form or one file per symbol."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,11 +11,12 @@ import pyarrow.compute as pc
 
 from featurestore.arrays import Array, take
 from featurestore.errors import FeaturestoreError
-from featurestore.market.delivery import ACTIONS, PRICES, VALUES, Delivery, combine
+from featurestore.market import consignment
+from featurestore.market.delivery import ACTIONS, PRICES, VALUES, Delivery
 from featurestore.market.reading.dates import read_stamps
 from featurestore.market.reading.headers import conventions
 from featurestore.market.reading.numbers import blanked, is_text, read_numbers
-from featurestore.market.reading.tables import Sheet, read_sheet
+from featurestore.market.reading.tables import Sheet, read_sheet, read_sheets
 from featurestore.market.sources.paths import SUFFIXES
 from featurestore.market.symbols import canonical
 from featurestore.progress import SILENT, Progress
@@ -31,17 +32,13 @@ class Hints:
     symbol: str | None = None
 
 
-def read_files(paths: Sequence[Path], hints: Hints, progress: Progress = SILENT) -> Delivery:
-    deliveries = []
+def read_files(paths: Sequence[Path], hints: Hints, progress: Progress = SILENT) -> Iterator[Delivery]:
     with progress.stage("read", len(paths)) as advance:
         for path in paths:
-            sheet = read_sheet(path, "bars", hints.columns)
             symbol = hints.symbol if len(paths) == 1 and hints.symbol else _named_for(path)
-            deliveries.append(_deliver(sheet, hints, symbol, np.datetime64(path.stat().st_mtime_ns // 1000, "us")))
+            for sheet in read_sheets(path, "bars", hints.columns, consignment.ROWS):
+                yield _deliver(sheet, hints, symbol, np.datetime64(path.stat().st_mtime_ns // 1000, "us"))
             advance(1)
-    del sheet
-    pa.default_memory_pool().release_unused()
-    return combine(deliveries)
 
 
 def read_frame(frame: pd.DataFrame, hints: Hints, saved: np.datetime64) -> Delivery:

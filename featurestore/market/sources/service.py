@@ -1,7 +1,7 @@
 """The interface of a market-data service, and the download that paces, retries and resumes it."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
@@ -15,7 +15,7 @@ from featurestore import disk
 from featurestore.errors import FeaturestoreError
 from featurestore.hashing import hash_values
 from featurestore.market import calendars
-from featurestore.market.delivery import Basis, Delivery, Stamp, combine
+from featurestore.market.delivery import Basis, Delivery, Stamp
 from featurestore.market.sources.files import Hints, read_frame
 from featurestore.progress import Progress
 
@@ -73,7 +73,7 @@ class Source:
 
 @dataclass
 class Download:
-    delivery: Delivery | None = None
+    deliveries: Iterable[Delivery] = ()
     outcomes: dict[str, Outcome] = field(default_factory=dict)
     reason: str = ""
 
@@ -85,7 +85,7 @@ def download(
     source: Source, starts: Mapping[str, date], interval: str, calendar: str, spool: Path, progress: Progress
 ) -> Download:
     """Fetch each symbol from its start. Replies wait in `spool`, so a run that is cut off goes on from there."""
-    result, deliveries, failures = Download(), [], 0
+    result, paths, failures = Download(), {}, 0
     failure: Outcome = "outage"
     session = calendars.last_close(calendar)[1] if interval == "1d" else calendars.now().astype("M8[h]")
     with progress.stage("download", len(starts)) as advance:
@@ -104,9 +104,9 @@ def download(
                 result.outcomes[symbol] = "unknown" if frame.attrs["unknown"] else "empty"
             else:
                 result.outcomes[symbol] = "data"
-                deliveries.append(_delivery(source, symbol, interval, frame))
+                paths[symbol] = path
             advance(1)
-    result.delivery = combine(deliveries) if deliveries else None
+    result.deliveries = (_delivery(source, symbol, interval, pd.read_parquet(path)) for symbol, path in paths.items())
     return result
 
 

@@ -1,0 +1,66 @@
+"""Who runs a build's jobs: this process's threads, or a Dask cluster. Both are a standard Executor."""
+
+import os
+from collections.abc import Iterable, Iterator
+from concurrent.futures import CancelledError, Executor, as_completed
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from featurestore.errors import FeaturestoreError, extra, first_line
+
+WORKERS = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 16)
+CONNECT_SECONDS, WORKER_SECONDS = 10, 120
+
+
+class Job(Protocol):
+    def run(self, shop: Any) -> Any: ...
+
+
+@dataclass(frozen=True)
+class Crew:
+    executor: Executor
+    threads: int
+
+    def run(self, shop: Any, jobs: Iterable[Job]) -> Iterator[Any]:
+        """Each job's result, as it comes. The first error ends the others."""
+        futures = [self.executor.submit(_run, job, shop) for job in jobs]
+        try:
+            yield from (future.result() for future in as_completed(futures))
+        except BaseException:
+            shop.stop.set()
+            for future in futures:
+                future.cancel()
+            raise
+
+
+def _run(job: Job, shop: Any) -> Any:
+    return job.run(shop)
+
+
+@contextmanager
+def hired(scheduler: str | None, threads: Executor) -> Iterator[Crew]:
+    if not scheduler:
+        yield Crew(threads, WORKERS)
+        return
+    with extra("--scheduler", "'dask[distributed]'"):
+        import distributed
+    try:
+        client = distributed.Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise FeaturestoreError(
+            f"No Dask scheduler answers at {scheduler} ({first_line(error)}); give its address as tcp://HOST:8786."
+        ) from None
+    with client:
+        try:
+            client.wait_for_workers(1, timeout=WORKER_SECONDS)
+        except TimeoutError:
+            raise FeaturestoreError(f"{scheduler} has no workers; start some with `dask worker {scheduler}`.") from None
+        try:
+            yield Crew(client.get_executor(pure=False), sum(client.nthreads().values()))
+        except distributed.KilledWorker:
+            raise FeaturestoreError(
+                "A job killed each worker that ran it; give them more memory, or fewer threads. Finished work is kept."
+            ) from None
+        except (CancelledError, distributed.comm.core.CommClosedError):
+            raise FeaturestoreError(f"Lost {scheduler}; run the build again. Finished work is kept.") from None

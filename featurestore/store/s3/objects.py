@@ -1,0 +1,94 @@
+"""Requests to a bucket, retried, with errors that hold no key or token."""
+
+import os
+import re
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any
+
+from obstore import exceptions
+from obstore.store import S3Store
+from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_random_exponential
+
+from featurestore.errors import FeaturestoreError
+from featurestore.store.backend import Result
+
+ATTEMPTS, BACKOFF, TIMEOUT = 7, 0.25, 120.0
+LASTING = re.compile(r"\b(301|400|401|403|404|405|501) [A-Z]")
+
+
+class Objects:
+    """Credentials, the region and the endpoint come from the AWS_ variables, as obstore reads them."""
+
+    def __init__(self, url: str) -> None:
+        self.url, (bucket, _, prefix) = url, url.removeprefix("s3://").partition("/")
+        endpoint = next(
+            filter(None, map(os.environ.get, ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"))), ""
+        )
+        # obstore does not retry a put that timed out, nor a body that broke off; `call` retries everything.
+        self._store = S3Store(
+            bucket,
+            prefix=prefix or None,
+            client_options={
+                "allow_http": endpoint.startswith("http://"),
+                "timeout": timedelta(seconds=TIMEOUT),
+            },
+            retry_config={"max_retries": 0},
+        )
+
+    def call(self, request: Callable[[S3Store], Result]) -> Result:
+        """A missing key raises FileNotFoundError, and a failed condition FileExistsError."""
+        retrying = Retrying(
+            retry=retry_if_exception(_passing),
+            stop=stop_after_attempt(ATTEMPTS),
+            wait=wait_random_exponential(BACKOFF, min=BACKOFF),
+            reraise=True,
+        )
+        try:
+            return retrying(request, self._store)
+        except (exceptions.AlreadyExistsError, exceptions.PreconditionError):
+            raise FileExistsError from None
+        except (exceptions.BaseError, FileNotFoundError) as error:
+            if "NoSuchBucket" in str(error):
+                raise FeaturestoreError(f"The bucket of {self.url} does not exist; create it first.") from None
+            if isinstance(error, FileNotFoundError):
+                raise
+            raise FeaturestoreError(f"{self.url} failed ({_cause(error)}); {_cure(error)}.") from None
+
+    def put(self, key: str, data: bytes, mode: Any = "overwrite") -> Any:
+        """Returns the ETag. When a reply is lost, the retry of a conditional put fails on the first try's own work."""
+        try:
+            return self.call(lambda store: store.put(key, data, mode=mode, use_multipart=False))["e_tag"]
+        except FileExistsError:
+            held, meta = self.get(key)
+            if held != data:
+                raise
+            return meta["e_tag"]
+
+    def get(self, key: str) -> tuple[bytes | None, Any]:
+        def fetch(store: S3Store) -> tuple[bytes, Any]:
+            reply = store.get(key)
+            meta = reply.meta
+            return bytes(reply.bytes()), meta
+
+        try:
+            return self.call(fetch)
+        except FileNotFoundError:
+            return None, None
+
+
+def _passing(error: BaseException) -> bool:
+    text = str(error)
+    return isinstance(error, exceptions.GenericError) and ("RequestTimeout" in text or not LASTING.search(text))
+
+
+def _cause(error: BaseException) -> str:
+    """Never the reply itself, in which S3 repeats the signed request."""
+    found = re.search(r"<Code>(\w+)</Code>|status code: (\d{3} [A-Za-z ]+)", str(error))
+    return (found[1] or found[2]).strip() if found else "no answer"
+
+
+def _cure(error: BaseException) -> str:
+    if _passing(error):
+        return "check the network, AWS_ENDPOINT_URL and AWS_ACCESS_KEY_ID, and run it again"
+    return "check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_REGION and the bucket's permissions"

@@ -1,0 +1,103 @@
+"""`build --scheduler`, on a real cluster of processes."""
+
+import os
+import signal
+import sys
+import threading
+import time
+from importlib.metadata import version
+
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster
+
+import featurestore as fs
+from featurestore.builder import crew, exchange, identity
+from support import market, parts
+
+BARS = market([f"S{number}" for number in range(12)], 600, "2018-01-02")
+PLUGIN = """
+import os, pathlib, time
+import featurestore as fs
+@fs.feature(lookback=0)
+def slow(close, eps):
+    if {driver} != os.getpid():
+        pathlib.Path({folder!r}, f"worker-{{os.getpid()}}").touch()
+        time.sleep(0.1)
+    return close * eps
+@fs.feature(scope="date", lookback=0)
+def strength(rsi_14):
+    return rsi_14.rank(axis=1, pct=True)
+"""
+
+
+def local_cluster(workers):
+    return LocalCluster(
+        host="127.0.0.1", processes=True, dashboard_address=None, n_workers=workers, threads_per_worker=1
+    )
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with local_cluster(2) as running:
+        yield running
+
+
+def test_the_parts_are_a_local_builds_even_if_a_worker_is_killed(cluster, build, fake_openai, home, monkeypatch):
+    monkeypatch.setattr(exchange, "WHOLE_ROWS", 0)
+    (home / "mine.py").write_text(PLUGIN.format(driver=os.getpid(), folder=str(home)))
+    pd.DataFrame({"symbol": ["S1", "S2"], "known": ["2018-03-01", "2019-03-01"], "eps": [1.5, 2]}).to_csv(
+        "e.csv", index=False
+    )
+    settings = {
+        "pipelines": "indicators,visibility,charts,analyses",
+        "plugins": "mine.py",
+        "formulas": {"mom": "mean(cs_rank(close / ref(close, 5)), 3)"},
+        "data": {"earnings": {"file": "e.csv", "known_at": "known", "tz": "UTC"}},
+        "llm": "m",
+        "llm_url": fake_openai.url,
+    }
+    killed = []
+
+    def kill():
+        while not (busy := list(home.glob("worker-*"))):
+            time.sleep(0.01)
+        killed.append(int(busy[0].name.partition("-")[2]))
+        os.kill(killed[0], signal.SIGKILL)
+
+    threading.Thread(target=kill, daemon=True).start()
+    with pytest.raises(fs.IncompleteBuild):
+        build(BARS, scheduler=cluster.scheduler_address, max_calls=7, **settings)
+    assert (len(killed), len(fake_openai.calls)) == (1, 7)
+    remote = build(BARS, scheduler=cluster.scheduler_address, max_calls=999, **settings)
+    assert parts(remote) == parts(build(BARS, store=home / "local", **settings))
+    assert fs.check_files() == []
+
+
+def test_workers_write_to_s3(bucket, build, home):
+    with local_cluster(1) as cluster:
+        remote = build(BARS[:900], scheduler=cluster.scheduler_address)
+    assert parts(remote) == parts(build(BARS[:900], store=home / "local"))
+    assert fs.check_files() == []
+
+
+def test_a_worker_with_other_libraries_is_refused(cluster, build, monkeypatch):
+    monkeypatch.setattr(identity, "library_version", lambda name: "0.1" if name == "TA-Lib" else version(name))
+    with pytest.raises(fs.FeaturestoreError, match=r"other libraries\.TA-Lib; install the same"):
+        build(BARS[:100], scheduler=cluster.scheduler_address)
+
+
+def test_a_plug_ins_error_comes_back_as_it_would_locally(cluster, build, home):
+    (home / "mine.py").write_text("import featurestore as fs\n@fs.feature\ndef bad(close):\n    return 1 / 0")
+    with pytest.raises(fs.FeaturestoreError, match=r"The feature bad .* ZeroDivisionError"):
+        build(BARS[:100], plugins="mine.py", scheduler=cluster.scheduler_address)
+    with Client(cluster) as client:
+        assert client.submit(abs, -1).result() == 1
+
+
+def test_no_scheduler_and_no_dask_are_named(cli, monkeypatch):
+    monkeypatch.setattr(crew, "CONNECT_SECONDS", 0.2)
+    arguments = "build", "--universe", "demo", "--scheduler", "tcp://127.0.0.1:1"
+    assert cli(*arguments)[1].startswith("Error: No Dask scheduler answers at tcp://127.0.0.1:1")
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    assert cli(*arguments) == (1, "Error: --scheduler needs distributed; run `pip install 'dask[distributed]'`.")
