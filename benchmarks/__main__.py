@@ -5,7 +5,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from . import building, formulas, reading, scaling, simulated, texts
+from . import building, data, everything, formulas, reading, scaling, simulated, texts
 from .harness import Bench
 
 JOBS = {
@@ -13,15 +13,14 @@ JOBS = {
     for job in (
         building.charts, building.graphs, building.build, building.commands, reading.batches, reading.windows,
         reading.asof, reading.backtests,
-        formulas.alpha158, formulas.formulas, texts.llm, texts.embeddings,
-        scaling.tenfold, scaling.versions, scaling.elsewhere,
+        formulas.alpha158, formulas.formulas, texts.llm, texts.embeddings, everything.csv_files,
+        scaling.tenfold, scaling.versions, scaling.elsewhere, everything.everything,
     )
 }  # fmt: skip
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("jobs", nargs="*", help=f"any of {', '.join(JOBS)}; all by default")
-parser.add_argument("--bars", type=Path, help="daily bars in long-form Parquet; 2.07M simulated rows by default")
-parser.add_argument("--members", type=Path, help="S&P 500 spells for those bars")
+parser.add_argument("--data", type=Path, help="the folder of the files that data.py names; else bars are simulated")
 parser.add_argument("--encoder", default="google-bert/bert-base-uncased")
 parser.add_argument("--qlib-python", help="a Python that has pyqlib, KunQuant and pyarrow")
 parser.add_argument("--feast-python", help="a Python that has feast[duckdb]")
@@ -30,17 +29,13 @@ given = parser.parse_args()
 with tempfile.TemporaryDirectory() as scratch:
     folder = Path(scratch)
     os.environ |= {"FEATURESTORE_STORE": str(folder / "store"), "FEATURESTORE_CACHE": str(folder / "cache")}
-    source = given.bars.resolve() if given.bars else simulated.write_bars(folder / "bars.parquet", 580, 3570)
-    flags = [
-        "--source",
-        str(source),
-        "--universe",
-        *(["sp500", "--members", str(given.members)] if given.members else ["all"]),
-    ]
+    recipe = data.located(data.SP500, given.data) if given.data else {"universe": "all"}
+    source = Path(recipe.get("source") or simulated.write_bars(folder / "bars.parquet", 580, 3570))
+    flags = data.flags(recipe | {"source": source})
     peers = {
         name: str(Path(python).absolute()) for name in ("qlib", "feast") if (python := getattr(given, f"{name}_python"))
     }
-    bench = Bench(folder, source, flags, peers, given.encoder)
+    bench = Bench(folder, given.data and given.data.resolve(), source, flags, peers, given.encoder)
     print("| Job | featurestore | Peer | Ratio | Target |\n|---|---|---|---|---|")
     for name in given.jobs or JOBS:
         JOBS[name](bench)

@@ -18,9 +18,8 @@ from featurestore.pipelines.visibility import visibility_masks
 from .harness import FAST, best, measured, size
 
 
-def chart_series(bench):
-    bars = pd.read_parquet(bench.source)
-    bars = bars[bars.symbol == bars.symbol.iloc[len(bars) // 2]]
+def chart_series(bars):
+    bars = bars[bars.symbol == bars.symbol.iloc[len(bars) // 2]][:3600]
     opened, high, low, close, volume = (bars[name].to_numpy(float, copy=True) for name in layout.SERIES[:5])
     upper, average, lower = talib.BBANDS(close, 20)
     return opened, high, low, close, volume, average, upper, lower, talib.RSI(close)
@@ -58,30 +57,31 @@ def pillow_rate(series):
     return len(rows) / best(lambda: [pillow_chart(series, row) for row in rows])
 
 
+def chart_rate(series, draw, count=None):
+    rows = np.arange(48, len(series[0]))[:count]
+    return len(rows) / best(
+        lambda: layout.FORMAT.render(lambda some, lines: draw(series, some, lines), rows, rows > 0), 5
+    )
+
+
+def chart_rates(series):
+    return chart_rate(series, raster.draw), pillow_rate(series)
+
+
 def charts(bench):
-    series = chart_series(bench)
+    ours, pillow = chart_rates(series := chart_series(pd.read_parquet(bench.source)))
+    bench.compare("Chart to PNG, one core", ours, "Pillow", pillow, 12)
+    bench.compare("Chart to PNG, one core", ours, "mplfinance", chart_rate(series, plotted.draw, 10), 3000)
 
-    def rate(draw, count):
-        rows = np.arange(48, len(series[0]))[:count]
-        return len(rows) / best(
-            lambda: layout.FORMAT.render(lambda some, lines: draw(series, some, lines), rows, rows > 0), 5
-        )
 
-    ours = rate(raster.draw, None)
-    bench.compare("Chart to PNG, one core", ours, "Pillow", pillow_rate(series), 12)
-    bench.compare("Chart to PNG, one core", ours, "mplfinance", rate(plotted.draw, 10), 3000)
+def graph_rates(close):
+    theirs = 5000 / best(lambda: [NaturalVG().build(close[start : start + 30]).edges for start in range(5000)])
+    return len(close) / best(lambda: visibility_masks(close)), theirs
 
 
 def graphs(bench):
-    close = pd.read_parquet(bench.source, columns=["close"]).close.to_numpy(copy=True)
-    theirs = 5000 / best(lambda: [NaturalVG().build(close[start : start + 30]).edges for start in range(5000)])
-    bench.compare(
-        "Visibility graphs of 30 bars, one core",
-        len(close) / best(lambda: visibility_masks(close)),
-        "ts2vg",
-        theirs,
-        500,
-    )
+    ours, theirs = graph_rates(pd.read_parquet(bench.source, columns=["close"]).close.to_numpy(copy=True))
+    bench.compare("Visibility graphs of 30 bars, one core", ours, "ts2vg", theirs, 500)
 
 
 def build(bench):
@@ -97,7 +97,7 @@ def build(bench):
         f"Build indicators, graphs and charts, {rows:,} rows, {seconds:.1f} s",
         rows / seconds,
         "Pillow's charts alone",
-        pillow_rate(chart_series(bench)),
+        pillow_rate(chart_series(bars)),
         18,
     )
     bench.limit("That build's memory", memory, 1.5, "GB")
@@ -126,18 +126,8 @@ def build(bench):
 
 
 def commands(bench):
-    name, symbol, day = bench.snapshot.name, *(bench.snapshot.manifest.market[key] for key in ("example", "last_date"))
+    name = bench.snapshot.name
     floor = min(measured([sys.executable, "-c", "import typer, rich.console"])[0] for _ in range(5))
     for arguments in (["--help"], ["log", name], ["info", name]):
         seconds = min(bench.command(*arguments)[0] for _ in range(5))
         bench.limit(f"`{arguments[0]}`", seconds, 3 * floor, "s", f"importing Typer and Rich: {floor:.2f} s")
-    others = {
-        "sql, one symbol's indicators": ["sql", f"FROM indicators WHERE symbol = '{symbol}'", "--format", "csv"],
-        "show": ["show", symbol, day, "--out", bench.folder / "show.png"],
-        "check data": None,
-        "check files": ["check", "files"],
-        "llm plan": ["llm", "plan", "--llm", "gpt-6-luna"],
-    }
-    for job, arguments in others.items():
-        seconds = bench.command(*arguments, "--at", name)[0] if arguments else best(fs.load(name).check_data, 1)
-        bench.add(f"`{job}`", f"{seconds:.2f} s", "", "", "")

@@ -53,19 +53,23 @@ def unseen(n):
     }
 
 
-def formulas(bench):
+def unseen_rates(snapshot):
     pairs = unseen(7) | unseen(42) | unseen(189)
-    bars = pl.from_pandas(bench.snapshot.sql("SELECT * FROM adjusted_bars ORDER BY symbol, time")).with_columns(
+    bars = pl.from_pandas(snapshot.sql("SELECT * FROM adjusted_bars ORDER BY symbol, time")).with_columns(
         pl.col("symbol").rle_id()
     )
     ours = {f"f{n}": text for n, text in enumerate(pairs)}
     theirs = [expression.over("symbol").alias(name) for name, expression in zip(ours, pairs.values(), strict=True)]
     agree = np.isclose(
-        fs.compute(ours, bench.snapshot), bars.select(theirs).to_numpy(), rtol=1e-3, atol=1e-5, equal_nan=True
+        fs.compute(ours, snapshot), bars.select(theirs).to_numpy(), rtol=1e-3, atol=1e-5, equal_nan=True
     ).mean()
     assert agree > 0.99, agree
-    rates = [
+    return [
         len(bars) / best(run)
-        for run in (lambda: fs.compute(ours, bench.snapshot), lambda: bars.lazy().select(theirs).collect())
+        for run in (lambda: fs.compute(ours, snapshot), lambda: bars.lazy().select(theirs).collect())
     ]
-    bench.compare("30 formulas of no shipped set", rates[0], "Polars", rates[1], 2)
+
+
+def formulas(bench):
+    ours, theirs = unseen_rates(bench.snapshot)
+    bench.compare("30 formulas of no shipped set", ours, "Polars", theirs, 2)

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -12,6 +13,7 @@ from unittest import mock
 
 import featurestore as fs
 
+TESTS = Path(__file__).parents[1] / "tests"
 FAST = "indicators,visibility,charts"
 
 
@@ -20,15 +22,16 @@ class Bench:
     """`flags` give the bars, and `peers` the Python of each peer that needs an environment of its own."""
 
     folder: Path
+    data: Path | None
     source: Path
     flags: list[str]
     peers: dict[str, str]
     encoder: str
     rows: list[tuple[str, ...]] = field(default_factory=list)
 
-    def command(self, *arguments):
+    def command(self, *arguments, status=(0,)):
         """Seconds and peak gigabytes of one run of the command."""
-        return measured([sys.executable, "-m", "featurestore", *map(str, arguments)])
+        return measured([sys.executable, "-m", "featurestore", *map(str, arguments)], status)
 
     def environment(self, variables):
         return mock.patch.dict(os.environ, variables)
@@ -70,6 +73,16 @@ class Bench:
         print("| " + " | ".join(cells) + " |", flush=True)
 
 
+@contextmanager
+def llm_server(latency):
+    """The tests' stand-in for OpenAI, in a process of its own. Gives its URL."""
+    code = f"from support.servers import OpenAI\nwith OpenAI(latency={latency}) as s: print(s.url, flush=True); input()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", code], cwd=TESTS, text=True, **pipes) as server:
+        yield server.stdout.readline().strip()
+        server.communicate("\n")
+
+
 def rate(count):
     return f"{count / 1e6:.2f}M/s" if count >= 1e6 else f"{count / 1e3:.1f}k/s" if count >= 1e3 else f"{count:.1f}/s"
 
@@ -84,11 +97,11 @@ def best(action, repeats=3):
     return min(times)
 
 
-def measured(command):
+def measured(command, status=(0,)):
     """A small launcher stands between, because a child inherits its parent's peak memory."""
     launcher = (
         "import resource, subprocess, sys, time; start = time.perf_counter(); "
-        "subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True); "
+        f"assert subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL).returncode in {status}; "
         "print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
     )
     os.sync()

@@ -4,14 +4,13 @@ import os
 import shutil
 import sys
 from dataclasses import replace
-from pathlib import Path
 from urllib.request import Request, urlopen
 
 import featurestore as fs
 from featurestore.store.journal import Journal
 from featurestore.store.uses import keep_up
 
-from .harness import FAST, best, measured
+from .harness import FAST, TESTS, best, measured
 from .reading import COLUMNS
 from .simulated import write_bars
 
@@ -100,7 +99,7 @@ def elsewhere(bench):
     """On one machine these show what the cluster and the bucket cost, and not what more machines gain."""
     from distributed import LocalCluster
 
-    sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+    sys.path.insert(0, str(TESTS))
     from support import s3
 
     def timed(store, *flags):

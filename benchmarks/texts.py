@@ -1,9 +1,6 @@
 """Prompts, the reply cache, calls and embeddings."""
 
 import json
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -13,9 +10,8 @@ import featurestore as fs
 from featurestore.pipelines.analyses.planning import Prompts
 from featurestore.pipelines.embeddings.encoder import Encoder, best_precision
 
-from .harness import best
+from .harness import best, llm_server
 
-SERVER = "from support.servers import OpenAI\nwith OpenAI(latency={}) as server: print(server.url, flush=True); input()"
 LATENCY, CONCURRENCY = 0.25, 32
 
 
@@ -35,18 +31,10 @@ def llm(bench):
     client.cache.save((client.model, prompt, reply) for prompt in prompts)
     bench.compare("Cache hits, in bulk", len(prompts) / best(lambda: client.ask(prompts)), "the aim", 50_000, 1)
 
-    tests = Path(__file__).parents[1] / "tests"
-    with subprocess.Popen(
-        [sys.executable, "-c", SERVER.format(LATENCY)],
-        cwd=tests,
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        text=True,
-    ) as server:
-        client = fs.llm.Client("gpt-6-luna", url=server.stdout.readline().strip(), concurrency=CONCURRENCY)
+    with llm_server(LATENCY) as url:
+        client = fs.llm.Client("gpt-6-luna", url=url, concurrency=CONCURRENCY)
         client.ask(["warm up"], max_calls=1)
         ours = 1280 / best(lambda: client.ask(prompts[:1280], budget=9), 1)
-        server.communicate("\n")
     bench.compare(
         f"Calls, {CONCURRENCY} at a time, each taking {LATENCY} s", ours, "their limit", CONCURRENCY / LATENCY, 0.9
     )

@@ -88,6 +88,11 @@ def predict(run: Run | Location, snapshot: Snapshot | None = None, *, date: obje
             f"{snapshot.manifest.ref} has no bars on {day}; the nearest are on "
             f"{index.date[np.abs(index.date - day).argmin()]}."
         )
+    members = pd.DataFrame({"symbol": sorted({s for s, start, end in index.membership[0] if start <= day < end})})
+    if members.empty:
+        raise FeaturestoreError(
+            f"{snapshot.manifest.ref} has no members on {day}; give --date, or build with newer --members."
+        )
     # The last fold whose training and validation lie wholly before that day.
     usable = [(place, fold) for place, fold in run.folds() if fold["dates"]["test"][0] <= str(day)]
     if not usable:
@@ -98,9 +103,6 @@ def predict(run: Run | Location, snapshot: Snapshot | None = None, *, date: obje
     place, fold = usable[-1]
     dataset = model.dataset(snapshot).with_scalers(fold["scalers"]).at(None if date == "latest" else day)
     scores = _scores(model, dataset, place, Target(**fold["target"]))
-    members = pd.DataFrame(
-        {"symbol": sorted({symbol for symbol, start, end in index.membership[0] if start <= day < end})}
-    )
     found = members.merge(scores, how="left", on="symbol")
     priced, ready = (found.symbol.isin(index.names[index.symbol[rows]]) for rows in (index.date == day, dataset.rows))
     reason = np.select(

@@ -224,3 +224,25 @@ def test_vendors_files_give_coherent_bars(name, columns, rows, build):
 def test_vendors_files_that_cannot_be_used_say_why(name, cause, build):
     with pytest.raises(fs.FeaturestoreError, match=cause):
         build(REAL / "exports" / name)
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda text: text,
+        lambda text: text.replace("\n", "\r\n"),
+        lambda text: text.replace("\n2020-01-08", "\n\n2020-01-08"),
+        lambda text: text.replace("\n2020-01-08", "\r2020-01-08").replace("\n2020-01-09", "\n\n2020-01-09"),
+        lambda text: text + "Source: a vendor\n",
+        lambda text: text.replace("00.0\n", "00K\n", 1),
+        lambda text: text.replace("\n2020-01-08", "\n2020-01-04,null,null,null,null,null\n2020-01-08"),
+    ],
+)
+def test_small_files_read_together_give_what_each_gives_alone(spoil, build, home, monkeypatch):
+    (home / "bars").mkdir()
+    for symbol, rows in market(["A", "BRK-B", "NA"], 20).groupby("symbol"):
+        text = rows.drop(columns="symbol").to_csv(index=False)
+        (home / "bars" / f"{symbol}.csv").write_bytes((spoil(text) if symbol != "NA" else text).encode())
+    together = build("bars")
+    monkeypatch.setattr("featurestore.market.sources.files.GROUP", 1)
+    assert parts(together) == parts(build("bars", store=home / "alone"))

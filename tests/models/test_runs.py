@@ -114,3 +114,10 @@ def test_a_dataset_that_lacks_something_gets_the_command_that_adds_it(snapshot, 
     assert cli("materialize", "cirgnn", "--out", "x", "--format", "npy")[0] == 0
     assert "did you mean 'cirgnn'" in cli("train", "cirgn")[1]
     assert "did you mean 'ablation'" in cli("train", "cirgnn", "--set", "ablaton=1")[1]
+
+
+def test_a_date_with_no_members_is_named(build, home):
+    (home / "members.csv").write_text("symbol,start,end\nAAA,2020-01-01,2020-09-01\nBBB,2020-01-01,2020-09-01")
+    run = fs.train("ridge", build(market(days=200), members="members.csv"))
+    with pytest.raises(fs.FeaturestoreError, match="has no members on 2020-10-15; give --date"):
+        fs.predict(run)

@@ -145,7 +145,8 @@ def test_a_build_waits_for_gc_unless_that_has_died(bucket, build, monkeypatch):
         time.sleep(0.5)
         assert bucket.files.names("parts") == []
     thread.join()
-    assert (dead := bucket.files.lock(locks.GATE)).acquire(0)
+    dead = bucket.files.lock(locks.GATE)
+    assert dead.acquire(0)
     monkeypatch.setattr(leases, "LAPSE", timedelta(seconds=-5))
     assert (built[0].version, build(BARS).version) == (1, 2)
     with pytest.raises(fs.FeaturestoreError, match="lease lapsed"):

@@ -28,6 +28,20 @@ def aliases(kind: str) -> dict[str, list[str]]:
     return {name: [plain(alias) for alias in listed] for name, listed in _table()[kind].items()}
 
 
+@cache
+def _meaning(kind: str) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for name, listed in aliases(kind).items():
+        for alias in listed:
+            found.setdefault(alias, []).append(name)
+    return found
+
+
+def meanings(plains: Iterable[str], kind: str) -> set[str]:
+    """The columns that some `plain` headers name."""
+    return {name for header in plains for name in _meaning(kind).get(header, ())}
+
+
 def match(headers: Sequence[str], kind: str) -> dict[str, int]:
     """The position of each column that the headers name."""
     plains = [plain(header) for header in headers]

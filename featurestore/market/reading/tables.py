@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import zipfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -20,6 +21,7 @@ from featurestore.market.reading import headers
 
 SEPARATORS = (",", ";", "\t", "|", " ")
 ENCODINGS = ["utf_8", "utf_16", "gb18030", "cp1252"]
+WORD = re.compile(r"[^\W\d]")
 HEAD_LINES = 60
 MAX_TEXT_BYTES = 2 << 30
 
@@ -97,15 +99,19 @@ class _Layout:
     def __init__(self, kind: str, columns: str | None) -> None:
         self.kind = kind
         self.positions, self.named = headers.parse_columns(columns, kind) if columns else ({}, {})
+        self._theirs = set(map(headers.plain, self.named.values()))
 
     def score(self, cells: Sequence[str]) -> int:
-        named = {headers.plain(header) for header in self.named.values()}
-        return len(headers.match(cells, self.kind)) + sum(headers.plain(cell) in named for cell in cells)
+        plains = list(map(headers.plain, cells))
+        return len(headers.meanings(plains, self.kind)) + sum(header in self._theirs for header in plains)
 
     def header_row(self, rows: Sequence[Sequence[str]]) -> int | None:
-        scores = [self.score(row) for row in rows]
+        scores = [self.score(row) if row else 0 for row in rows]
         best = max(scores, default=0)
         return scores.index(best) if best >= (2 if self.kind == "bars" else 1) else None
+
+    def may_be_header(self, line: str) -> bool:
+        return bool(self.named or WORD.search(line))
 
     def sheet(self, name: str, table: pa.Table, symbol: str | None = None) -> Sheet:
         names = table.column_names
@@ -181,7 +187,12 @@ def _split(line: str, separator: str) -> list[str]:
 def _from_text(name: str, text: str, layout: _Layout) -> Sheet:
     lines = list(islice(io.StringIO(text[: 1 << 20], newline=""), HEAD_LINES))
     # A header may use another separator than its rows, so each is found on its own.
-    split = [max((_split(line, separator) for separator in SEPARATORS), key=layout.score) for line in lines]
+    split = [
+        max((_split(line, mark) for mark in SEPARATORS if mark in line or mark == ","), key=layout.score)
+        if layout.may_be_header(line)
+        else []
+        for line in lines
+    ]
     at = layout.header_row(split)
     if not any(map(str.strip, lines[0 if at is None else at + 1 :])):
         raise FeaturestoreError(f"{name} has no rows; export it again.")
@@ -199,7 +210,9 @@ def _from_text(name: str, text: str, layout: _Layout) -> Sheet:
             names[0], symbol, start = below[1][0], below[0][1], start + 2  # yfinance's three header rows
         elif not names[0] and "date" not in headers.match(names, layout.kind):
             names[0] = "date"  # a DataFrame's unnamed index
-    if 2 * sum(any(_split(line, separator)[len(names) :]) for line in lines[start:]) > len(lines[start:]):
+    if width > len(names) and 2 * sum(any(_split(line, separator)[len(names) :]) for line in lines[start:]) > len(
+        lines[start:]
+    ):
         raise FeaturestoreError(
             f"{name} has {width} fields a row under {len(names)} headers, as unquoted decimal commas give; "
             "export it again with semicolons or quotes."
@@ -214,8 +227,9 @@ def _from_text(name: str, text: str, layout: _Layout) -> Sheet:
 def _separator(lines: Sequence[str]) -> tuple[str, int]:
     """The separator that splits the most rows into the same number of fields, and that number."""
     best = (0, ",", 1)
-    for separator in ("\t", ";", "|", ","):
-        widths = Counter(len(_split(line, separator)) for line in lines if line.strip())
+    filled = [line for line in lines if line.strip()]
+    for separator in filter("".join(filled).__contains__, "\t;|,"):
+        widths = Counter(len(_split(line, separator)) if '"' in line else line.count(separator) + 1 for line in filled)
         width, rows = widths.most_common(1)[0]
         if width > 1 and rows > best[0]:
             best = (rows, separator, width)

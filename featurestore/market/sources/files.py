@@ -13,6 +13,7 @@ from featurestore.arrays import Array, take
 from featurestore.errors import FeaturestoreError
 from featurestore.market import consignment
 from featurestore.market.delivery import ACTIONS, PRICES, VALUES, Delivery
+from featurestore.market.reading.bulk import read_plain
 from featurestore.market.reading.dates import read_stamps
 from featurestore.market.reading.headers import conventions
 from featurestore.market.reading.numbers import blanked, is_text, read_numbers
@@ -20,6 +21,9 @@ from featurestore.market.reading.tables import Sheet, read_sheet, read_sheets
 from featurestore.market.sources.paths import SUFFIXES
 from featurestore.market.symbols import canonical
 from featurestore.progress import SILENT, Progress
+
+GROUP = 100
+DATE = r"\d+\W*\w*\W*\d"
 
 
 @dataclass(frozen=True)
@@ -34,11 +38,33 @@ class Hints:
 
 def read_files(paths: Sequence[Path], hints: Hints, progress: Progress = SILENT) -> Iterator[Delivery]:
     with progress.stage("read", len(paths)) as advance:
-        for path in paths:
-            symbol = hints.symbol if len(paths) == 1 and hints.symbol else _named_for(path)
-            for sheet in read_sheets(path, "bars", hints.columns, consignment.ROWS):
-                yield _deliver(sheet, hints, symbol, np.datetime64(path.stat().st_mtime_ns // 1000, "us"))
-            advance(1)
+        for group in (paths[start : start + GROUP] for start in range(0, len(paths), GROUP)):
+            if group[1:] and hints == Hints(symbol=hints.symbol) and (delivery := _in_bulk(group)):
+                yield delivery
+                advance(len(group))
+                continue
+            for path in group:
+                symbol = hints.symbol if len(paths) == 1 and hints.symbol else _named_for(path)
+                for sheet in read_sheets(path, "bars", hints.columns, consignment.ROWS):
+                    yield _deliver(sheet, hints, symbol, _saved(path))
+                advance(1)
+
+
+def _in_bulk(paths: Sequence[Path]) -> Delivery | None:
+    """None also for files with a fault, so that its message names the right one."""
+    if (plain := read_plain(paths)) is None:
+        return None
+    sheet, counts = plain
+    file = np.repeat(np.arange(len(paths)), counts)
+    sheet.columns.setdefault("symbol", pa.DictionaryArray.from_arrays(file, list(map(_named_for, paths))))
+    try:
+        return _deliver(sheet, Hints(), None, np.array(list(map(_saved, paths)))[file])
+    except FeaturestoreError:
+        return None
+
+
+def _saved(path: Path) -> np.datetime64:
+    return np.datetime64(path.stat().st_mtime_ns // 1000, "us")
 
 
 def read_frame(frame: pd.DataFrame, hints: Hints, saved: np.datetime64) -> Delivery:
@@ -66,7 +92,7 @@ def _named_for(path: Path) -> str:
     return path.name
 
 
-def _deliver(sheet: Sheet, hints: Hints, symbol: str | None, saved: np.datetime64) -> Delivery:
+def _deliver(sheet: Sheet, hints: Hints, symbol: str | None, saved: np.datetime64 | Array) -> Delivery:
     if "date" not in sheet.columns and "time" in sheet.columns:
         sheet.columns["date"] = sheet.columns.pop("time")
     sheet.require("date", *PRICES, cure="name them with --columns, such as close=Last")
@@ -101,9 +127,9 @@ def _without_notes(sheet: Sheet) -> dict[str, pa.Array]:
     columns = sheet.columns
     if not is_text(columns["date"]) or not is_text(columns["close"]):
         return columns
-    dated = pc.match_substring_regex(columns["date"], r"^\W*(\pL{3,9}\W+){0,2}\d+\W*\w*\W*\d").fill_null(False)
-    if pc.all(dated).as_py():
-        return columns
+    if pc.all(pc.match_substring_regex(columns["date"], f"^{DATE}"), skip_nulls=False).as_py():
+        return columns  # The pattern with letters takes milliseconds to compile.
+    dated = pc.match_substring_regex(columns["date"], rf"^\W*(\pL{{3,9}}\W+){{0,2}}{DATE}").fill_null(False)
     keep = pc.or_(dated, pc.match_substring_regex(blanked(columns["close"]), r"\d").fill_null(False))
     return {name: column.filter(keep) for name, column in columns.items()}
 
