@@ -9,16 +9,16 @@ if TYPE_CHECKING:
     from featurestore import llm as llm
     from featurestore.builder.api import add as add
     from featurestore.builder.api import build as build
-    from featurestore.builder.context import Context as Context
-    from featurestore.builder.features import Family as Family
-    from featurestore.builder.features import Feature as Feature
-    from featurestore.builder.features import Frame as Frame
-    from featurestore.builder.features import feature as feature
     from featurestore.builder.leaks import check_leaks as check_leaks
+    from featurestore.builder.plugins.context import Context as Context
+    from featurestore.builder.plugins.features import Family as Family
+    from featurestore.builder.plugins.features import Feature as Feature
+    from featurestore.builder.plugins.features import Frame as Frame
+    from featurestore.builder.plugins.features import feature as feature
+    from featurestore.builder.plugins.stages import Lookup as Lookup
+    from featurestore.builder.plugins.stages import Pipeline as Pipeline
     from featurestore.builder.recipe import Options as Options
     from featurestore.builder.report import IncompleteBuild as IncompleteBuild
-    from featurestore.builder.stages import Lookup as Lookup
-    from featurestore.builder.stages import Pipeline as Pipeline
     from featurestore.datasets.inputs import Chart as Chart
     from featurestore.datasets.inputs import Graph as Graph
     from featurestore.datasets.inputs import Text as Text
@@ -62,12 +62,12 @@ if TYPE_CHECKING:
 # Each name is imported on first use, so that the command line starts without NumPy, pandas or torch.
 _MODULES = {
     "builder.api": ["add", "build"],
-    "builder.context": ["Context"],
-    "builder.features": ["Family", "Feature", "Frame", "feature"],
+    "builder.plugins.context": ["Context"],
+    "builder.plugins.features": ["Family", "Feature", "Frame", "feature"],
     "builder.leaks": ["check_leaks"],
     "builder.recipe": ["Options"],
     "builder.report": ["IncompleteBuild"],
-    "builder.stages": ["Lookup", "Pipeline"],
+    "builder.plugins.stages": ["Lookup", "Pipeline"],
     "datasets.inputs": ["Chart", "Graph", "Text", "Window"],
     "datasets.labels": ["Direction", "LogReturn", "Price", "Rank", "Return", "TripleBarrier"],
     "errors": ["FeaturestoreError"],

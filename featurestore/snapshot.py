@@ -8,6 +8,7 @@ from featurestore.locations import Location
 from featurestore.store import catalog, history
 from featurestore.store.manifest import Manifest, by_bucket
 from featurestore.store.versions import Store
+from featurestore.wording import counted
 
 if TYPE_CHECKING:
     import duckdb
@@ -39,7 +40,8 @@ class Snapshot:
 
     def __repr__(self) -> str:
         market = self.manifest.market
-        return f"<{self.manifest.ref}: {market['symbols']} symbols, {market['first_date']} to {market['last_date']}>"
+        symbols = counted(market["symbols"], "symbol")
+        return f"<{self.manifest.ref}: {symbols}, {market['first_date']} to {market['last_date']}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Snapshot, (self.store, self.manifest)

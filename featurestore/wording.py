@@ -17,3 +17,7 @@ def with_spreads(table: Any) -> tuple[list[str], list[list[str]]]:
         return figure(float(row[name])) + (f" ± {round(spread, 12):.2g}" if spread == spread else "")
 
     return [table.index.name, *columns], [[at, *(cell(row, name) for name in columns)] for at, row in table.iterrows()]
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

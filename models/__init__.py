@@ -1,16 +1,23 @@
-"""The shipped models. Each file holds a network and the dataset that it asks for."""
+"""The shipped models. Each file holds a network and the dataset that it asks for, and is imported only when named."""
 
-from .boosted import Boosted
-from .cirgnn import Cirgnn
-from .classical import Arima, LastPrice, Ridge, SupportVectors, VectorAutoregression
-from .estimate import Estimate
-from .msgformer import Msgformer
-from .scaled import PriceImageCnn, ScaledCnn, ScaledTrees
-from .sequence import AttentiveLstm, Cnn, InvertedTransformer, Lstm, Mtgnn, Transformer
-from .transformer_cnn import TransformerCnn
-
-__all__ = [  # noqa: RUF022
-    "Cirgnn", "Estimate", "Msgformer", "TransformerCnn", "ScaledTrees", "ScaledCnn", "PriceImageCnn",
-    "LastPrice", "Ridge", "VectorAutoregression", "Arima", "SupportVectors", "Boosted",
-    "Lstm", "AttentiveLstm", "Cnn", "Transformer", "InvertedTransformer", "Mtgnn",
-]  # fmt: skip
+MODELS = {
+    "cirgnn": "cirgnn:Cirgnn",
+    "estimate": "estimate:Estimate",
+    "msgformer": "msgformer:Msgformer",
+    "transformer-cnn": "transformer_cnn:TransformerCnn",
+    "scaled-trees": "boosted:ScaledTrees",
+    "scaled-cnn": "scaled:ScaledCnn",
+    "jkx-cnn": "scaled:PriceImageCnn",
+    "lightgbm": "boosted:Boosted",
+    "last-price": "classical:LastPrice",
+    "ridge": "classical:Ridge",
+    "var": "classical:VectorAutoregression",
+    "arima": "classical:Arima",
+    "svr": "classical:SupportVectors",
+    "lstm": "sequence:Lstm",
+    "alstm": "sequence:AttentiveLstm",
+    "cnn": "sequence:Cnn",
+    "transformer": "sequence:Transformer",
+    "itransformer": "sequence:InvertedTransformer",
+    "mtgnn": "sequence:Mtgnn",
+}

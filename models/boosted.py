@@ -1,14 +1,14 @@
-"""LightGBM on any stored columns."""
+"""LightGBM on any stored columns, or on the ranks of chart-scaled windows."""
 
 from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
 from featurestore import disk
-from featurestore.arrays import Array
 from featurestore.datasets.dataset import Dataset
 from featurestore.datasets.inputs import Input, Window
 from featurestore.datasets.labels import Label, Rank, Return
+from featurestore.numeric.arrays import Array
 from featurestore.progress import Progress
 from featurestore.training.model import Curve, Member, Model, Settings
 
@@ -74,3 +74,25 @@ class Boosted(Model):
 
         booster = lightgbm.Booster(model_str=(member.folder / "model.txt").read_text())
         return member.target.decode(booster.predict(dataset.to_numpy()["x"][:, 0]), {})
+
+
+class ScaledTreeSettings(TreeSettings):
+    windows: bool = True
+    embargo: int = 10
+
+
+class ScaledTrees(Boosted):
+    """With `windows` off, the ten base features alone."""
+
+    name, recipe = "scaled-trees", "scaled"
+    Settings = ScaledTreeSettings
+
+    def inputs(self) -> dict[str, Input]:
+        return {
+            "x": Window(
+                ["scaled_ranks.*" if self.settings.windows else "scaled_ranks.rank_base_*"], scale=None, nulls="keep"
+            )
+        }
+
+    def label(self) -> Label:
+        return Rank(self.settings.horizon)

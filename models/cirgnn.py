@@ -8,9 +8,9 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
-from featurestore.arrays import Array
 from featurestore.datasets.inputs import Graph, Input, Window
 from featurestore.datasets.labels import Label, Price
+from featurestore.numeric.arrays import Array
 from featurestore.snapshot import Snapshot
 from featurestore.training.model import Member, Settings
 from featurestore.training.neural import Neural, Shapes

@@ -4,10 +4,10 @@ import numpy as np
 from safetensors.numpy import load_file, save
 
 from featurestore import disk
-from featurestore.arrays import Array
 from featurestore.datasets import tables
 from featurestore.datasets.dataset import Dataset
 from featurestore.datasets.labels import Price
+from featurestore.numeric.arrays import Array
 from featurestore.progress import Progress
 from featurestore.training.model import Curve, Member
 

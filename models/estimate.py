@@ -8,10 +8,10 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
-from featurestore.arrays import Array
 from featurestore.datasets.dataset import Dataset
 from featurestore.datasets.inputs import Input, Window
 from featurestore.datasets.labels import Label, Return
+from featurestore.numeric.arrays import Array
 from featurestore.training.model import Settings
 from featurestore.training.neural import Neural, Shapes
 

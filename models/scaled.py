@@ -1,4 +1,4 @@
-"""Models of chart-scaled windows: trees on their ranks, a small 1D CNN, and Jiang, Kelly and Xiu's image CNNs."""
+"""Networks on chart-scaled windows: a small 1D CNN, and Jiang, Kelly and Xiu's image CNNs."""
 
 from collections.abc import Mapping
 from typing import Literal
@@ -9,39 +9,15 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 import featurestore as fs
-from featurestore.arrays import Array
 from featurestore.datasets.dataset import Dataset
-from featurestore.datasets.inputs import Chart, Input, Window
+from featurestore.datasets.inputs import Chart, Input
 from featurestore.datasets.labels import Direction, Label, Rank
+from featurestore.numeric.arrays import Array
 from featurestore.training.model import Settings
 from featurestore.training.neural import Neural, Shapes
 
-from .boosted import Boosted, TreeSettings
-
 # For each number of days: the blocks, and the first one's vertical stride and dilation.
 IMAGE_NETWORKS = {5: (2, 1, 1), 20: (3, 3, 2), 60: (4, 3, 3)}
-
-
-class ScaledTreeSettings(TreeSettings):
-    windows: bool = True
-    embargo: int = 10
-
-
-class ScaledTrees(Boosted):
-    """With `windows` off, the ten base features alone."""
-
-    name, recipe = "scaled-trees", "scaled"
-    Settings = ScaledTreeSettings
-
-    def inputs(self) -> dict[str, Input]:
-        return {
-            "x": Window(
-                ["scaled_ranks.*" if self.settings.windows else "scaled_ranks.rank_base_*"], scale=None, nulls="keep"
-            )
-        }
-
-    def label(self) -> Label:
-        return Rank(self.settings.horizon)
 
 
 class ScaledCnnSettings(Settings):

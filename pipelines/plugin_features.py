@@ -1,8 +1,8 @@
 """The table of a user's `@fs.feature` functions."""
 
-from featurestore.builder.context import Context
+from featurestore.builder.plugins.context import Context
+from featurestore.builder.plugins.stages import FeatureTable
 from featurestore.builder.recipe import Options
-from featurestore.builder.stages import FeatureTable
 from featurestore.errors import FeaturestoreError
 
 

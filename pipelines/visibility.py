@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field
 
-from featurestore.arrays import Array, ages
-from featurestore.builder.context import Context
-from featurestore.builder.features import Feature, Frame
+from featurestore.builder.plugins.context import Context
+from featurestore.builder.plugins.features import Feature, Frame
+from featurestore.builder.plugins.stages import Pipeline
 from featurestore.builder.recipe import Options
-from featurestore.builder.stages import Pipeline
-from featurestore.kernels import kernel
+from featurestore.numeric.arrays import Array, ages
+from featurestore.numeric.kernels import kernel
 from featurestore.store.manifest import Column
 
 REACH = 64

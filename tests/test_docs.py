@@ -1,58 +1,107 @@
-"""Every Python example in the manual runs, on the demo."""
+"""Every example in the manual runs, page by page and in order.
+
+The services are the tests' stand-ins, the encoder is a tiny one, and the files that a page takes for the reader's own
+are made up. A block marked `file=NAME` is saved under that name.
+"""
 
 import re
+import runpy
+import shlex
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
+import pandas as pd
 import pytest
+import requests
+from distributed import LocalCluster
 
 import featurestore as fs
+from featurestore.llm import model
+from featurestore.market.universes import INDICES
+from featurestore.pipelines.embeddings import encoder as encoders
+from support import market, minutes
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# What `.ci/run` itself does, and the benchmarks.
+SET_UP = ("make", "pip", "pytest", "python3", "python")
+SYMBOLS = ["AAPL", "MSFT", "IBM", "XOM"]
 
 
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+def blocks(page):
+    return re.findall(r"^```(\w+)(?: file=(\S+))?\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
-@pytest.fixture(scope="module")
-def demo_store(tmp_path_factory, encoder):
-    folder = tmp_path_factory.mktemp("demo")
-    return fs.build(universe="demo", encoder=encoder, store=folder / "store", cache=folder / "cache").store.root
+@pytest.fixture
+def world_of_the_manual(home, fake_yahoo, fake_github, fake_openai, encoder, clock, monkeypatch):
+    bars = market(SYMBOLS, 330, "2019-06-03")
+    clock(bars.date.max() + pd.Timedelta("23h"))
+    fake_yahoo.serve(bars)
+    monkeypatch.setitem(INDICES, "sp500", replace(INDICES["sp500"], size=len(SYMBOLS)))
+    sectors = "symbol,sector\n" + "".join(f"{symbol},Sector {at % 2}\n" for at, symbol in enumerate(SYMBOLS))
+    fake_github[Path(INDICES["sp500"].members).name] = (
+        "symbol,start\n" + ",2015-01-02\n".join([*SYMBOLS, ""])
+    ).encode()
+    fake_github[Path(INDICES["sp500"].sectors).name] = sectors.encode()
+    real = encoders.Encoder
+    monkeypatch.setattr(encoders, "Encoder", lambda name, revision, precision: real(encoder, None, precision))
+    monkeypatch.setattr(model, "OPENAI", fake_openai.url)
+    monkeypatch.setenv("OPENAI_API_KEY", "made-up")
+    monkeypatch.delenv("FEATURESTORE_STORE")
+    own = {"symbol": "AAPL", "announced": ["2019-07-30"], "released": "2019-07-30", "published": "2019-07-30 14:00"}
+    pd.DataFrame(own | {"quarter": "2019Q2", "eps": 2.18})[["symbol", "announced", "quarter", "eps"]].to_csv(
+        "earnings.csv", index=False
+    )
+    pd.DataFrame(own | {"rate": 2.25})[["released", "rate"]].to_csv("rates.csv", index=False)
+    pd.DataFrame(own | {"headline": "Sales rise"})[["symbol", "published", "headline"]].to_csv(
+        "headlines.csv", index=False
+    )
+    bars[bars.date < bars.date.max()].to_csv("bars.csv", index=False)
+    bars[bars.date == bars.date.max()].to_csv("today.csv", index=False)
+    minutes("2019-06-03").to_csv("minutes.csv", index=False)
+    (home / "sectors.csv").write_text(sectors)
 
 
-@pytest.mark.parametrize(
-    "code", [pytest.param(code, id=page.name) for page in PAGES for code in blocks(page, "python")]
-)
-def test_python_examples_run(code, demo_store, monkeypatch):
-    monkeypatch.setenv("FEATURESTORE_STORE", str(demo_store))
-    exec(compile(code, "example", "exec"), names := {})
-    assert "fs" in names
-
-
-def test_the_files_in_the_manual_work(home, cli):
-    for name, page, language in (
-        ("mine.py", "plugins", "python"),
-        ("my.py", "models", "python"),
-        ("r.toml", "features", "toml"),
-        ("s.toml", "datasets", "toml"),
-        ("p.j2", "llm", "jinja"),
-    ):
-        (home / name).write_text(blocks(ROOT / "docs" / f"{page}.md", language)[0])
-    commands = [
-        "build r.toml --universe all --source sample --start 2007-01-01 --plugins "
-        "mine.py --pipelines indicators,charts,bodies",
-        "check leaks",
-        "materialize s.toml --out export",
-        "train my.py:Net --epochs 1",
-        "llm plan --llm gpt-6-luna --prompt p.j2",
-    ]
-    for command in commands:
-        code, said = cli(*command.split())
-        assert code == 0, said
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
+def test_the_examples_run(page, world_of_the_manual, home, cli, request, monkeypatch):
+    text, ran = page.read_text(), 0
+    for name in ("demo", "sp500"):  # A page may use a dataset that the README builds.
+        if f"--universe {name}" not in text and re.search(rf'(--at|--name) {name}|["/]{name}["/]', text):
+            fs.build(universe=name)
+    with ExitStack() as stack:
+        for language, file, code in blocks(page):
+            if file:
+                (home / file).write_text(code)
+            elif language == "python":
+                exec(compile(code, page.name, "exec"), {})
+            lines = code.replace("\\\n", "").splitlines() if language == "sh" else []
+            for words in [shlex.split(line, comments=True) for line in lines]:
+                assert words[0] in ("featurestore", *SET_UP)
+                if any(word.startswith("s3://") for word in words):
+                    monkeypatch.setenv("AWS_ENDPOINT_URL", url := request.getfixturevalue("moto"))
+                    requests.put(f"{url}/my-bucket").raise_for_status()
+                if "--scheduler" in words:
+                    cluster = LocalCluster(host="127.0.0.1", processes=True, dashboard_address=None, n_workers=1)
+                    words[words.index("--scheduler") + 1] = stack.enter_context(cluster).scheduler_address
+                if words[0] == "featurestore":
+                    status, said = cli(*words[1:])
+                    assert status == 0, (words, said)
+            ran += language in ("sh", "python")
+    assert ran
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def test_links_lead_somewhere_and_each_file_is_used(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists()
+        titles = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE) if anchor else []
+        assert not anchor or anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
+    commands = "".join(code for language, _, code in blocks(page) if language == "sh")
+    for language, file, _ in blocks(page):
+        assert file in commands if file else language in ("sh", "python", "crontab")
+
+
+def test_the_reference_is_up_to_date():
+    assert runpy.run_path(ROOT / "docs/make_reference.py")["page"]() == (ROOT / "docs/reference.md").read_text()

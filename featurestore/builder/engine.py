@@ -1,10 +1,10 @@
 """One build, from a request to a version.
 
-1. Make the recipe's stages, so that a wrong name or an unusable encoder stops the build at once (context.py).
-2. Lay the source's bars over the stored ones, outside the store (ingest.py).
-3. Take the dataset's lock, and write the bars that changed (market_tables.py).
-4. Compute the blocks that no earlier task has given (pipelines.py), on threads or a cluster (crew.py); then, in this
-   process and so under one budget, the lookups (lookups.py).
+1. Make the recipe's stages, so that a wrong name or an unusable encoder stops the build at once (plugins/context.py).
+2. Lay the source's bars over the stored ones, outside the store (bars/ingest.py).
+3. Take the dataset's lock, and write the bars that changed (bars/market_tables.py).
+4. Compute the blocks that no earlier task has given (jobs/pipelines.py), on threads or a cluster (jobs/crew.py);
+   then, in this process and so under one budget, the lookups (jobs/lookups.py).
 5. Commit a manifest if anything differs, and replace the DuckDB catalog.
 """
 
@@ -17,23 +17,24 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from featurestore import kernels
-from featurestore.builder import identity, market_tables
-from featurestore.builder.context import Context
-from featurestore.builder.crew import WORKERS, Crew, hired
-from featurestore.builder.ingest import Market, ingest, read_stored, stored_members
-from featurestore.builder.lineage import lineage
-from featurestore.builder.lookups import build_lookup
-from featurestore.builder.pipelines import build_pipelines
+from featurestore.builder import identity
+from featurestore.builder.bars import market_tables
+from featurestore.builder.bars.ingest import Market, ingest, read_stored, stored_members
+from featurestore.builder.jobs.crew import WORKERS, Crew, hired
+from featurestore.builder.jobs.lookups import build_lookup
+from featurestore.builder.jobs.pipelines import build_pipelines
+from featurestore.builder.jobs.workshop import Tools, Workshop
+from featurestore.builder.plugins.context import Context
+from featurestore.builder.plugins.lineage import lineage
+from featurestore.builder.plugins.stages import Listing, Lookup, Pipeline, Stage
 from featurestore.builder.report import Report, Stopwatch
 from featurestore.builder.request import Request
-from featurestore.builder.stages import Listing, Lookup, Pipeline, Stage
-from featurestore.builder.workshop import Tools, Workshop
 from featurestore.errors import FeaturestoreError
 from featurestore.hashing import hash_values
 from featurestore.market.sources.paths import STORED
+from featurestore.numeric import kernels
+from featurestore.numeric.shelf import Shelf
 from featurestore.progress import Progress
-from featurestore.shelf import Shelf
 from featurestore.store import locks, uses
 from featurestore.store.catalog import write_catalog
 from featurestore.store.history import changed_settings

@@ -19,7 +19,10 @@ library_version = cache(version)
 def code_hash() -> str:
     """All the package's code that can change a stored value."""
     core = Path(featurestore.__file__).parent
-    folders = [core / "builder", core / "market", core / "store", shipped("pipelines"), shipped("prompts")]
+    folders = [
+        *(core / name for name in ("builder", "market", "numeric", "png", "store")),
+        *map(shipped, ("pipelines", "prompts")),
+    ]
     paths = [*core.glob("*.py"), *(path for folder in folders for path in folder.rglob("*.*"))]
     return hash_values(sorted(hash_file(path) for path in paths if path.suffix in (".py", ".toml", ".j2", ".csv")))
 

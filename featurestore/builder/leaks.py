@@ -12,17 +12,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from featurestore.arrays import Array, Rows, concat, runs, take
-from featurestore.builder.context import Context
-from featurestore.builder.crew import WORKERS
-from featurestore.builder.features import Frame
-from featurestore.builder.stages import Pipeline, stored_values
-from featurestore.builder.workshop import FRAME_COLUMNS
+from featurestore.builder.jobs.crew import WORKERS
+from featurestore.builder.jobs.workshop import FRAME_COLUMNS
+from featurestore.builder.plugins.context import Context
+from featurestore.builder.plugins.features import Frame
+from featurestore.builder.plugins.stages import Pipeline, stored_values
 from featurestore.errors import FeaturestoreError
 from featurestore.locations import Location
 from featurestore.market import members
 from featurestore.market.delivery import VALUES
 from featurestore.market.members import Spell
+from featurestore.numeric.arrays import Array, Rows, concat, runs, take
 from featurestore.progress import SILENT, Progress
 from featurestore.store.manifest import Column, Manifest, by_bucket
 from featurestore.store.parts import distinct, read_bars, read_parts

@@ -79,10 +79,14 @@ class Recipe(Options):
         if "options" in plain:
             raise unknown("recipe key", "options", DEFAULT_PIPELINES)
         if "universe" not in plain:
-            raise FeaturestoreError("Say what to build: --universe sp500, demo or AAPL,MSFT, or --name of a dataset.")
+            raise no_universe()
         if "start" in plain:
             plain["start"] = day(plain["start"], "--start")
         return cls.parse(plain | {"options": {name: table for name, table in tables.items() if table}})
+
+
+def no_universe() -> FeaturestoreError:
+    return FeaturestoreError("Say what to build: --universe sp500, demo or AAPL,MSFT, or --name of a dataset.")
 
 
 def day(value: object, flag: str) -> datetime.date:

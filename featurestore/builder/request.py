@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from featurestore.builder.recipe import Recipe, Settings, amended, default_name, read_recipe
+from featurestore.builder.recipe import Recipe, Settings, amended, default_name, no_universe, read_recipe
 from featurestore.errors import FeaturestoreError
 from featurestore.llm.budget import Allowance
 from featurestore.market.sources.paths import STORED, is_path, source_files
@@ -52,27 +52,11 @@ class Request:
 
 def resolve(store: Store, file: Settings, flags: Settings, origin: str | None, run: Run) -> Request:
     """A recipe file replaces each remembered key or table that it has, and flags amend the result."""
+    flags = flags | _implied_universe(store, file | flags, origin)
     given = file | flags
-    if "universe" not in given and given.get("members") and not origin and "name" not in given:
-        given["universe"] = flags["universe"] = Path(given["members"]).stem
-    if (
-        "universe" not in given
-        and given.get("source")
-        and not origin
-        and not (store.versions(str(given["name"])) if "name" in given else store.names())
-    ):
-        given["universe"] = flags["universe"] = "all"
-    if origin and "name" not in given:
-        raise FeaturestoreError("--from makes another dataset; give it a --name.")
-    name = given.get("name") or (default_name(str(given["universe"])) if "universe" in given else None)
-    if name is None and not store.names():
-        Recipe.of({})
-    name = str(name or store.dataset(None))
+    name = _name(store, given, origin)
     head = store.head(name)
     base = store.resolve(origin) if origin else head
-    if base is None and "universe" not in given and store.names():
-        store.dataset(name)
-
     settings = dict(base.recipe) if base else read_recipe("demo") if given.get("universe") == "demo" else {}
     if base and given.get("universe", settings["universe"]) != settings["universe"]:
         settings.pop("members", None)
@@ -82,27 +66,49 @@ def resolve(store: Store, file: Settings, flags: Settings, origin: str | None, r
         run = replace(run, fetch=False)
     settings = amended(settings | file, flags)
     settings.pop("name", None)
-    recipe = Recipe.of(settings)
+    request = Request(name, Recipe.of(settings), head, base, run, frozen=bool(origin))
+    _require_possible(request)
+    return request
+
+
+def _implied_universe(store: Store, given: Settings, origin: str | None) -> Settings:
+    """A member list names its universe, and a new dataset of a source has all its symbols."""
+    if "universe" in given or origin:
+        return {}
+    if given.get("members") and "name" not in given:
+        return {"universe": Path(given["members"]).stem}
+    exists = store.versions(str(given["name"])) if "name" in given else store.names()
+    return {"universe": "all"} if given.get("source") and not exists else {}
+
+
+def _name(store: Store, given: Settings, origin: str | None) -> str:
+    """With no universe, the name must be that of a dataset, or there must be only one."""
+    if origin and "name" not in given:
+        raise FeaturestoreError("--from makes another dataset; give it a --name.")
+    name = str(given.get("name") or "")
+    if "universe" in given or origin:
+        return name or default_name(str(given.get("universe")))
+    if not (name and store.versions(name)) and not store.names():
+        raise no_universe()
+    return store.dataset(name)
+
+
+def _require_possible(request: Request) -> None:
+    name, recipe, base, run = request.name, request.recipe, request.base, request.run
     if not recipe.members:
         listed_symbols(recipe.universe)
     if recipe.start and run.end and recipe.start > run.end:
         raise FeaturestoreError(f"--start {recipe.start} is after --end {run.end}, which leaves no dates; swap them.")
     if base and not run.reload:
-        _require_compatible(base, recipe, None if origin else run.end)
+        _require_compatible(base, recipe, None if request.frozen else run.end)
     source = recipe.source or ""
-    if (
-        base
-        and run.fetch
-        and source == base.recipe.get("source")
-        and is_path(source)
-        and not source_files(source)[0].exists()
-    ):
+    remembered = base and run.fetch and source == base.recipe.get("source")
+    if remembered and is_path(source) and not source_files(source)[0].exists():
         raise FeaturestoreError(
             f"The source of {name}, {source}, is gone; give --source, or --no-fetch to keep the stored bars."
         )
-    if recipe.source == STORED and run.frame is None and (base is None or run.reload):
+    if source == STORED and run.frame is None and (base is None or run.reload):
         raise FeaturestoreError(f"{name} has no source to load from; give --source.")
-    return Request(name, recipe, head, base, run, frozen=bool(origin))
 
 
 def _require_compatible(base: Manifest, recipe: Recipe, end: datetime.date | None) -> None:

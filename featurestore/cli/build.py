@@ -12,6 +12,7 @@ import featurestore as fs
 from featurestore.cli import options
 from featurestore.cli.options import text
 from featurestore.cli.output import Bars, print_table, size
+from featurestore.wording import counted
 
 if TYPE_CHECKING:
     from featurestore.builder.api import Built
@@ -127,7 +128,7 @@ def summarise(report: "Report", store: str | None, started: float) -> None:
         print(f"{manifest.ref} is {'unchanged' if report.problems else 'up to date'}, to {market['last_date']}.")
         return
     print(
-        f"Built {manifest.ref} in {time.perf_counter() - started:.1f} s: {market['symbols']:,} symbols, "
+        f"Built {manifest.ref} in {time.perf_counter() - started:.1f} s: {counted(market['symbols'], 'symbol')}, "
         f"{market['interval']} bars on the {market['calendar']} calendar, "
         f"{market['first_date']} to {market['last_date']}.\n"
     )

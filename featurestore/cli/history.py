@@ -55,7 +55,11 @@ def tag(
 
 @app.command()
 def diff(
-    old: str, new: str, as_json: options.Json = False, store: options.Store = None, cache: options.Cache = None
+    old: Annotated[str, typer.Argument(help="NAME@VERSION or NAME@TAG.")],
+    new: Annotated[str, typer.Argument(help="The same, or NAME for its newest.")],
+    as_json: options.Json = False,
+    store: options.Store = None,
+    cache: options.Cache = None,
 ) -> None:
     """Tell what changed between two versions, and why."""
     found = fs.diff(old, new, store=store)

@@ -93,12 +93,18 @@ def replay(
 
 
 @app.command()
-def export(file: Path, store: options.Store = None, cache: options.Cache = None) -> None:
+def export(
+    file: Annotated[Path, typer.Argument(help="A new file.")], store: options.Store = None, cache: options.Cache = None
+) -> None:
     """Write the reply cache to a .parquet or .jsonl file."""
     print(f"Exported {fs.llm.export_cache(file, cache=cache):,} replies to {file}.")
 
 
 @app.command("import")
-def import_replies(file: Path, store: options.Store = None, cache: options.Cache = None) -> None:
+def import_replies(
+    file: Annotated[Path, typer.Argument(help="What `llm export` wrote.")],
+    store: options.Store = None,
+    cache: options.Cache = None,
+) -> None:
     """Add an export's replies to the cache."""
     print(f"Imported {fs.llm.import_cache(file, cache=cache):,} new replies.")

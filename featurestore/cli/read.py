@@ -11,6 +11,7 @@ import featurestore as fs
 from featurestore.cli import options
 from featurestore.cli.output import print_json, print_table, printable, size
 from featurestore.errors import FeaturestoreError, unknown
+from featurestore.wording import counted
 
 app = typer.Typer()
 
@@ -19,7 +20,7 @@ app = typer.Typer()
 def sql(
     query: Annotated[str, typer.Argument(help="DuckDB SQL; `featurestore info` lists the tables.")],
     at: options.At = None,
-    output: Annotated[Literal["table", "csv", "json"], typer.Option("--format")] = "table",
+    output: Annotated[Literal["table", "csv", "json"], typer.Option("--format", help="table, csv or json.")] = "table",
     store: options.Store = None,
     cache: options.Cache = None,
 ) -> None:
@@ -64,7 +65,7 @@ def _overview(described: dict[str, Any]) -> None:
     market, tags = described["market"], "".join(f", tagged {tag}" for tag in described["tags"])
     print(f"{described['name']}@{described['version']}, built {described['created']}{tags}")
     print(
-        f"{market['symbols']:,} symbols, {market['interval']} bars on the {market['calendar']} calendar, "
+        f"{counted(market['symbols'], 'symbol')}, {market['interval']} bars on the {market['calendar']} calendar, "
         f"{market['first_date']} to {market['last_date']}; price basis: {market['basis']}\n"
     )
     print_table(
@@ -115,8 +116,8 @@ def _columns(name: str, table: dict[str, Any]) -> None:
 
 @app.command()
 def show(
-    symbol: str,
-    date: str,
+    symbol: Annotated[str, typer.Argument(help="Such as AAPL.")],
+    date: Annotated[str, typer.Argument(help="A date, or a bar's closing time.")],
     at: options.At = None,
     out: Annotated[Path | None, options.text("The picture's file. [default: SYMBOL-DATE.png]", "FILE")] = None,
     store: options.Store = None,

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from featurestore.arrays import Array
 from featurestore.datasets.index import BarIndex
 from featurestore.errors import FeaturestoreError, first_line
 from featurestore.market.symbols import canonical
+from featurestore.numeric.arrays import Array
 
 
 def join(index: BarIndex, events: pd.DataFrame, columns: Sequence[str], max_age: Any) -> pd.DataFrame:

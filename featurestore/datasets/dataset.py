@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from featurestore.arrays import Array
 from featurestore.datasets import splits, tables
 from featurestore.datasets.index import BarIndex
 from featurestore.datasets.inputs import Batch, Input, Reader
@@ -18,6 +17,7 @@ from featurestore.datasets.labels import PENDING, Label, Outcome
 from featurestore.datasets.order import Order
 from featurestore.datasets.scalers import Scaler
 from featurestore.errors import FeaturestoreError
+from featurestore.numeric.arrays import Array
 
 if TYPE_CHECKING:
     from featurestore.datasets.loaders import TorchDataset
@@ -107,9 +107,11 @@ class Dataset:
         return self.only(self.rows[(date >= first) & (date <= last)])
 
     def only(self, rows: Array) -> "Dataset":
+        """Some of the samples, as a selection from `rows`."""
         return replace(self, rows=rows, trained=None)
 
     def with_scalers(self, scalers: Mapping[str, Scaler]) -> "Dataset":
+        """The same samples, scaled by the saved `scalers` of a split."""
         return replace(self, scalers=dict(scalers), trained=None)
 
     def split(self, valid: object = None, test: object = None, *, embargo: int = 0) -> tuple["Dataset", ...]:
@@ -210,6 +212,7 @@ class Dataset:
         return TorchDataset(Order(self, batch_size or 1, **order), batched=batch_size is not None or "by" in order)
 
     def to_numpy(self) -> Batch:
+        """All samples as one batch of NumPy arrays."""
         self.protect()
         return self.read(self.ordered)
 

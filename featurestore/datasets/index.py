@@ -11,19 +11,19 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from featurestore.arrays import Array, Rows, ages, changes
 from featurestore.errors import FeaturestoreError, unknown
 from featurestore.locations import cache_folder
 from featurestore.market import calendars, members, timing
 from featurestore.market.delivery import traded_value
 from featurestore.market.symbols import canonical
-from featurestore.shelf import mapped_array
+from featurestore.numeric.arrays import Array, Rows, ages, changes
+from featurestore.numeric.shelf import mapped_array
 from featurestore.store.manifest import KEYS, Column, Kind, Manifest, Part
 from featurestore.store.parts import codes, read_parts
 from featurestore.store.versions import Store
 
 if TYPE_CHECKING:
-    from featurestore.sections import Sections
+    from featurestore.numeric.sections import Sections
 
 THREADS, REMOTE_THREADS = 2, 8
 GROUP_VALUES = 50_000_000
@@ -41,6 +41,10 @@ class BarIndex:
         self.store, self.manifest = store, manifest
         self.parts = manifest.table("bars").parts
         self.offsets = np.cumsum([0, *(part.rows for part in self.parts)])
+        if self.offsets[-1] > np.iinfo(np.int32).max:
+            raise FeaturestoreError(
+                f"{manifest.ref} has over 2^31 bars; make a shorter copy with `build --from --start`."
+            )
         self.symbols, code = codes(read_parts(store, self.parts, ["symbol"], ["symbol"])["symbol"])
         self.position = np.argsort(code.astype(np.min_scalar_type(len(self.symbols))), kind="stable").astype(np.int32)
         self.symbol = code[self.position]
@@ -119,7 +123,7 @@ class BarIndex:
     @cached_property
     def sections(self) -> "Sections":
         """Each bar time's members."""
-        from featurestore.sections import Sections
+        from featurestore.numeric.sections import Sections
 
         return Sections(np.where(self.member, self.step, -1))
 

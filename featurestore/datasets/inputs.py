@@ -7,13 +7,13 @@ from typing import Literal
 import numpy as np
 import pyarrow.compute as pc
 
-from featurestore.arrays import Array, ages, changes, runs
 from featurestore.datasets import gather, scalers
 from featurestore.datasets.asof import duration
 from featurestore.datasets.index import BarIndex
 from featurestore.datasets.mapped import MappedImages
 from featurestore.datasets.scalers import Scaler
 from featurestore.errors import FeaturestoreError, unknown
+from featurestore.numeric.arrays import Array, ages, changes, runs
 from featurestore.store.parts import read_parts
 
 Batch = dict[str, Array]
@@ -58,6 +58,8 @@ class Window(Input):
         object.__setattr__(self, "columns", _names(self.columns, self.length, 100_000))
         if self.scale not in scalers.METHODS:
             raise unknown("scale", self.scale, filter(None, scalers.METHODS))
+        if self.clip is not None and not (isinstance(self.clip, int | float) and self.clip > 0):
+            raise FeaturestoreError(f"`clip` is a positive number; got {self.clip!r}.")
         if self.nulls not in ("drop", "keep", "mask"):
             raise unknown("null policy", self.nulls, ("drop", "keep", "mask"))
 
@@ -109,11 +111,14 @@ class Text(Input):
 
 
 def _names(names: Sequence[str], length: int, longest: int) -> tuple[str, ...]:
-    if not names or not isinstance(length, int | np.integer) or not 1 <= length <= longest:
+    if not names or length is True or not isinstance(length, int | np.integer) or not 1 <= length <= longest:
         raise FeaturestoreError(
             f"An input needs at least one column, and a length from 1 to {longest:,}; got {length!r}."
         )
-    return (names,) if isinstance(names, str) else tuple(names)
+    listed = (names,) if isinstance(names, str) else tuple(names)
+    if not all(isinstance(name, str) for name in listed):
+        raise FeaturestoreError(f"An input's columns are names, such as 'close'; got {names!r}.")
+    return listed
 
 
 def _whole(present: Array, length: int) -> Array:

@@ -10,9 +10,9 @@ from typing import Literal
 
 import numpy as np
 
-from featurestore.arrays import Array
 from featurestore.datasets.index import BarIndex
 from featurestore.errors import FeaturestoreError, unknown
+from featurestore.numeric.arrays import Array
 
 STATUSES = ("ok", "halted", "delisted", "pending")
 OK, HALTED, DELISTED, PENDING = range(4)
@@ -93,6 +93,8 @@ class Return(Label):
 
 
 class LogReturn(Label):
+    """The logarithm of the adjusted close at the horizon over the entry price."""
+
     def value(self, index: BarIndex, path: Path) -> Array:
         return np.log(self.growth(index, path))
 

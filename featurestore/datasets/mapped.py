@@ -7,9 +7,9 @@ and its bytes, ending where the column chunk ends. The lengths column then gives
 import numpy as np
 import pyarrow as pa
 
-from featurestore.arrays import Array
 from featurestore.datasets.index import BarIndex
-from featurestore.images import Format
+from featurestore.numeric.arrays import Array
+from featurestore.png.images import Format
 from featurestore.store.parts import open_part, size_column
 
 

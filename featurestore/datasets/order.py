@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from featurestore.arrays import Array, changes
 from featurestore.datasets.inputs import Batch
 from featurestore.errors import FeaturestoreError, unknown
+from featurestore.numeric.arrays import Array, changes
 
 if TYPE_CHECKING:
     from featurestore.datasets.dataset import Dataset

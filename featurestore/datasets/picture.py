@@ -11,10 +11,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL import Image
 
-from featurestore.arrays import Array
 from featurestore.datasets import tables
 from featurestore.datasets.index import BarIndex
 from featurestore.datasets.inputs import ChartReader, Graph, GraphReader, Window, WindowReader
+from featurestore.numeric.arrays import Array
 
 if TYPE_CHECKING:
     from featurestore.datasets.dataset import Dataset

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from featurestore.arrays import Array, runs
 from featurestore.datasets.dataset import Dataset
 from featurestore.datasets.index import BarIndex
 from featurestore.datasets.inputs import WindowReader
 from featurestore.errors import FeaturestoreError
+from featurestore.numeric.arrays import Array, runs
 from featurestore.progress import Advance
 from featurestore.store.manifest import FACTORS
 

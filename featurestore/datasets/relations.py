@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from featurestore.arrays import Array, lagged
 from featurestore.datasets.index import BarIndex
 from featurestore.errors import FeaturestoreError
+from featurestore.numeric.arrays import Array, lagged
 
 YEAR = 252
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from featurestore.arrays import Array
+from featurestore.numeric.arrays import Array
 
 FITTED = ("zscore", "minmax", "robust")
 METHODS = (*FITTED, "rank", "window", None)

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from featurestore.arrays import Array
 from featurestore.errors import FeaturestoreError
+from featurestore.numeric.arrays import Array
 
 Length = int | str
 UNITS = {"d": "days", "w": "weeks", "mo": "months", "y": "years"}
@@ -16,7 +16,7 @@ UNITS = {"d": "days", "w": "weeks", "mo": "months", "y": "years"}
 def as_day(value: object) -> np.datetime64:
     try:
         return np.datetime64(pd.Timestamp(str(value)).date())
-    except ValueError:
+    except (ValueError, NotImplementedError):
         raise FeaturestoreError(f"{value!r} is no date; write it as 2020-01-31.") from None
 
 
@@ -25,6 +25,8 @@ def cuts(days: Array, valid: object, test: object) -> list[np.datetime64]:
     given = [value for value in (valid, test) if value is not None]
     if not given:
         raise FeaturestoreError("A split needs `valid`, `test` or both: first dates, or shares such as 0.2.")
+    if not len(days):
+        raise FeaturestoreError("No sample comes before the test; start it later.")
     shares = [value for value in given if isinstance(value, float)]
     if len(shares) == len(given):
         if min(shares) <= 0 or sum(shares) >= 1:

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from featurestore.arrays import Array
 from featurestore.datasets.inputs import ChartReader, WindowReader
 from featurestore.datasets.labels import STATUSES
+from featurestore.numeric.arrays import Array
 from featurestore.store.parts import TIME
 
 if TYPE_CHECKING:

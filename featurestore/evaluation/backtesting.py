@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from featurestore.arrays import Array
 from featurestore.builder.recipe import Options
 from featurestore.datasets.index import BarIndex
 from featurestore.errors import FeaturestoreError
 from featurestore.evaluation import strategies
 from featurestore.evaluation.ledger import Prices, simulate
 from featurestore.evaluation.metrics import number, scored_rows
+from featurestore.numeric.arrays import Array
 from featurestore.snapshot import Snapshot, opened
 
 OWN_SETTINGS = {"deciles": {"groups"}, "top-k": {"k", "stop", "take"}, "thresholds": {"threshold"}}

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from featurestore.arrays import Array
-from featurestore.kernels import kernel
+from featurestore.numeric.arrays import Array
+from featurestore.numeric.kernels import kernel
 
 
 @dataclass(frozen=True)

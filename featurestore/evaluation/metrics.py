@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from featurestore.arrays import Array
 from featurestore.datasets.asof import latest_rows
 from featurestore.datasets.index import BarIndex
 from featurestore.datasets.labels import Return
 from featurestore.errors import FeaturestoreError
-from featurestore.sections import Sections
+from featurestore.numeric.arrays import Array
+from featurestore.numeric.sections import Sections
 from featurestore.snapshot import Snapshot, opened
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import stats
 
-from featurestore.arrays import Array
+from featurestore.numeric.arrays import Array
 
 
 def newey_west_t(values: Array) -> float:

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from featurestore.arrays import Array
 from featurestore.evaluation.ledger import Orders, Prices
+from featurestore.numeric.arrays import Array
 
 
 def thresholds(scores: Array, threshold: float) -> Orders:

@@ -6,9 +6,9 @@ Both are 1 on an ordinary day. Their running products are the factors, so a new 
 
 import numpy as np
 
-from featurestore.arrays import Array, Rows, changes, lagged, runs
 from featurestore.market.delivery import ACTIONS, PRICES, Basis
 from featurestore.market.reading.numbers import tick
+from featurestore.numeric.arrays import Array, Rows, changes, lagged, runs
 
 FLOAT32_NOISE = 2e-6
 SPLIT_RATIOS = np.array(sorted({5 / 4, 4 / 3, 3 / 2, 5 / 3, 5 / 2, 7 / 2, *range(2, 101)}), float)

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from featurestore.arrays import Array
 from featurestore.errors import FeaturestoreError, unknown
+from featurestore.numeric.arrays import Array
 
 TIMES = ("open", "pause", "resume", "close")
 ROUND_THE_CLOCK = ("24/7", "weekdays")

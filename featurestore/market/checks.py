@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from featurestore.arrays import Array, Rows, changes, lagged
 from featurestore.market.adjustment import nearest_ratio
 from featurestore.market.calendars import Sessions
 from featurestore.market.screening import MISSED_EVENT
+from featurestore.numeric.arrays import Array, Rows, changes, lagged
 
 COLUMNS = ["symbol", "date", "fault", "serious", "detail"]
 Fault = tuple[Any, str, str]  # a row, its fault and the detail

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from featurestore.arrays import runs, take
 from featurestore.market.delivery import Delivery, combine
-from featurestore.shelf import Shelf
+from featurestore.numeric.arrays import runs, take
+from featurestore.numeric.shelf import Shelf
 
 ROWS = 2_500_000
 LOTS = 256

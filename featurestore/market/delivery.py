@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from featurestore.arrays import Array, Rows, take
+from featurestore.numeric.arrays import Array, Rows, take
 
 PRICES = ("open", "high", "low", "close")
 VALUES = (*PRICES, "volume", "amount")

@@ -8,12 +8,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from featurestore.arrays import Array, Rows, changes, runs
 from featurestore.errors import FeaturestoreError
 from featurestore.market.reading.dates import read_stamps
 from featurestore.market.reading.numbers import blanked
 from featurestore.market.reading.tables import Sheet, read_sheet
 from featurestore.market.sources.files import read_symbols
+from featurestore.numeric.arrays import Array, Rows, changes, runs
 
 ALWAYS = np.datetime64("1900-01-01")
 OPEN = np.datetime64("2200-01-01")

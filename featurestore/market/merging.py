@@ -5,10 +5,10 @@ from typing import Literal
 
 import numpy as np
 
-from featurestore.arrays import Array, Rows, changes, concat, lagged, runs, take
 from featurestore.market.adjustment import FLOAT32_NOISE, event_steps, implied_splits
 from featurestore.market.delivery import PRICES, VALUES
 from featurestore.market.reading.numbers import tick
+from featurestore.numeric.arrays import Array, Rows, changes, concat, lagged, runs, take
 
 STORED = ("time", "date", *VALUES, "price_factor", "volume_factor", "adjustment", "split", "listing")
 NEW_LISTING_GAP = np.timedelta64(365, "D")

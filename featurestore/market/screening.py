@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from featurestore.arrays import Array, Rows, changes, take
 from featurestore.errors import FeaturestoreError
 from featurestore.market import adjustment, calendars, timing
 from featurestore.market.calendars import ROUND_THE_CLOCK
 from featurestore.market.delivery import PRICES, VALUES, Basis, Delivery, Stamp
 from featurestore.market.timing import Clock
+from featurestore.numeric.arrays import Array, Rows, changes, take
 
 MISSED_EVENT = "missed adjustment"
 

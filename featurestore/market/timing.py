@@ -6,12 +6,12 @@ from zoneinfo import available_timezones
 import numpy as np
 import pandas as pd
 
-from featurestore.arrays import Array, Rows, changes, take
 from featurestore.errors import FeaturestoreError, unknown
 from featurestore.market import calendars
 from featurestore.market.calendars import ROUND_THE_CLOCK, Sessions
 from featurestore.market.delivery import Delivery, Stamp
 from featurestore.market.symbols import implied_calendar
+from featurestore.numeric.arrays import Array, Rows, changes, take
 
 MINUTES = {"1m": 1, "5m": 5, "15m": 15, "30m": 30, "1h": 60, "1d": 1440}
 MINUTE = np.timedelta64(60_000_000, "us")

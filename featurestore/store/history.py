@@ -52,6 +52,7 @@ def tag(at: str | None, name: str, *, store: Location = None) -> str:
 
 
 def untag(dataset: str | None, name: str, *, store: Location = None) -> None:
+    """Remove a tag, so that `gc` may expire its version."""
     opened = Store.open(store)
     opened.untag(opened.resolve(dataset).name, name)
 

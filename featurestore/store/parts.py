@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from featurestore.arrays import Array, Rows
 from featurestore.errors import damaged_part
 from featurestore.hashing import hash_bytes
+from featurestore.numeric.arrays import Array, Rows
 from featurestore.store.integrity import damage
 from featurestore.store.manifest import Part
 from featurestore.store.versions import Store

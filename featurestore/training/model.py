@@ -8,11 +8,11 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 from pydantic import Field
 
-from featurestore.arrays import Array
 from featurestore.builder.recipe import Options
 from featurestore.datasets.dataset import Dataset
 from featurestore.datasets.inputs import Input
 from featurestore.datasets.labels import Direction, Label, Price
+from featurestore.numeric.arrays import Array
 from featurestore.progress import Progress
 from featurestore.snapshot import Snapshot
 

@@ -14,9 +14,9 @@ from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from featurestore import disk
-from featurestore.arrays import Array
 from featurestore.datasets.dataset import Dataset
 from featurestore.errors import FeaturestoreError
+from featurestore.numeric.arrays import Array
 from featurestore.progress import Progress
 from featurestore.training.model import Curve, Member, Model
 

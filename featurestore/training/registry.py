@@ -5,7 +5,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from featurestore.builder.context import load_module
+from featurestore.builder.plugins.context import load_module
 from featurestore.datasets.inputs import Input, Window
 from featurestore.datasets.labels import Label, Return
 from featurestore.errors import FeaturestoreError, unknown
@@ -15,9 +15,8 @@ if TYPE_CHECKING:
     from torch import Tensor, nn
 
 
-def models() -> dict[str, type[Model]]:
-    module = import_module("featurestore.models")
-    return {kind.name: kind for kind in (getattr(module, name) for name in module.__all__)}
+def models() -> dict[str, str]:
+    return import_module("featurestore.models").MODELS
 
 
 def find_model(name: str) -> type[Model]:
@@ -25,7 +24,8 @@ def find_model(name: str) -> type[Model]:
     if not colon:
         if name not in models():
             raise unknown("model", name, models())
-        return models()[name]
+        home, _, attribute = models()[name].partition(":")
+        return getattr(import_module(f"featurestore.models.{home}"), attribute)
     if not Path(file).is_file():
         raise FeaturestoreError(f"There is no file {file}; give a model's name, or FILE.py:CLASS.")
     module = load_module(file, Path(file).read_text("utf-8-sig"))

@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 
 from featurestore import disk
-from featurestore.arrays import Array
 from featurestore.datasets.dataset import Dataset
 from featurestore.datasets.labels import LogReturn, Price, Rank, Return
 from featurestore.datasets.splits import as_day
@@ -21,8 +20,9 @@ from featurestore.evaluation.records import Run, write_json
 from featurestore.formats import FORMAT
 from featurestore.hashing import hash_values
 from featurestore.locations import Location, absolute
+from featurestore.numeric.arrays import Array
+from featurestore.numeric.sections import Sections
 from featurestore.progress import SILENT, Progress
-from featurestore.sections import Sections
 from featurestore.snapshot import Snapshot, load
 from featurestore.training.model import Member, Model, Target
 from featurestore.training.registry import find_model

@@ -5,9 +5,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from featurestore.builder.context import Context
+from featurestore.builder.plugins.context import Context
+from featurestore.builder.plugins.stages import Lookup
 from featurestore.builder.recipe import Options
-from featurestore.builder.stages import Lookup
 from featurestore.errors import FeaturestoreError
 from featurestore.llm import Client
 from featurestore.store.manifest import KEYS, Column

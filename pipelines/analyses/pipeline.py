@@ -5,13 +5,13 @@ from typing import Any
 import pyarrow as pa
 from pydantic import Field
 
-from featurestore.arrays import Array
-from featurestore.builder.context import Context, widest
-from featurestore.builder.features import Frame
+from featurestore.builder.plugins.context import Context, widest
+from featurestore.builder.plugins.features import Frame
+from featurestore.builder.plugins.stages import Pipeline, Stage
 from featurestore.builder.recipe import Options
-from featurestore.builder.stages import Pipeline, Stage
 from featurestore.errors import FeaturestoreError
 from featurestore.llm import Client
+from featurestore.numeric.arrays import Array
 from featurestore.store.manifest import Column, View
 
 from .analysts import ModelAnalyst, RuleAnalyst

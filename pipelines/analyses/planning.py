@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from featurestore.builder.context import Context
+from featurestore.builder.jobs.workshop import load_frame
+from featurestore.builder.plugins.context import Context
 from featurestore.builder.recipe import Recipe, amended, normalised
-from featurestore.builder.workshop import load_frame
 from featurestore.errors import FeaturestoreError
 from featurestore.llm import Plan
 from featurestore.locations import Location, cache_folder

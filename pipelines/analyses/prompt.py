@@ -11,13 +11,13 @@ import pyarrow as pa
 from jinja2 import StrictUndefined, TemplateError, meta
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from featurestore.arrays import Array
-from featurestore.builder.context import Context
-from featurestore.builder.features import Feature, Frame, made_up_bars
+from featurestore.builder.plugins.context import Context
+from featurestore.builder.plugins.features import Feature, Frame, made_up_bars
 from featurestore.builder.recipe import Options
 from featurestore.errors import FeaturestoreError, first_line, unknown
 from featurestore.hashing import hash_bytes
 from featurestore.locations import shipped
+from featurestore.numeric.arrays import Array
 from featurestore.store.manifest import FACTORS
 
 from .state import STATES

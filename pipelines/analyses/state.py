@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from featurestore.arrays import Array
-from featurestore.builder.features import Family, Feature, Frame
+from featurestore.builder.plugins.features import Family, Feature, Frame
+from featurestore.numeric.arrays import Array
 
 TIE = 1e-9  # On a flat stretch, rounding alone separates a price from its average.
 

@@ -1,6 +1,6 @@
 """What both renderers share: the size, the panels and the palette."""
 
-from featurestore.images import Format
+from featurestore.png.images import Format
 
 SIZE = 112
 CANDLES = 30

@@ -4,11 +4,11 @@ from typing import Literal
 
 import pyarrow as pa
 
-from featurestore.arrays import Array
-from featurestore.builder.context import Context
-from featurestore.builder.features import Frame
+from featurestore.builder.plugins.context import Context
+from featurestore.builder.plugins.features import Frame
+from featurestore.builder.plugins.stages import Pipeline
 from featurestore.builder.recipe import Options
-from featurestore.builder.stages import Pipeline
+from featurestore.numeric.arrays import Array
 from featurestore.store.manifest import Column
 
 from . import plotted, raster

@@ -5,8 +5,8 @@ import threading
 import numpy as np
 import pandas as pd
 
-from featurestore.arrays import Array
-from featurestore.images import pack
+from featurestore.numeric.arrays import Array
+from featurestore.png.images import pack
 
 from . import layout
 from .layout import CANDLES, LEFT, PALETTE, PITCH, SIZE

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from featurestore.arrays import Array
-from featurestore.images import column, height_of, pack, polyline
-from featurestore.kernels import kernel
+from featurestore.numeric.arrays import Array
+from featurestore.numeric.kernels import kernel
+from featurestore.png.images import column, height_of, pack, polyline
 
 from .layout import (
     AVERAGE,

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from pydantic import Field
 
-from featurestore.arrays import Array
-from featurestore.builder.context import Context
+from featurestore.builder.plugins.context import Context
 from featurestore.builder.recipe import Options
 from featurestore.caches import Database
 from featurestore.hashing import hash_bytes, hash_file, hash_values
+from featurestore.numeric.arrays import Array
 
 if TYPE_CHECKING:
     from .encoder import Encoder

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from featurestore.arrays import Array
 from featurestore.errors import FeaturestoreError, first_line
+from featurestore.numeric.arrays import Array
 
 BATCH_TOKENS = {"cpu": 2048, "mps": 8192, "cuda": 65_536}
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
-from featurestore.builder.context import Context
-from featurestore.builder.stages import Lookup
+from featurestore.builder.plugins.context import Context
+from featurestore.builder.plugins.stages import Lookup
 from featurestore.errors import FeaturestoreError
 from featurestore.store.manifest import Column
 

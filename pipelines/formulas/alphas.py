@@ -1,6 +1,6 @@
 """Qlib's Alpha158 and Alpha360, as formulas. They equal Qlib's wherever its window is full."""
 
-from featurestore.builder.context import Context
+from featurestore.builder.plugins.context import Context
 from featurestore.builder.recipe import Options
 
 from .pipeline import FormulaTable

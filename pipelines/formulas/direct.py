@@ -7,14 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from featurestore.arrays import Array
-from featurestore.builder.context import Context
-from featurestore.builder.crew import WORKERS
-from featurestore.builder.features import Frame
-from featurestore.builder.workshop import FRAME_COLUMNS
+from featurestore.builder.jobs.crew import WORKERS
+from featurestore.builder.jobs.workshop import FRAME_COLUMNS
+from featurestore.builder.plugins.context import Context
+from featurestore.builder.plugins.features import Frame
 from featurestore.datasets.index import BarIndex
 from featurestore.datasets.labels import Label, Path
 from featurestore.errors import FeaturestoreError, unknown
+from featurestore.numeric.arrays import Array
 from featurestore.snapshot import Snapshot
 
 from .alphas import ALPHA158, ALPHA360

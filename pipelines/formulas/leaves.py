@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from featurestore.arrays import Array
-from featurestore.builder.features import Frame
-from featurestore.sections import Sections
+from featurestore.builder.plugins.features import Frame
+from featurestore.numeric.arrays import Array
+from featurestore.numeric.sections import Sections
 
 from .program import Leaf, evaluate
 from .terms import Term

@@ -6,8 +6,8 @@ An operand is a register and a lag. NaN is null, and every instruction but ISNUL
 
 import numpy as np
 
-from featurestore.arrays import Array
-from featurestore.kernels import kernel
+from featurestore.numeric.arrays import Array
+from featurestore.numeric.kernels import kernel
 
 (
     LOAD, CONSTANT, STORE, ADD, SUB, MUL, DIV, POWER, GREATEST, LEAST, ABOVE, AT_LEAST, EQUAL, ABS, SIGN, LOG, EXP,

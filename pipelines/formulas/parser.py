@@ -9,8 +9,8 @@ from functools import reduce
 
 import talib
 
-from featurestore.builder.context import Context, widest
-from featurestore.builder.features import DEGREES, Crossing, Degree, crossing_of, unit_for
+from featurestore.builder.plugins.context import Context, widest
+from featurestore.builder.plugins.features import DEGREES, Crossing, Degree, crossing_of, unit_for
 from featurestore.errors import FeaturestoreError, unknown
 from featurestore.market.symbols import canonical
 from featurestore.store.manifest import FACTORS, Unit

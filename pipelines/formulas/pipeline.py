@@ -5,13 +5,13 @@ from collections.abc import Mapping
 import numpy as np
 from pydantic import ConfigDict
 
-from featurestore.arrays import Array
-from featurestore.builder.context import Context
-from featurestore.builder.features import Crossing, Feature, Frame, Scope
+from featurestore.builder.plugins.context import Context
+from featurestore.builder.plugins.features import Crossing, Feature, Frame, Scope
+from featurestore.builder.plugins.stages import Pipeline
 from featurestore.builder.recipe import Options
-from featurestore.builder.stages import Pipeline
 from featurestore.errors import FeaturestoreError
 from featurestore.hashing import hash_values
+from featurestore.numeric.arrays import Array
 from featurestore.store.manifest import Column
 
 from .parser import Value, parse

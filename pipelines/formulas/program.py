@@ -6,8 +6,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from featurestore.arrays import Array
-from featurestore.builder.features import Frame
+from featurestore.builder.plugins.features import Frame
+from featurestore.numeric.arrays import Array
 
 from . import machine as m
 from .terms import REF, Term

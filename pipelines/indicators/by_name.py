@@ -9,9 +9,9 @@ import numpy as np
 import talib
 from talib import abstract
 
-from featurestore.arrays import Array
-from featurestore.builder.features import DEGREES, Degree, Feature, made_up_bars, unit_for
+from featurestore.builder.plugins.features import DEGREES, Degree, Feature, made_up_bars, unit_for
 from featurestore.errors import FeaturestoreError, first_line, unknown
+from featurestore.numeric.arrays import Array
 from featurestore.store.manifest import Unit
 
 

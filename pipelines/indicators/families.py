@@ -8,8 +8,8 @@ from functools import cache, partial
 import numpy as np
 import talib
 
-from featurestore.arrays import Array, lagged
-from featurestore.builder.features import Family, Feature, Frame
+from featurestore.builder.plugins.features import Family, Feature, Frame
+from featurestore.numeric.arrays import Array, lagged
 from featurestore.store.manifest import Unit
 
 MAX_WINDOW = 100_000

@@ -4,10 +4,10 @@ from typing import Any
 
 import talib
 
-from featurestore.builder.context import Context
-from featurestore.builder.features import Feature
+from featurestore.builder.plugins.context import Context
+from featurestore.builder.plugins.features import Feature
+from featurestore.builder.plugins.stages import FeatureTable
 from featurestore.builder.recipe import Options
-from featurestore.builder.stages import FeatureTable
 from featurestore.errors import unknown
 
 from .by_name import parse_name, talib_features

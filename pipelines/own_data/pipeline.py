@@ -8,14 +8,14 @@ import pandas as pd
 import pyarrow as pa
 from pydantic import ConfigDict
 
-from featurestore.arrays import Array, runs
-from featurestore.builder.context import Context
-from featurestore.builder.features import Feature, Frame
+from featurestore.builder.plugins.context import Context
+from featurestore.builder.plugins.features import Feature, Frame
+from featurestore.builder.plugins.stages import FeatureTable, Listing, Stage
 from featurestore.builder.recipe import Options
-from featurestore.builder.stages import FeatureTable, Listing, Stage
 from featurestore.datasets.asof import duration
 from featurestore.errors import FeaturestoreError, some
 from featurestore.hashing import hash_bytes
+from featurestore.numeric.arrays import Array, runs
 from featurestore.store.manifest import Column
 from featurestore.store.parts import encode
 

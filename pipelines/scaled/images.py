@@ -7,13 +7,13 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field
 
-from featurestore.arrays import Array
-from featurestore.builder.context import Context
-from featurestore.builder.features import Frame
+from featurestore.builder.plugins.context import Context
+from featurestore.builder.plugins.features import Frame
+from featurestore.builder.plugins.stages import Pipeline
 from featurestore.builder.recipe import Options
-from featurestore.builder.stages import Pipeline
-from featurestore.images import Format, column, height_of, pack, polyline
-from featurestore.kernels import kernel
+from featurestore.numeric.arrays import Array
+from featurestore.numeric.kernels import kernel
+from featurestore.png.images import Format, column, height_of, pack, polyline
 from featurestore.store.manifest import Column
 
 # For each number of days: the rows of the whole image, and those of its price panel.

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from featurestore.arrays import Array
-from featurestore.builder.context import Context
+from featurestore.builder.plugins.context import Context
 from featurestore.builder.recipe import Options
 from featurestore.datasets.index import BarIndex
 from featurestore.datasets.inputs import Batch, Input, Reader, Window
 from featurestore.datasets.scalers import Scaler
+from featurestore.numeric.arrays import Array
 
 from ..formulas.pipeline import FormulaTable
 

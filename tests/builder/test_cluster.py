@@ -12,7 +12,8 @@ import pytest
 from distributed import Client, LocalCluster
 
 import featurestore as fs
-from featurestore.builder import crew, exchange, identity
+from featurestore.builder import identity
+from featurestore.builder.jobs import crew, exchange
 from support import market, parts
 
 BARS = market([f"S{number}" for number in range(12)], 600, "2018-01-02")

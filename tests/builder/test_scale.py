@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 import featurestore as fs
-from featurestore import shelf
-from featurestore.builder import exchange, workshop
+from featurestore.builder.jobs import exchange, workshop
 from featurestore.market import consignment
+from featurestore.numeric import shelf
 from featurestore.store import manifest
 from support import market, parts, table
 

@@ -246,3 +246,23 @@ def test_small_files_read_together_give_what_each_gives_alone(spoil, build, home
     together = build("bars")
     monkeypatch.setattr("featurestore.market.sources.files.GROUP", 1)
     assert parts(together) == parts(build("bars", store=home / "alone"))
+
+
+PIECES = [*(bytes([byte]) for byte in b',;"\n\r\0-:/.Z9'), b"1e999", b"+25:00", b"\xff\xfe", b""]
+
+
+@pytest.mark.parametrize("suffix", ["csv", "csv.gz", "parquet", "xlsx"])
+@given(edits=st.lists(st.tuples(st.floats(0, 1), st.integers(0, 9), st.sampled_from(PIECES)), min_size=1, max_size=3))
+def test_a_mangled_file_is_read_or_refused(suffix, edits, home):
+    path, bars = home / f"x.{suffix}", market(days=3)
+    {"xlsx": bars.to_excel, "parquet": bars.to_parquet}.get(suffix, bars.to_csv)(path, index=False)
+    data = bytearray(path.read_bytes())
+    for place, length, piece in edits:
+        data[(at := int(place * len(data))) : at + length] = piece
+    path.write_bytes(data)
+    try:
+        (delivery,) = read_files([path], Hints())
+    except fs.FeaturestoreError as error:
+        assert path.name in str(error)
+    else:
+        assert not np.isnat(delivery.rows["stamp"]).any()

@@ -8,7 +8,7 @@ import torch
 import featurestore as fs
 from featurestore.training import runs
 from featurestore.training.neural import Neural
-from featurestore.training.registry import models
+from featurestore.training.registry import find_model, models
 from support import planted
 
 # Small and quick, with steps large enough for a few epochs to show.
@@ -24,7 +24,7 @@ QUICK = {
     "cnn": {"epochs": 5, "lr": 3e-3},
     "lightgbm": {"epochs": 20},
 }
-NETWORKS = [name for name, kind in models().items() if issubclass(kind, Neural)]
+NETWORKS = [name for name in models() if issubclass(find_model(name), Neural)]
 
 
 def settings(name):
@@ -67,7 +67,7 @@ VARIANTS = [
 
 @pytest.mark.parametrize(("name", "variant"), VARIANTS)
 def test_every_parameter_learns_and_no_forecast_depends_on_its_batch(name, variant, markets, monkeypatch):
-    kind, start, moved = models()[name], {}, set()
+    kind, start, moved = find_model(name), {}, set()
     make = kind.network
 
     def watched(self, shapes, fitted):
@@ -103,7 +103,7 @@ def test_every_parameter_learns_and_no_forecast_depends_on_its_batch(name, varia
     ],
 )
 def test_parameter_counts_are_the_published_ones(name, given, shape, count):
-    network = models()[name].of(given).network({"image": shape}, {"pixels": torch.ones(2)})
+    network = find_model(name).of(given).network({"image": shape}, {"pixels": torch.ones(2)})
     assert sum(parameter.numel() for parameter in network.parameters()) == count
 
 

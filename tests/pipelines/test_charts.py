@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from PIL import Image
 from scipy.ndimage import binary_dilation
 
-from featurestore.images import Format, pack
 from featurestore.pipelines.charts import layout
+from featurestore.png.images import Format, pack
 from support import market, table
 
 

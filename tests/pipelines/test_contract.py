@@ -6,7 +6,7 @@ import pytest
 
 import featurestore as fs
 from featurestore import pipelines
-from featurestore.builder.stages import Stage
+from featurestore.builder.plugins.stages import Stage
 from support import parts, table
 
 REGISTERED = [kind.name for kind in vars(pipelines).values() if isinstance(kind, type) and issubclass(kind, Stage)]

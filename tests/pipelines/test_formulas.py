@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import featurestore as fs
-from featurestore.builder.context import Context
-from featurestore.builder.features import Feature, Frame
+from featurestore.builder.plugins.context import Context
+from featurestore.builder.plugins.features import Feature, Frame
 from featurestore.builder.recipe import Recipe
 from featurestore.pipelines.formulas import machine, program
 from featurestore.pipelines.formulas.parser import parse
@@ -289,3 +289,29 @@ def test_alpha158_equals_qlibs(build):
     )
     assert list(stored) == list(reference)
     np.testing.assert_allclose(stored.loc[reference.index], reference, atol=5e-5, rtol=1e-5)
+
+
+WORDS = [
+    *"()()[],.+-*/<=&'$ ",
+    "**",
+    "close",
+    "mean(",
+    "cs_rank(",
+    "of(",
+    "rsi(",
+    "5",
+    "-1",
+    "1e999",
+    "if",
+    "else",
+    "not",
+]
+
+
+@settings(max_examples=500)
+@given(st.lists(st.sampled_from(WORDS), max_size=12))
+def test_any_text_is_computed_or_refused(full, words):
+    try:
+        assert len(fs.compute({"f": "".join(words)}, full)) == len(full.index)
+    except fs.FeaturestoreError as error:
+        assert str(error).startswith(("In the formula f, at character", "Unknown symbol"))

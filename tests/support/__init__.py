@@ -72,3 +72,9 @@ def command(*arguments):
 def run(*arguments, **options):
     """The real command, in a process of its own."""
     return subprocess.run(command(*arguments), capture_output=True, text=True, timeout=300, **options)
+
+
+def minutes(day):
+    """One Shanghai session of minute bars, stamped at their end."""
+    stamps = _calendar("XSHG").session_minutes(day).tz_convert("Asia/Shanghai").tz_localize(None) + pd.Timedelta("1min")
+    return market(["000001.SH"], len(stamps)).assign(date=stamps)

@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from featurestore.arrays import Array
 from featurestore.market.reading import headers
 from featurestore.market.reading.tables import Sheet
+from featurestore.numeric.arrays import Array
 
 SMALL = 1 << 20
 

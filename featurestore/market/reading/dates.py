@@ -8,9 +8,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from featurestore.arrays import Array
 from featurestore.errors import FeaturestoreError, first_line
 from featurestore.market.reading.numbers import blanked
+from featurestore.numeric.arrays import Array
 
 EPOCH_UNITS = {9: "s", 10: "s", 12: "ms", 13: "ms", 15: "us", 16: "us", 18: "ns", 19: "ns"}
 OFFSET = r"(?<=\d)\s?(?:Z|UTC|GMT|(?:GMT|UTC)?[+-]\d\d:?\d\d)$"
@@ -82,7 +82,12 @@ def _flexible(texts: pd.Series, utc: bool) -> pd.Series:
     parsed = pd.to_datetime(texts, format="ISO8601", errors="coerce", utc=utc)
     if (rest := parsed.isna() & texts.str.contains(r"\d\D+\d", na=False)).any():
         spelled = texts[rest].str.replace(r"(GMT|UTC)(?=[+-])", "", regex=True)  # dateutil would flip the sign
-        parsed = parsed.dt.as_unit("us").fillna(pd.to_datetime(spelled, format="mixed", errors="coerce", utc=utc))
+        try:
+            others = pd.to_datetime(spelled, format="mixed", errors="coerce", utc=utc)
+        except ValueError:  # What is left unread is named by the caller.
+            return parsed
+        if (others.dt.tz is not None) == utc:
+            parsed = parsed.dt.as_unit("us").fillna(others)
     return parsed
 
 

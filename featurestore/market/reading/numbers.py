@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from featurestore.arrays import Array
 from featurestore.errors import FeaturestoreError
+from featurestore.numeric.arrays import Array
 
 BLANKS = pa.array(["", "-", "--", "—", "–", ".", "null", "none", "nan", "na", "n/a", "#n/a", "nat", "<na>", "\\n"])
 DECORATION = r"[\s\x{a0}\x{202f}'’$€£¥￥₹₩元]|^[A-Z]{2,3}\b|\b[A-Z]{3}$"

@@ -3,7 +3,6 @@
 import csv
 import io
 import re
-import zipfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -70,7 +69,7 @@ def read_sheets(source: Path, kind: str, columns: str | None = None, most: int |
             raise FeaturestoreError(f"Cannot read {source.suffix} files; save {source.name} as CSV, Parquet or xlsx.")
         else:
             yield _from_text(source.name, _decode(source), layout)
-    except (pa.ArrowException, OSError, zipfile.BadZipFile, csv.Error) as error:
+    except (pa.ArrowException, OSError, csv.Error) as error:
         raise FeaturestoreError(f"Cannot read {source.name} ({first_line(error)}); export it again.") from error
 
 
@@ -155,7 +154,12 @@ def _from_frame(frame: pd.DataFrame) -> pa.Table:
 
 
 def _from_workbook(path: Path, layout: _Layout) -> Sheet:
-    sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=object, keep_default_na=False, engine="openpyxl")
+    try:
+        sheets = pd.read_excel(
+            path, sheet_name=None, header=None, dtype=object, keep_default_na=False, engine="openpyxl"
+        )
+    except Exception as error:  # A damaged workbook fails in the zip, XML or cell reader, each in its own way.
+        raise OSError(first_line(error)) from error
     tables = {name: cells.astype("str") for name, cells in sheets.items() if len(cells)}
     titled = [
         name for name, t in tables.items() if layout.header_row(t.head(HEAD_LINES).to_numpy().tolist()) is not None
@@ -170,7 +174,7 @@ def _decode(path: Path) -> str:
     from charset_normalizer import from_bytes
 
     with pa.input_stream(path) as stream:
-        data = b"".join(islice(iter(lambda: stream.read(1 << 24), b""), (MAX_TEXT_BYTES >> 24) + 1))
+        data = b"".join(islice(iter(lambda: stream.read(1 << 20), b""), (MAX_TEXT_BYTES >> 20) + 1))
     if len(data) > MAX_TEXT_BYTES:
         raise FeaturestoreError(f"{path.name} holds over 2 GB of text; split it into several files, or use Parquet.")
     readings = from_bytes(data, cp_isolation=ENCODINGS, threshold=1.0)

@@ -9,7 +9,6 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from featurestore.arrays import Array, take
 from featurestore.errors import FeaturestoreError
 from featurestore.market import consignment
 from featurestore.market.delivery import ACTIONS, PRICES, VALUES, Delivery
@@ -20,6 +19,7 @@ from featurestore.market.reading.numbers import blanked, is_text, read_numbers
 from featurestore.market.reading.tables import Sheet, read_sheet, read_sheets
 from featurestore.market.sources.paths import SUFFIXES
 from featurestore.market.symbols import canonical
+from featurestore.numeric.arrays import Array, take
 from featurestore.progress import SILENT, Progress
 
 GROUP = 100

@@ -12,9 +12,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from featurestore.builder.features import BAR_FEATURES, Family, Feature, crossing_of, scope_of
+from featurestore.builder.plugins.features import BAR_FEATURES, Family, Feature, crossing_of, scope_of
+from featurestore.builder.plugins.stages import FeatureTable, Lookup, Pipeline, Stage
 from featurestore.builder.recipe import Recipe
-from featurestore.builder.stages import FeatureTable, Lookup, Pipeline, Stage
 from featurestore.errors import FeaturestoreError, first_line, unknown
 from featurestore.hashing import hash_values
 from featurestore.llm.budget import Allowance

@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 import pyarrow as pa
 
-from featurestore.arrays import Array
-from featurestore.builder.features import Crossing, Feature, Frame, Scope, crossing_of, scope_of
+from featurestore.builder.plugins.features import Crossing, Feature, Frame, Scope, crossing_of, scope_of
 from featurestore.builder.recipe import Options
 from featurestore.errors import FeaturestoreError
+from featurestore.numeric.arrays import Array
 from featurestore.store.manifest import FACTORS, Column, View
 from featurestore.store.parts import nullable
 
 if TYPE_CHECKING:
-    from featurestore.builder.context import Context
+    from featurestore.builder.plugins.context import Context
 
 
 class Stage:

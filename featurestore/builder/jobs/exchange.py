@@ -13,11 +13,11 @@ from itertools import groupby
 
 import numpy as np
 
-from featurestore.arrays import Array
-from featurestore.builder.crew import Crew
-from featurestore.builder.features import Crossing, Frame
-from featurestore.builder.workshop import Workshop
+from featurestore.builder.jobs.crew import Crew
+from featurestore.builder.jobs.workshop import Workshop
+from featurestore.builder.plugins.features import Crossing, Frame
 from featurestore.errors import FeaturestoreError
+from featurestore.numeric.arrays import Array
 from featurestore.store.manifest import KEYS, Part
 
 WHOLE_ROWS = 3_200_000

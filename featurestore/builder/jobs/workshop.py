@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from featurestore.arrays import Array
-from featurestore.builder.context import Context
-from featurestore.builder.features import Feature, Frame, Section
-from featurestore.builder.lineage import lineage
-from featurestore.builder.stages import Pipeline
+from featurestore.builder.plugins.context import Context
+from featurestore.builder.plugins.features import Feature, Frame, Section
+from featurestore.builder.plugins.lineage import lineage
+from featurestore.builder.plugins.stages import Pipeline
 from featurestore.errors import FeaturestoreError
 from featurestore.market import members
 from featurestore.market.delivery import VALUES
+from featurestore.numeric.arrays import Array
 from featurestore.progress import Advance
 from featurestore.store.history import changed_settings
 from featurestore.store.manifest import KEYS, Manifest, Part

@@ -9,10 +9,10 @@ from typing import Any, Literal, Protocol, get_args
 import numpy as np
 import pandas as pd
 
-from featurestore.arrays import Array, Rows, ages, changes, runs
 from featurestore.errors import FeaturestoreError, first_line
 from featurestore.market.delivery import PRICES, traded_value
 from featurestore.market.members import Spell, is_member
+from featurestore.numeric.arrays import Array, Rows, ages, changes, runs
 from featurestore.store.manifest import FACTORS, Column, Unit
 
 Scope = Literal["symbol", "date"]

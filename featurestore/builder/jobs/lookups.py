@@ -9,7 +9,7 @@ from itertools import groupby
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from featurestore.builder.stages import Lookup
+from featurestore.builder.plugins.stages import Lookup
 from featurestore.hashing import hash_values
 from featurestore.store.journal import Journal
 from featurestore.store.manifest import Part

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from featurestore.arrays import changes
-from featurestore.builder import blocks
-from featurestore.builder.ingest import Market, calendar_library
+from featurestore.builder.bars import blocks
+from featurestore.builder.bars.ingest import Market, calendar_library
 from featurestore.builder.recipe import Recipe
 from featurestore.market import calendars, members
 from featurestore.market.delivery import PRICES, VALUES, traded_value
 from featurestore.market.members import ALWAYS, OPEN, Spell
+from featurestore.numeric.arrays import changes
 from featurestore.store.manifest import Column, Part, Table, bucket_count
 from featurestore.store.parts import write_part
 from featurestore.store.versions import Store

@@ -10,7 +10,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from featurestore.arrays import Array, Rows
+from featurestore.numeric.arrays import Array, Rows
 
 MEMORY_BYTES = 400_000_000
 Place = tuple[int, Any, int]

@@ -13,15 +13,15 @@ from itertools import groupby
 import numpy as np
 import pyarrow as pa
 
-from featurestore.arrays import Array
-from featurestore.builder import exchange
-from featurestore.builder.blocks import bucket_of
-from featurestore.builder.crew import Crew
-from featurestore.builder.exchange import Exchange
-from featurestore.builder.features import Crossing
-from featurestore.builder.stages import stored_values
-from featurestore.builder.workshop import Workshop
+from featurestore.builder.bars.blocks import bucket_of
+from featurestore.builder.jobs import exchange
+from featurestore.builder.jobs.crew import Crew
+from featurestore.builder.jobs.exchange import Exchange
+from featurestore.builder.jobs.workshop import Workshop
+from featurestore.builder.plugins.features import Crossing
+from featurestore.builder.plugins.stages import stored_values
 from featurestore.hashing import hash_values
+from featurestore.numeric.arrays import Array
 from featurestore.progress import Progress
 from featurestore.store.journal import Journal
 from featurestore.store.manifest import Part, bucket_count, by_bucket

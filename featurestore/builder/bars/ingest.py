@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from featurestore.arrays import Rows, runs, take
-from featurestore.builder import blocks
-from featurestore.builder.acquire import Acquired, Held, acquire
-from featurestore.builder.context import Context
+from featurestore.builder.bars import blocks
+from featurestore.builder.bars.acquire import Acquired, Held, acquire
 from featurestore.builder.identity import library_version
+from featurestore.builder.plugins.context import Context
 from featurestore.errors import FeaturestoreError, some
 from featurestore.market import calendars, members
 from featurestore.market.members import ALWAYS, OPEN, Spell
 from featurestore.market.merging import from_date, merge
 from featurestore.market.screening import MISSED_EVENT, Screened, fault_rows, screen
 from featurestore.market.timing import Clock, named_calendar
-from featurestore.shelf import Shelf
+from featurestore.numeric.arrays import Rows, runs, take
+from featurestore.numeric.shelf import Shelf
 from featurestore.store.integrity import damage
 from featurestore.store.manifest import Manifest, by_bucket
 from featurestore.store.parts import read_parts

@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 from deflate import deflate_decompress
 
-from featurestore.arrays import Array
-from featurestore.kernels import kernel
-from featurestore.scanlines import code_table, deflate
+from featurestore.numeric.arrays import Array
+from featurestore.numeric.kernels import kernel
+from featurestore.png.scanlines import code_table, deflate
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 AT_A_TIME = 64

@@ -8,14 +8,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from featurestore.builder.context import Context
+from featurestore.builder.bars.membership import Membership
+from featurestore.builder.plugins.context import Context
 from featurestore.errors import FeaturestoreError, some, unknown
-from featurestore.market import calendars, lists, members, timing
+from featurestore.market import calendars, members, timing
 from featurestore.market.consignment import Consignment
-from featurestore.market.members import OPEN, SHIPPED_RENAMES, Spell
+from featurestore.market.members import OPEN, Spell
 from featurestore.market.sources.files import Hints, read_files, read_frame
 from featurestore.market.sources.paths import STORED, is_path, source_files
-from featurestore.market.sources.service import Outage, download
+from featurestore.market.sources.service import download
 from featurestore.market.universes import INDICES, listed_symbols
 
 DEFAULT_START = datetime.date(2010, 1, 1)
@@ -74,7 +75,12 @@ def acquire(context: Context, held: Held, frame: pd.DataFrame | None, spool: Pat
     elif spool and recipe.source and is_path(recipe.source):
         got.bars = Consignment(read_files(source_files(recipe.source), hints, context.progress), context.cache)
     priced = (got.bars.first_dates if got.bars else {}) | {symbol: span[0] for symbol, span in held.spans.items()}
-    former_tickers = _members(context, held, got, priced, frozen=context.frozen or not spool)
+    membership, former_tickers = Membership(context, context.frozen or not spool, got.notes), set()
+    if (spells := membership.spells(held.spells)) is not None:
+        got.spells, former = membership.renamed(spells, priced)
+        former_tickers = former & {*(symbol for symbol, _, _ in spells), *held.spans}
+    got.sectors = membership.sectors(held.sectors)
+    got.repeatable &= not membership.downloaded
     if listed or (got.spells is not None and recipe.universe != "all"):
         start = np.datetime64(recipe.start) if recipe.start else members.ALWAYS
         got.wanted = set(listed or (symbol for symbol, _, end in got.spells or () if end > start))
@@ -91,55 +97,6 @@ def acquire(context: Context, held: Held, frame: pd.DataFrame | None, spool: Pat
             "check their spelling, or give --universe all."
         )
     return got
-
-
-def _members(
-    context: Context, held: Held, got: Acquired, priced: dict[str, np.datetime64], *, frozen: bool
-) -> set[str]:
-    """Fill in the spells and sectors, and return the tickers that were renamed.
-
-    A list that the recipe names as before, and that cannot be read or fetched, is taken from the previous version.
-    """
-    recipe, before = context.recipe, context.previous.recipe if context.previous else {}
-    index = recipe.universe if recipe.universe in INDICES else None
-    file = Path(recipe.members) if recipe.members and recipe.members != "tushare" else None
-
-    def remembered(*keys: str) -> bool:
-        return bool(before) and all(before.get(key) == getattr(recipe, key) for key in keys)
-
-    def from_version(path: Path | None, *keys: str) -> bool:
-        return remembered(*keys) and (frozen or (path is not None and not path.exists()))
-
-    if held.spells is not None and from_version(file, "universe", "members", "renames"):
-        got.spells = held.spells
-    elif file:
-        got.spells = members.read_spells(file)
-    elif index:
-        got.repeatable = False
-        try:
-            got.spells = lists.index_spells(index, context.cache, tushare=bool(recipe.members))
-        except Outage as error:
-            if held.spells is None or not remembered("universe", "members"):
-                raise FeaturestoreError(f"Cannot get the members of {index} ({error}); give --members FILE.") from error
-            got.spells = held.spells
-            got.notes.append(f"Kept the stored members, because {error}.")
-    renames = recipe.renames or (SHIPPED_RENAMES if index and INDICES[index].calendar == "XNYS" else None)
-    changes = members.read_renames(Path(renames)) if renames and got.spells is not None else []
-    former = {old for _, old, _ in changes} & ({spell[0] for spell in got.spells or ()} | held.spans.keys())
-    got.spells = members.renamed(got.spells, changes, priced) if got.spells and changes else got.spells
-
-    sectors = Path(recipe.sectors) if recipe.sectors else None
-    if held.sectors and from_version(sectors or file, "sectors", "members"):
-        got.sectors = held.sectors
-    elif source := sectors or (file if file and file.exists() and members.has_sectors(file) else None):
-        got.sectors = members.read_sectors(source)
-    elif index and not file and not frozen:
-        try:
-            got.sectors = held.sectors | lists.index_sectors(index, context.cache)
-        except Outage as error:
-            got.sectors = held.sectors
-            got.notes.append(f"Sectors were not refreshed, because {error}; --sectors takes a file.")
-    return former
 
 
 def _download(context: Context, held: Held, got: Acquired, spool: Path, *, strict: bool) -> None:

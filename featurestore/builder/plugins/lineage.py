@@ -4,8 +4,8 @@ from typing import Any
 
 import featurestore
 from featurestore.builder import identity
-from featurestore.builder.context import Context
-from featurestore.builder.stages import Listing, Lookup, Stage
+from featurestore.builder.plugins.context import Context
+from featurestore.builder.plugins.stages import Listing, Lookup, Stage
 from featurestore.hashing import hash_values
 
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from featurestore.arrays import Array, ages, changes
-from featurestore.kernels import kernel
+from featurestore.numeric.arrays import Array, ages, changes
+from featurestore.numeric.kernels import kernel
 
 
 class Sections:

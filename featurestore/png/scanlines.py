@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from featurestore.arrays import Array
-from featurestore.kernels import kernel
+from featurestore.numeric.arrays import Array
+from featurestore.numeric.kernels import kernel
 
 LONGEST = 258
 END_OF_BLOCK = 256

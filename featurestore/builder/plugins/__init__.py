@@ -1,0 +1,1 @@
+"""What a feature or pipeline is, and how a recipe finds it."""

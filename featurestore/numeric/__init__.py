@@ -1,0 +1,1 @@
+"""Arrays of rows, kernels and group statistics, which every layer uses."""

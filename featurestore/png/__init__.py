@@ -1,0 +1,1 @@
+"""Palette PNGs, encoded and decoded in bulk."""
