@@ -94,7 +94,7 @@ _MODULES = {
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 
 
-def __getattr__(name: str) -> object:
+def _find(name: str) -> object:
     if name == "llm":
         return import_module("featurestore.llm")
     if name not in _HOMES:
@@ -104,3 +104,7 @@ def __getattr__(name: str) -> object:
 
 def __dir__() -> list[str]:
     return [*_HOMES, "llm"]
+
+
+if not TYPE_CHECKING:  # A type checker that saw it would take any misspelt name for a real one.
+    __getattr__ = _find

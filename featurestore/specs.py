@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import featurestore
-from featurestore.builder.recipe import Options, read_toml
+from featurestore.builder.recipe import Options
 from featurestore.datasets import export
 from featurestore.datasets.dataset import Dataset
 from featurestore.errors import FeaturestoreError, first_line, unknown
 from featurestore.progress import SILENT, Progress
 from featurestore.snapshot import Snapshot
+from featurestore.tomls import read_toml
 
 INPUTS = ("Window", "Chart", "Graph", "Text", "ScaledWindow")
 LABELS = ("Return", "LogReturn", "Direction", "Price", "Rank", "TripleBarrier", "Formula")

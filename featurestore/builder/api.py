@@ -72,6 +72,8 @@ def build(
             from featurestore.builder.engine import run_build
 
             report = run_build(opened, request, progress)
+    if fetch and not origin:
+        (report.problems if require_fresh else report.notes).extend(request.gone())
     if require_fresh:
         from featurestore.market.calendars import staleness
 

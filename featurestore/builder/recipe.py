@@ -2,7 +2,6 @@
 
 import datetime
 import re
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
@@ -14,6 +13,7 @@ from featurestore.hashing import hash_values
 from featurestore.locations import absolute, shipped
 from featurestore.market.sources.paths import SAMPLE, STORED
 from featurestore.store.versions import NAME
+from featurestore.tomls import read_named_toml
 
 Settings = dict[str, Any]
 DEFAULT_PIPELINES = ("indicators", "visibility", "charts", "analyses", "embeddings")
@@ -98,25 +98,8 @@ def day(value: object, flag: str) -> datetime.date:
 
 def read_recipe(recipe: str | Path) -> Settings:
     """A TOML file, or the name of a shipped recipe. Its paths are relative to the file."""
-    settings, path = read_named_toml(recipe, shipped("pipelines") / "recipes")
+    settings, path = read_named_toml("recipe", recipe, shipped("pipelines") / "recipes")
     return normalised(settings, path.parent)
-
-
-def read_named_toml(name: str | Path, folder: Path) -> tuple[Settings, Path]:
-    """The shipped file of that name in `folder`, or else the user's file."""
-    known = {path.stem: path for path in folder.glob("*.toml")}
-    path = known.get(str(name)) or absolute(name)
-    if not path.is_file():
-        kind = "recipe" if folder.name == "recipes" else "protocol"
-        raise unknown(kind, str(name), [*known, *(file.name for file in path.parent.glob("*.toml"))])
-    return read_toml(path), path
-
-
-def read_toml(path: Path) -> Settings:
-    try:
-        return tomllib.loads(path.read_text("utf-8-sig"))
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise FeaturestoreError(f"{path.name} is not valid UTF-8 TOML ({error}); mend it.") from error
 
 
 def normalised(given: Mapping[str, Any], base: Path = Path()) -> Settings:

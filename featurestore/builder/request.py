@@ -46,6 +46,14 @@ class Request:
         listed = [Path(path) for path in (recipe.members, recipe.sectors, recipe.renames) if path and is_path(path)]
         return listed + (source_files(recipe.source) if recipe.source and is_path(recipe.source) else [])
 
+    def gone(self) -> list[str]:
+        """What to say about remembered files that no longer exist, for which the version's copies serve."""
+        recipe, options = self.recipe, self.recipe.options
+        named = [recipe.members, recipe.sectors, recipe.renames, options.get("analyses", {}).get("prompt")]
+        named += [table["file"] for table in options.get("data", {}).values()]
+        paths = [path for path in named if path and is_path(path) and not Path(path).exists()]
+        return [f"{path} is gone, so its stored copy was used; name it again if it has moved." for path in paths]
+
     def fingerprint(self) -> object:
         return self.recipe.settings(), self.run.end, self.run.fetch, self.files()
 

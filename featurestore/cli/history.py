@@ -44,6 +44,8 @@ def tag(
     if len(words) > 2:
         raise fs.FeaturestoreError("Give a version and one tag, as in `featurestore tag sp500@3 paper`.")
     at, name = words[0] if words[1:] else at, words[-1]
+    if delete and not words[1:] and "@" in name:
+        at, _, name = name.partition("@")
     if delete:
         fs.untag(at, name, store=store)
     version = None if delete else fs.tag(at, name, store=store)

@@ -58,7 +58,8 @@ def train(
         print_table(
             ("error", "model", "last price"), [(name, figure(ours[name]), figure(naive[name])) for name in ours]
         )
-        print(f"\nBy MAPE, the model {'beats' if beats else 'does not beat'} the last price.")
+        margin = f", by {1 - ours['mape'] / naive['mape']:.2%} of its error" if beats else ""
+        print(f"\nBy MAPE, the model {'beats' if beats else 'does not beat'} the last price{margin}.")
     print(
         "\nNext:",
         *(f"  featurestore {name} {shlex.quote(str(run.folder))}" for name in ("predict", "backtest", "report")),
@@ -77,10 +78,8 @@ def predict(
     cache: options.Cache = None,
 ) -> None:
     """Score a date's members, and list those that cannot be scored."""
-    record = fs.Run.open(run).record
-    found = fs.predict(
-        run, fs.load(at or record["version"].partition("@")[0], store=store or record["store"]), date=date
-    )
+    opened = fs.Run.open(run)
+    found = fs.predict(opened, fs.load(at or opened.dataset, store=store or opened.store), date=date)
     if out:
         if out.suffix != ".parquet":
             raise fs.FeaturestoreError(

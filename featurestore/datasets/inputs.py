@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -237,7 +238,8 @@ class PooledTextReader(Reader):
             raise unknown(
                 "text data", data, [name for name in tables if f"{name}_embeddings" in tables], index.manifest.ref
             )
-        texts = read_parts(index.store, tables[data].parts, ["symbol", "known_at", "text_id"]).drop_null()
+        self._read = partial(read_parts, index.store, tables[data].parts)
+        texts = self._read(["symbol", "known_at", "text_id"]).drop_null()
         held = read_parts(index.store, tables[f"{data}_embeddings"].parts, ["text_id"])["text_id"].combine_chunks()
         self.vectors, self.vector_of = (
             _vectors(index, f"{data}_embeddings"),
@@ -256,3 +258,8 @@ class PooledTextReader(Reader):
         spans, out = self.spans[rows], np.zeros((len(rows), self.vectors.shape[1]), np.float32)
         gather.pooled(self.vectors, self.vector_of, spans, out)
         return {name: out, f"{name}_mask": spans[:, 1] > spans[:, 0]}
+
+    def texts(self, row: int) -> list[str]:
+        """Those that a row pools, each after its time."""
+        found = self._read(["known_at", "text"]).drop_null()[slice(*self.spans[row])].to_pylist()
+        return [f"{text['known_at']:%Y-%m-%d %H:%M} UTC: {text['text']}" for text in found]

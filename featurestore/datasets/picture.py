@@ -13,7 +13,15 @@ from PIL import Image
 
 from featurestore.datasets import tables
 from featurestore.datasets.index import BarIndex
-from featurestore.datasets.inputs import ChartReader, Graph, GraphReader, Window, WindowReader
+from featurestore.datasets.inputs import (
+    ChartReader,
+    Graph,
+    GraphReader,
+    PooledTextReader,
+    TextReader,
+    Window,
+    WindowReader,
+)
 from featurestore.numeric.arrays import Array
 
 if TYPE_CHECKING:
@@ -85,9 +93,12 @@ class Sample:
     def of(cls, dataset: "Dataset", row: int) -> "Sample":
         rows, readers = np.array([row]), dataset.loaded.readers
         values = {name: array[0] for name, array in dataset.read(rows).items()}
-        facts = {name: array[0] for name, array in tables.label_dates(dataset, rows).items()} | bar_texts(
-            dataset.index, row
-        )
+        facts = {name: array[0] for name, array in tables.label_dates(dataset, rows).items()}
+        for name, reader in readers.items():
+            if isinstance(reader, TextReader):
+                facts |= bar_texts(dataset.index, row)
+            elif isinstance(reader, PooledTextReader):
+                facts[f"{name}_pooled"] = "\n".join(reader.texts(row)) or "nothing within the look-back"
         figure = Figure(figsize=(4.2 * max(len(readers), 2), 7), layout="constrained")
         grid = figure.add_gridspec(2, 1, height_ratios=[3, 2])
         top, bottom = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
@@ -110,7 +121,11 @@ class Sample:
             else:
                 axes.plot(values[name], linewidth=0.5)
                 axes.set_title(name)
-        _words(bottom.subplots(), "", _paragraphs(({"y": values["y"]} if "y" in values else {}) | facts, 130))
+        _words(
+            bottom.subplots(),
+            "",
+            _paragraphs(({"y": values["y"]} if "y" in values else {}) | facts, 55 * max(len(readers), 2)),
+        )
         return cls(values, facts, _rendered(figure, _title(dataset.index, row)))
 
     def __getitem__(self, name: str) -> Any:
@@ -144,7 +159,7 @@ def _words(axes: Axes, title: str, text: str, **style: Any) -> None:
 
 def _picture(axes: Axes, title: str, pixels: Array | None) -> None:
     if pixels is None:
-        _words(axes, title, "none for this bar")
+        _words(axes, title, "none for this bar or dataset")
         return
     axes.imshow(pixels, interpolation="nearest", cmap="gray")
     axes.set_axis_off()

@@ -26,13 +26,13 @@ def compare(runs: Sequence[Run | Location], *, store: Location = None, **trading
     opened = [Run.open(run) for run in runs]
     if not opened:
         raise FeaturestoreError("Give the runs to compare.")
-    datasets = {run.record["version"].partition("@")[0] for run in opened}
+    datasets = {run.dataset for run in opened}
     tried = {run.folder: run for run in opened}
     for path in {path for run in opened for path in run.folder.parent.glob("*/metrics.json")} - {
         folder / "metrics.json" for folder in tried
     }:
         with suppress(FeaturestoreError):
-            if (run := Run.open(path.parent)).record["version"].partition("@")[0] in datasets:
+            if (run := Run.open(path.parent)).dataset in datasets:
                 run.snapshot(store)
                 tried[run.folder] = run
     snapshots = {run.record["content"]: run.snapshot(store) for run in tried.values()}

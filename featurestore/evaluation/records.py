@@ -11,7 +11,8 @@ import pandas as pd
 from featurestore import disk
 from featurestore.errors import FeaturestoreError
 from featurestore.formats import require_format
-from featurestore.locations import Location, absolute
+from featurestore.hashing import hash_bytes
+from featurestore.locations import Location, absolute, store_root
 from featurestore.market.reading.dates import read_stamps
 from featurestore.market.reading.numbers import read_numbers
 from featurestore.market.reading.tables import read_sheet
@@ -48,10 +49,20 @@ class Run:
 
     @property
     def title(self) -> str:
-        """The model and the settings that were changed, less the seed."""
-        return " ".join(
-            [self.record["name"], *(f"{key}={value}" for key, value in self.record["changed"].items() if key != "seed")]
-        )
+        """The model and the settings that were changed, less the seed. Your own has a mark of its file's text."""
+        name, code = self.record["name"], self.record["code"]
+        changed = [f"{key}={value}" for key, value in self.record["changed"].items() if key != "seed"]
+        return " ".join([f"{name}#{hash_bytes(code.encode())[:4]}" if code else name, *changed])
+
+    @property
+    def dataset(self) -> str:
+        return self.record["version"].partition("@")[0]
+
+    @property
+    def store(self) -> Location:
+        """Where it was trained; or the default store, once that folder has gone."""
+        root = store_root(self.record["store"])
+        return None if isinstance(root, Path) and not root.exists() else root
 
     @cached_property
     def metrics(self) -> dict[str, Any]:
@@ -71,7 +82,7 @@ class Run:
 
     def snapshot(self, store: Location = None) -> Snapshot:
         """The very version that it was trained on."""
-        found = load(self.record["version"], store=store or self.record["store"])
+        found = load(self.record["version"], store=store or self.store)
         if found.manifest.content() != self.record["content"]:
             raise FeaturestoreError(
                 f"{found.manifest.ref} in {found.store.root} is not the data of this run; give --store."

@@ -15,7 +15,7 @@ COLUMNS = ["symbol", "date", "fault", "serious", "detail"]
 Fault = tuple[Any, str, str]  # a row, its fault and the detail
 RUN = 5
 # Faults that real markets produce too, in halts and thin trading.
-MILD = ("gap", "stale run", "zero-volume run", "no price")
+MILD = ("gap", "short session", "stale run", "zero-volume run", "no price")
 
 
 def findings(symbols: list[str], rows: Rows, sessions: Sessions) -> pd.DataFrame:
@@ -39,6 +39,14 @@ def _faults(rows: Rows, sessions: Sessions) -> Iterator[Fault]:
     missing = np.where(first, 0, np.diff(session, prepend=0) - 1)
     for row in np.flatnonzero(missing > 0):
         yield row, "gap", f"no bars in the {missing[row]} sessions before"
+
+    starts = np.flatnonzero(changes(rows["symbol"], rows["date"]))
+    if len(starts) < len(session):
+        hours = ((sessions.close - sessions.resume) + (sessions.pause - sessions.open))[session[starts]].astype(float)
+        counts = np.diff(starts, append=len(session))
+        usual = pd.Series(counts / hours).groupby(rows["symbol"][starts]).transform("median").to_numpy() * hours
+        for at in np.flatnonzero(counts < usual / 2):
+            yield starts[at], "short session", f"{counts[at]} bars, where about {usual[at]:.0f} are usual"
 
     top, bottom = np.maximum(rows["open"], rows["close"]), np.minimum(rows["open"], rows["close"])
     for row in np.flatnonzero((top > rows["high"] * (1 + 1e-6)) | (bottom < rows["low"] * (1 - 1e-6))):

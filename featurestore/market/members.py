@@ -1,5 +1,6 @@
 """Membership as dated spells: `symbol`, `start`, `end` (exclusive, null while open) and `sector`."""
 
+import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
@@ -20,6 +21,7 @@ OPEN = np.datetime64("2200-01-01")
 SHIPPED_RENAMES = Path(__file__).with_name("renames.csv")
 RENAME_SLACK = np.timedelta64(45, "D")
 LIQUIDITY_DAYS = 63
+DATE = re.compile(r"^(\d{1,4}[-/.年]\w{1,3}[-/.月]\d{1,4}|(19|20)\d\d[01]\d[0-3]\d$|\w+\.? \w+,? (19|20)\d\d$)")
 Rename = tuple[np.datetime64, str, str]
 Spell = tuple[str, np.datetime64, np.datetime64]
 
@@ -28,6 +30,10 @@ def read_spells(source: Path | pd.DataFrame) -> list[Spell]:
     """From spells (symbol, start, end), from dated lists (symbol, date), or from a bare list of symbols."""
     sheet = _sheet(source, "members", "symbol")
     symbols = _symbols(sheet, "symbol")
+    if "end" in sheet.columns and "date" in sheet.columns:
+        sheet.columns.setdefault("start", sheet.columns["date"])
+    if not sheet.columns.keys() >= {"start", "end"}:
+        _refuse_unread_dates(sheet)
     if "date" in sheet.columns and "start" not in sheet.columns:
         return _from_lists(symbols, _days(sheet, "date", ALWAYS))
     starts, ends = _days(sheet, "start", ALWAYS), _days(sheet, "end", OPEN)
@@ -36,6 +42,17 @@ def read_spells(source: Path | pd.DataFrame) -> list[Spell]:
             f"{sheet.name}: a spell of {symbols[backward.argmax()]} ends before it starts; mend it."
         )
     return joined(list(zip(symbols, starts, ends, strict=True)))
+
+
+def _refuse_unread_dates(sheet: Sheet) -> None:
+    """A start or end that went unread would make a symbol a member when it was not."""
+    for header, column in sheet.others.items():
+        texts = [] if pa.types.is_nested(column.type) else blanked(column.cast(pa.string())).drop_null().to_pylist()
+        if texts and 2 * sum(bool(DATE.search(text)) for text in texts) > len(texts):
+            raise FeaturestoreError(
+                f"{sheet.name} has dates under {header!r}, which may be when symbols joined or left; "
+                "rename that column to start or end, or delete it."
+            )
 
 
 def read_sectors(source: Path) -> dict[str, str]:

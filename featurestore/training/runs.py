@@ -24,6 +24,7 @@ from featurestore.numeric.arrays import Array
 from featurestore.numeric.sections import Sections
 from featurestore.progress import SILENT, Progress
 from featurestore.snapshot import Snapshot, load
+from featurestore.tomls import read_text
 from featurestore.training.model import Member, Model, Target
 from featurestore.training.registry import find_model
 
@@ -80,7 +81,7 @@ def predict(run: Run | Location, snapshot: Snapshot | None = None, *, date: obje
     A member that could not be scored has a null `score`, and a `reason`.
     """
     run = Run.open(run)
-    snapshot = snapshot or load(run.record["version"].partition("@")[0], store=run.record["store"])
+    snapshot = snapshot or load(run.dataset, store=run.store)
     model, index = restored(run), snapshot.index
     day = index.date.max() if date == "latest" else as_day(date)
     if not (index.date == day).any():
@@ -112,12 +113,14 @@ def predict(run: Run | Location, snapshot: Snapshot | None = None, *, date: obje
 
 
 def restored(run: Run) -> Model:
-    file = run.record["model"].rpartition(":")[0]
-    if file and Path(file).is_file() and Path(file).read_text("utf-8-sig") != run.record["code"]:
+    """Code runs only from the user's own file: the one it was trained from, or else one of that name here."""
+    given, colon, attribute = run.record["model"].rpartition(":")
+    file = Path(given) if Path(given).is_file() else Path(Path(given).name)
+    if colon and not (file.is_file() and read_text(file) == run.record["code"]):
         raise FeaturestoreError(
-            f"{file} has changed since this run; restore it from the run's run.json, or train again."
+            f"{given} has changed or gone since this run; restore it from the run's run.json, or train again."
         )
-    return find_model(run.record["model"]).of(run.record["settings"])
+    return find_model(f"{file}:{attribute}" if colon else attribute).of(run.record["settings"])
 
 
 def members_of(run: Run) -> list[Member]:
@@ -140,9 +143,12 @@ def _folds(model: Model, dataset: Dataset) -> Iterable[tuple[Dataset, ...]]:
 def _claim(folder: Path, record: dict[str, Any], snapshot: Snapshot) -> None:
     if (folder / "run.json").exists():
         held = json.loads((folder / "run.json").read_text())
-        if any(held.get(key) != record[key] for key in ("model", "code", "settings", "content")):
+        for key, what in (("model", "another model"), ("code", "other code"), ("settings", "other settings")):
+            if held.get(key) != record[key]:
+                raise FeaturestoreError(f"{folder} holds a run with {what}; give --out a new folder.")
+        if held["content"] != record["content"]:
             raise FeaturestoreError(
-                f"{folder} holds a run with another model, settings or data; give --out a new folder."
+                f"{folder} holds a run on {held['version']}; give that as --at, or --out a new folder."
             )
     elif folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise FeaturestoreError(f"{folder} exists and is no run; give --out a new folder.")

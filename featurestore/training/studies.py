@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 from pydantic import ConfigDict, Field
 
-from featurestore.builder.recipe import Options, read_named_toml
+from featurestore.builder.recipe import Options
 from featurestore.errors import unknown
 from featurestore.evaluation.backtesting import Trading, backtest
 from featurestore.evaluation.comparison import compare
@@ -15,6 +15,7 @@ from featurestore.evaluation.records import Run
 from featurestore.locations import shipped
 from featurestore.progress import SILENT, Progress
 from featurestore.snapshot import Snapshot
+from featurestore.tomls import read_named_toml
 from featurestore.training.registry import find_model
 from featurestore.training.runs import train
 
@@ -89,7 +90,8 @@ def study(
     A row for each arm has each figure's mean over the seeds, and its deviation in `NAME_spread`. Finished runs are
     found again, so the same call resumes.
     """
-    given = protocol if isinstance(protocol, Mapping) else read_named_toml(protocol, shipped("models") / "studies")[0]
+    folder = shipped("models") / "studies"
+    given = protocol if isinstance(protocol, Mapping) else read_named_toml("protocol", protocol, folder)[0]
     plan = Protocol.parse(given, "protocol")
     plan = plan.only(arms) if arms else plan
     budget = plan.full if full else plan.quick

@@ -1,7 +1,6 @@
 """Prompt templates: sandboxed Jinja2 over one bar's features, under an optional TOML header."""
 
 import re
-import tomllib
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -19,6 +18,7 @@ from featurestore.hashing import hash_bytes
 from featurestore.locations import shipped
 from featurestore.numeric.arrays import Array
 from featurestore.store.manifest import FACTORS
+from featurestore.tomls import parse_toml
 
 from .state import STATES
 
@@ -44,11 +44,12 @@ class Prompt:
         jinja = ImmutableSandboxedEnvironment(undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
         jinja.globals = {"range": jinja.globals["range"]}
         del jinja.filters["random"]  # A prompt must come out the same every time.
+        above = self.source.count("\n", 0, match.start(1)) if match else 0  # so that an error's line is the file's
+        header = parse_toml("\n" * above + match[1], f"The header of the prompt {self.name}") if match else {}
         try:
-            header = tomllib.loads(match[1]) if match else {}
             tree = jinja.parse(match[2] if match else self.source)
             self._template = jinja.from_string(tree)
-        except (TemplateError, tomllib.TOMLDecodeError, RecursionError) as error:
+        except (TemplateError, RecursionError) as error:
             line = f", line {error.lineno}," if isinstance(error, TemplateError) and hasattr(error, "lineno") else ""
             raise FeaturestoreError(
                 f"The prompt {self.name}{line} is not valid ({first_line(error)}); mend it."

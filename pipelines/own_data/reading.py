@@ -51,9 +51,12 @@ def read_rows(given: Given, zone: str) -> pa.Table:
         if _texts(values).null_count < len(values)
     }
     stamps, zoned = read_stamps(sheet.name, sheet.columns["known_at"].filter(filled), given.date_format)
-    if np.isnat(stamps).any() or not len(stamps):
+    if not len(stamps):
+        raise FeaturestoreError(f"{sheet.name} has no rows; export it again.")
+    if np.isnat(stamps).any():
+        row = np.flatnonzero(filled)[np.isnat(stamps).argmax()] + 1
         raise FeaturestoreError(
-            f"{sheet.name} has a row with no {given.known_at}, or no rows; fill it in, or delete it."
+            f"{sheet.name} has no {given.known_at} in data row {row:,}; fill it in, or delete the row."
         )
     if not zoned:
         stamps = stamps + (stamps == stamps.astype("M8[D]")) * np.timedelta64(1, "D")

@@ -73,7 +73,7 @@ BUILD = ("build", "--source", "bars.csv", "--pipelines", "indicators")
         (("build", "key.toml"), "did you mean 'universe'"),
         (("build", "table.toml"), "did you mean 'renderer'"),
         (("build", "feature.toml"), "did you mean 'rsi_14'"),
-        (("build", "bars.csv"), "not valid UTF-8 TOML"),
+        (("build", "bars.csv"), "not valid TOML"),
         ((*BUILD, "--universe", "AAA,BBX"), "did you mean 'BBB'"),
         ((*BUILD, "--universe", "AAA", "--start", "2021-01-01"), "no usable bars between 2021-01-01"),
         ((*BUILD, "--universe", "AAA", "--start", "2020-03-01", "--end", "2020-02-01"), "leaves no dates"),
@@ -113,3 +113,17 @@ def test_light_commands_import_nothing_heavy(name, full):
         check=True,
     ).stderr
     assert not any(f" {heavy}\n" in imported for heavy in ("numpy", "duckdb", "torch"))
+
+
+@pytest.mark.parametrize(
+    ("line", "cure"),
+    [
+        ("universe = “demo”", "straight quotes"),
+        ('universe =\xa0"demo"', "no-break space"),
+        (r'members = "C:\Users\me.csv"', "in single quotes"),
+        (r'members = "data\tickers.csv"', "/ for each backslash"),
+    ],
+)
+def test_a_word_processors_recipe_is_explained(line, cure, cli, home):
+    (home / "r.toml").write_text(f'source = "sample"\npipelines = []\n{line}\n')
+    assert cure in cli("build", "r.toml")[1]

@@ -1,7 +1,7 @@
 import pandas as pd
 import pytest
 
-from support import PRICES, REAL, market, needs_real_data
+from support import PRICES, REAL, market, minutes, needs_real_data
 
 
 def test_each_fault_is_found_with_its_symbol_and_date(build):
@@ -49,3 +49,9 @@ def test_real_faults_are_found_and_their_repairs_pass(name, fault, build):
 @needs_real_data
 def test_the_clean_control_passes(build):
     assert build(REAL / "market/vendor_faults/CALM-1d-no-bad-divs.csv").check_data().empty
+
+
+def test_a_session_that_is_cut_short_is_found(build):
+    bars = pd.concat([minutes("2019-06-03"), minutes("2019-06-04")[:17], minutes("2019-06-05")])
+    found = build(bars, pipelines=[]).check_data().query("fault == 'short session'")
+    assert found.detail.tolist() == ["17 bars, where about 240 are usual"]

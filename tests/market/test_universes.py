@@ -98,3 +98,31 @@ def test_index_weights_are_found_under_either_code_and_a_short_list_ends_no_spel
     found = spells(build(market(codes[:2], 20, "2005-02-16", calendar="XSHG"), universe="csi300", members="tushare"))
     assert len(found) == 301
     assert found[:3] == ["000001.SZ 2005-04-29", "600000.SH 2005-01-31 2005-04-29", "600001.SH 2005-01-31"]
+
+
+def test_dates_under_an_unknown_header_are_never_passed_over(build, home):
+    (home / "m.csv").write_text("Ticker,Name,Date Added,Date Removed\nAAA,Acme,2020-02-03,2020-03-02\n")
+    assert spells(build(market(), universe="mine", members="m.csv")) == ["AAA 2020-02-03 2020-03-02"]
+    for header, value in (("since", "2020-02-03"), ("since", "3/2/2020"), ("start,until", '20190102,"May 4, 2020"')):
+        (home / "m.csv").write_text(f"symbol,{header}\nAAA,{value}\n")
+        with pytest.raises(fs.FeaturestoreError, match=r"has dates under '(since|until)'"):
+            build(market(), universe="mine", members="m.csv")
+
+
+def test_sectors_of_other_symbols_are_refused(build, home):
+    (home / "s.csv").write_text("symbol,sector\nAAA US,Tech\n")
+    with pytest.raises(fs.FeaturestoreError, match="sectors for AAA US, and for none"):
+        build(market(), sectors="s.csv")
+
+
+def test_a_file_that_has_gone_is_named_and_is_not_fresh(build, home, clock):
+    clock("2020-06-23 23:00")
+    market().to_csv("bars.csv", index=False)
+    (home / "own.csv").write_text("symbol,known,eps\nAAA,2020-02-03,1\n")
+    build("bars.csv")
+    fs.add("own", "own.csv", known_at="known")
+    assert fs.build(require_fresh=True).report.notes == []
+    (home / "own.csv").unlink()
+    assert ["own.csv is gone" in fs.build().report.notes[-1] for _ in range(2)] == [True, True]
+    with pytest.raises(fs.IncompleteBuild, match=r"own\.csv is gone"):
+        fs.build(require_fresh=True)

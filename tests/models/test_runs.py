@@ -43,7 +43,7 @@ def test_a_users_network_trains_predicts_and_backtests_from_the_command_line(sna
     }
     assert json.loads(cli("backtest", "run", "--json")[1])["sharpe"] > 2
     assert "trained-1" in fs.log()[0].tags
-    assert "another model, settings or data" in cli("train", "my.py:Net", "--out", "run")[1]
+    assert "a run with other settings" in cli("train", "my.py:Net", "--out", "run")[1]
     (home / "my.py").write_text(NET + "\n# edited")
     assert "has changed" in cli("predict", "run")[1]
 
@@ -121,3 +121,16 @@ def test_a_date_with_no_members_is_named(build, home):
     run = fs.train("ridge", build(market(days=200), members="members.csv"))
     with pytest.raises(fs.FeaturestoreError, match="has no members on 2020-10-15; give --date"):
         fs.predict(run)
+
+
+TINY = "    def __init__(self): super().__init__(60, 1)\n    def forward(self, x): return super().forward(x.flatten(1))"
+
+
+def test_a_project_folder_can_be_moved(build, home, monkeypatch):
+    (home / "old").mkdir()
+    monkeypatch.chdir("old")
+    monkeypatch.delenv("FEATURESTORE_STORE")
+    (home / "old/net.py").write_text("import torch\nclass Net(torch.nn.Linear):\n" + TINY)
+    expected = fs.predict(fs.train("net.py:Net", build(market(days=200)), epochs=1, out="run"))
+    monkeypatch.chdir((home / "old").rename(home / "new"))
+    assert fs.predict("run").equals(expected)

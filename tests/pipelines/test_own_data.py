@@ -97,7 +97,7 @@ def test_headlines_are_pooled_over_a_look_back_with_a_mask(dataset, home, encode
         (EARNINGS.replace("9,5", "9x5"), {"known_at": "Announced"}, "'9x5' is not a number"),
         ("when,rate\n2020-01-03,1\n", {"known_at": "when"}, "--market-wide"),
         ("symbol,when,rate\nZZZ,2020-01-03,1\n", {"known_at": "when"}, "none of the dataset's symbols"),
-        ("symbol,when,rate\nAAA,,1\n", {"known_at": "when"}, "a row with no when"),
+        ("symbol,when,rate\nAAA,,1\n", {"known_at": "when"}, "no when in data row 1"),
     ],
 )
 def test_a_faulty_file_changes_nothing(content, settings, message, dataset, home):

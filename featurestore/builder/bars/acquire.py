@@ -85,6 +85,11 @@ def acquire(context: Context, held: Held, frame: pd.DataFrame | None, spool: Pat
         start = np.datetime64(recipe.start) if recipe.start else members.ALWAYS
         got.wanted = set(listed or (symbol for symbol, _, end in got.spells or () if end > start))
         got.wanted |= set() if listed else former_tickers & priced.keys()
+    if recipe.sectors and (known := {*priced, *(got.wanted or ())}) and not known & got.sectors.keys():
+        raise FeaturestoreError(
+            f"{Path(recipe.sectors).name} has sectors for {some(got.sectors, 3) or 'nothing'}, and for none of the "
+            f"dataset's symbols ({some(sorted(known), 3)}); check their spelling."
+        )
     if got.wanted is not None:
         got.wanted |= context.needed_symbols
     if spool and got.bars is None and recipe.source != STORED:

@@ -29,6 +29,7 @@ from featurestore.store.integrity import damage
 from featurestore.store.manifest import KEYS, Manifest
 from featurestore.store.parts import read_parts
 from featurestore.store.versions import Store
+from featurestore.tomls import read_text
 
 BUILT_IN = "featurestore.pipelines"
 ENTRY_POINTS = "featurestore.plugins"
@@ -168,12 +169,7 @@ class Context:
 
     def _text(self, path: Path) -> str:
         self.watched.append(path)
-        try:
-            return path.read_text("utf-8-sig")
-        except FileNotFoundError:
-            raise FeaturestoreError(f"There is no file {path}; check the path.") from None
-        except UnicodeDecodeError:
-            raise FeaturestoreError(f"{path.name} is not UTF-8; save it as UTF-8.") from None
+        return read_text(path)
 
     def _load(self, plugin: str) -> ModuleType:
         """Code comes from the user's own files and packages, never from a store."""

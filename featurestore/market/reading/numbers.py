@@ -44,9 +44,9 @@ def read_numbers(
     if decimal != ",":
         with suppress(pa.ArrowInvalid):
             return numbers | {column: _floats(values) for column, values in texts.items()}
-    texts = {column: _undecorated(values) for column, values in texts.items()}
+    given, texts = texts, {column: _undecorated(values) for column, values in texts.items()}
     decimal = decimal or _decimal_mark(name, texts, judged_by)
-    return numbers | {column: _parse(name, column, values, decimal) for column, values in texts.items()}
+    return numbers | {column: _parse(name, column, given[column], values, decimal) for column, values in texts.items()}
 
 
 def _floats(values: pa.Array) -> Array:
@@ -83,11 +83,15 @@ def _decimal_mark(name: str, texts: Mapping[str, pa.Array], judged_by: Sequence[
     return "."
 
 
-def _parse(name: str, column: str, values: pa.Array, decimal: str) -> Array:
+def _parse(name: str, column: str, given: pa.Array, values: pa.Array, decimal: str) -> Array:
     group = "," if decimal == "." else "."
     number = rf"^[-+]?((\d+|\d{{1,3}}([{group}]\d{{2,3}})*[{group}]\d{{3}})([{decimal}]\d*)?|[{decimal}]\d+)"
     if bad := _first(values, rf"{number}(e[-+]?\d+|[{''.join(MULTIPLES)}])?$|^-?inf$", wanted=False):
-        raise FeaturestoreError(f"{name}: the {column} {bad[:40]!r} is not a number; mend or blank it.")
+        row = pc.index(values, bad).as_py()
+        bad = given[row].as_py()[:40]
+        raise FeaturestoreError(
+            f"{name}: the {column} {bad!r} is not a number (data row {row + 1:,}); mend or blank it."
+        )
     values = pc.replace_substring(pc.replace_substring(values, group, ""), decimal, ".")
     for suffix, exponent in MULTIPLES.items():
         values = pc.replace_substring(values, suffix, f"e{exponent}")

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -29,7 +30,7 @@ MAX_TEXT_BYTES = 2 << 30
 class Sheet:
     """The columns of one file that have a meaning to us, under our names. `symbol` is one named in the header.
 
-    For a user's own data, `others` has the remaining columns, under their headers.
+    For members and a user's own data, `others` has the remaining columns, under their headers.
     """
 
     name: str
@@ -55,6 +56,8 @@ def read_sheets(source: Path, kind: str, columns: str | None = None, most: int |
     """A Parquet file of over `most` rows comes in pieces of about one size."""
     layout = _Layout(kind, columns)
     if not source.is_file():
+        if os.name == "posix" and re.search(r"[\\\t\n\r\b\f]", source.name):
+            raise FeaturestoreError(f"There is no file {source.name!r}; write its path with / for each backslash.")
         siblings = [path.name for path in islice(source.parent.glob("*"), 5000)]
         raise unknown("file", source.name, siblings, str(source.parent)) if siblings else _no_file(source)
     try:
@@ -128,7 +131,7 @@ class _Layout:
                 raise FeaturestoreError(
                     f"{name} has several {ours} columns; give one row per symbol and date, or one file per symbol."
                 )
-        unnamed = [at for at in range(len(names)) if at not in found.values() and self.kind == "data"]
+        unnamed = [at for at in range(len(names)) if at not in found.values() and self.kind in ("data", "members")]
         others = {names[at]: _flat("", table.column(at)) for at in unnamed}
         return Sheet(
             name, {ours: _flat(ours, table.column(index)) for ours, index in found.items()}, names, symbol, others
