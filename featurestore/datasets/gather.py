@@ -3,7 +3,9 @@
 import numpy as np
 
 from featurestore.numeric.arrays import Array
-from featurestore.numeric.kernels import kernel
+from featurestore.numeric.kernels import kernel, prefetch
+
+AHEAD = 4
 
 
 @kernel
@@ -27,6 +29,10 @@ def windows(
     length, width = out.shape[1:]
     source, target, unchanged = values.reshape(-1), out.reshape(len(out), length * width), steady[rows]
     for sample in range(len(rows)):
+        if sample + AHEAD < len(rows):  # A shuffled window is a wait for main memory, unless it is asked for early.
+            end = (rows[sample + AHEAD] + 1) * width
+            for cell in range(end - min(length * width, 1024), end + 15, 16):
+                prefetch(source, cell)
         last = rows[sample]
         first = last - length + 1
         window, cells = source[first * width : (last + 1) * width], target[sample]

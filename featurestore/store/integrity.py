@@ -10,7 +10,7 @@ from itertools import compress
 from featurestore.errors import FeaturestoreError, damaged_part
 from featurestore.hashing import hash_bytes
 from featurestore.locations import Location
-from featurestore.store.manifest import Manifest, Part
+from featurestore.store.manifest import KEYS, Manifest, Part
 from featurestore.store.versions import Store
 
 
@@ -59,7 +59,10 @@ def check_files(at: str | None = None, *, store: Location = None) -> list[Damage
 
 
 def intact_parts(store: Store, manifest: Manifest) -> set[str]:
-    """The paths of a version's sound parts. Only files touched since the dataset's last build are hashed."""
+    """The paths of a version's sound parts. Only files touched since the dataset's last build are hashed.
+
+    With no such build to go by, per-bar features are left out: the journal hashes those that a build wants.
+    """
     stamp = store.files.stat(_stamp(store, manifest.name))
     since = stamp.changed if stamp and _is_head(store, manifest) else 0
 
@@ -67,7 +70,8 @@ def intact_parts(store: Store, manifest: Manifest) -> set[str]:
         found = store.files.stat(part.path)
         return found is not None and found.size == part.bytes and (found.changed < since or not damage(store, part))
 
-    parts = list(manifest.parts())
+    tables = [table for name, table in manifest.tables.items() if since or name == "bars" or table.keys != KEYS]
+    parts = [part for table in tables for part in table.parts]
     return {part.path for part in compress(parts, store.files.map(sound, parts))}
 
 
