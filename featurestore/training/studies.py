@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import pandas as pd
 from pydantic import ConfigDict, Field
@@ -49,7 +49,9 @@ class Trade(Options):
     """One column of the table: a backtest's `metric`. Other keys are the backtest's settings."""
 
     model_config = ConfigDict(extra="allow")
-    metric: str = "sharpe"
+    metric: Literal[
+        "return", "net_value", "annual_return", "sharpe", "alpha", "beta", "drawdown", "information_ratio", "turnover"
+    ] = "sharpe"
     by_fold: bool = False
 
 
@@ -152,7 +154,5 @@ def _figures(plan: Protocol, run: Run, snapshot: Snapshot) -> tuple[dict[str, An
         for figures, side in zip(found, ("metrics", "benchmark"), strict=True):
             measured = pd.DataFrame([getattr(result, side) for result in results], dtype=float)
             measured["return"] = measured["net_value"] - 1
-            if side == "metrics" and trade.metric not in measured:
-                raise unknown("backtest metric", trade.metric, measured)
             figures[name] = measured[trade.metric].mean() if trade.metric in measured else None
     return found[0], found[1]
