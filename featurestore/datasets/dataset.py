@@ -78,7 +78,7 @@ class Dataset:
         if not loaded.ready.any():
             empty = [name for name, reader in loaded.readers.items() if not reader.ready.any()] or list(inputs)
             raise FeaturestoreError(f"No bar has all of {', '.join(empty)}; shorten the window, or give nulls='mask'.")
-        return cls(loaded, np.flatnonzero(usable), labelled=label is not None)
+        return cls(loaded, np.flatnonzero(usable).astype(np.int32), labelled=label is not None)
 
     @property
     def index(self) -> BarIndex:
@@ -173,7 +173,7 @@ class Dataset:
 
     def read(self, rows: Array) -> Batch:
         """The NumPy batch of some rows. Every other way of reading goes through this one."""
-        loaded = self.loaded
+        loaded, rows = self.loaded, np.asarray(rows, np.intp)
         batch: Batch = {}
         for name, reader in loaded.readers.items():
             batch |= reader.read(name, rows, self.scalers.get(name))
@@ -254,6 +254,7 @@ class Dataset:
                     f"they run from {self.days[0]} to {self.days[-1]}, so move the split."
                 )
             parts.append(rows)
+        del date  # before the scalers take their memory
         scalers = {name: scaler for name, reader in self.loaded.readers.items() if (scaler := reader.fit(parts[0]))}
         result = tuple(replace(self, rows=rows, scalers=scalers, trained=None) for rows in parts)
         self.trained = result[0]

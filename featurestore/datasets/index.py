@@ -1,7 +1,7 @@
 """A version's bars in order of symbol and time, and any stored column laid out along them."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -26,7 +26,6 @@ if TYPE_CHECKING:
     from featurestore.numeric.sections import Sections
 
 THREADS, REMOTE_THREADS = 2, 8
-GROUP_VALUES = 50_000_000
 KEPT_ROWS, MATRIX_BYTES = 5_000_000, 1_500_000_000
 TYPES: dict[str, Any] = {"time": "M8[us]", "date": "M8[D]", "listing": np.int32}
 
@@ -228,18 +227,16 @@ class BarIndex:
             return [found[name] for name in names]
         position = self.position[rows]
         number = self.offsets.searchsorted(position, side="right") - 1
-        sizes = np.diff(self.offsets) * (np.bincount(number, minlength=len(self.parts)) > 0)
-        # Parts are read in groups of a bounded size, since each step costs as much for few rows as for many.
-        group_of = np.cumsum(sizes) * len(names) // GROUP_VALUES
-        wanted, pieces, order = list(dict.fromkeys(names)), [], []
-        for group in np.unique(group_of[number]).tolist() or [0]:
-            taken, inside = (group_of == group) & (sizes > 0), np.flatnonzero(group_of[number] == group)
-            starts = np.cumsum(sizes * taken) - sizes
-            parts = [held.parts[at] for at in np.flatnonzero(taken)] or held.parts[:1]
-            at = position[inside] - self.offsets[number[inside]] + starts[number[inside]]
-            pieces.append(read_parts(self.store, parts, wanted).take(at))
-            order.append(inside)
-        back = np.argsort(np.concatenate(order))
+        order = np.argsort(number.astype(np.min_scalar_type(len(self.parts))), kind="stable")
+        inside, cuts = (position - self.offsets[number])[order], number[order].searchsorted(range(len(self.offsets)))
+        wanted = list(dict.fromkeys(names))
+
+        def some(at: int) -> pa.Table:
+            return read_parts(self.store, [held.parts[at]], wanted).take(inside[cuts[at] : cuts[at + 1]])
+
+        back = np.empty_like(order)
+        back[order] = np.arange(len(order))
+        pieces = self._in_threads(some, np.flatnonzero(np.diff(cuts)).tolist() or [0])
         found = pa.concat_tables(pieces).take(pa.array(back, mask=rows < 0))
         return [found[name] for name in names]
 
@@ -275,8 +272,12 @@ class BarIndex:
         def one(part: Part, start: int) -> None:
             use(read_parts(self.store, [part], names), self._row_at[start : start + part.rows])
 
+        self._in_threads(one, self.manifest.table(table).parts, self.offsets)
+        pa.default_memory_pool().release_unused()
+
+    def _in_threads(self, function: Callable[..., Any], *arguments: Iterable[Any]) -> list[Any]:
         with ThreadPoolExecutor(REMOTE_THREADS if self.store.files.remote else THREADS) as pool:
-            list(pool.map(one, self.manifest.table(table).parts, self.offsets))
+            return list(pool.map(function, *arguments))
 
     def _fill(self, result: Array, places: list[int], table: str, names: list[str]) -> None:
         traded = table == "bars" and "amount" in names

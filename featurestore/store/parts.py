@@ -78,7 +78,8 @@ def open_part(store: Store, part: Part, dictionary: Collection[str] = ()) -> pq.
     def opener(path: str) -> pq.ParquetFile:
         if Path(path).stat().st_size != part.bytes:
             raise damaged_part(part.path, damage(store, part, deep=False) or "altered in the cache")
-        return pq.ParquetFile(path, metadata=_footer(path), read_dictionary=list(dictionary))
+        # Pre-buffering hands each read to another thread, which doubles its time on a local disk.
+        return pq.ParquetFile(path, metadata=_footer(path), read_dictionary=list(dictionary), pre_buffer=False)
 
     try:
         return store.files.open(part.path, opener)

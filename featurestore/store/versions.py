@@ -14,6 +14,7 @@ from featurestore.store.folder import Folder
 from featurestore.store.manifest import Manifest
 
 NAME = re.compile(r"[\w^][\w.,^=+-]{0,79}")
+VERSION_FILE = re.compile(r"/(\d+)\.json(?=/)")
 MARKER = "featurestore.json"
 
 
@@ -55,7 +56,7 @@ class Store:
 
     @staticmethod
     def numbers(files: Iterable[str]) -> list[int]:
-        return sorted(int(file[:-5]) for file in files if file.endswith(".json") and file[:-5].isdecimal())
+        return sorted(map(int, VERSION_FILE.findall("/".join(["", *files, ""]))))
 
     def manifest_key(self, name: str, version: int) -> str:
         return f"{self.folder(name)}/versions/{version:06}.json"
