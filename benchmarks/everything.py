@@ -37,7 +37,7 @@ def everything(bench):
             (folder := bench.folder / "everything").mkdir()
             with chdir(folder), bench.using(folder / "store"), bench.environment({"FEATURESTORE_RUNS": "runs"}):
                 timed = _commands(bench, flags, url) | _calls()
-                columns[name] = {job: f"{seconds:.2f}" for job, seconds in timed.items()} | _peers()
+                columns[name] = {job: f"{seconds:.{2 + (seconds < 0.1)}f}" for job, seconds in timed.items()} | _peers()
             shutil.rmtree(folder)
             print(name, columns[name], file=sys.stderr)
     print(f"\n| Seconds | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}")

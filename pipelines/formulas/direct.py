@@ -14,7 +14,7 @@ from featurestore.builder.plugins.features import Frame
 from featurestore.datasets.index import BarIndex
 from featurestore.datasets.labels import Label, Path
 from featurestore.errors import FeaturestoreError, unknown
-from featurestore.numeric.arrays import Array
+from featurestore.numeric.arrays import Array, take
 from featurestore.snapshot import Snapshot
 
 from .alphas import ALPHA158, ALPHA360
@@ -66,18 +66,21 @@ def _values(formulas: Mapping[str, str], index: BarIndex) -> Array:
     bars = {"symbol": index.symbol, "time": index.time, "date": index.date} | index.all_bars(FRAME_COLUMNS[3:])
     out = np.empty((len(terms), len(index)), np.float32)
 
-    def run(rows: slice) -> None:
-        frame = Frame(
-            index.symbols, {name: column[rows] for name, column in bars.items()}, context.feature, *index.membership
-        )
+    def run(start: int, stop: int) -> None:
+        """Some rows, from the whole history of their symbols."""
+        first, last = index.starts[index.symbol[start]], index.starts[index.symbol[stop - 1] + 1]
+        frame = Frame(index.symbols, take(bars, slice(first, last)), context.feature, *index.membership)
         with np.errstate(all="ignore"):
-            evaluate(terms, frame, np.arange(len(frame)), out[:, rows])
+            evaluate(terms, frame, np.arange(start - first, stop - first), out[:, start:stop])
 
-    across = any(value.across for value in values.values())
-    cuts = np.unique(
-        index.starts[index.starts.searchsorted(np.arange(0, len(index), len(index) if across else CHUNK_ROWS))]
-    )
+    cuts = np.array([0, len(index)]) if any(value.across for value in values.values()) else _cuts(index)
     index.membership  # noqa: B018 - loaded once, before the threads ask for it
     with ThreadPoolExecutor(WORKERS) as pool:
-        list(pool.map(run, map(slice, cuts[cuts < len(index)], [*cuts[1:], len(index)])))
+        list(pool.map(run, cuts[:-1], cuts[1:]))
     return out
+
+
+def _cuts(index: BarIndex) -> Array:
+    """Between symbols, unless that would leave a thread with nothing to do."""
+    cuts = np.union1d(index.starts[index.starts.searchsorted(np.arange(0, len(index), CHUNK_ROWS))], len(index))
+    return cuts if len(cuts) > WORKERS else np.unique(np.linspace(0, len(index), WORKERS + 1).astype(int))

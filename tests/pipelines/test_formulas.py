@@ -13,7 +13,7 @@ import featurestore as fs
 from featurestore.builder.plugins.context import Context
 from featurestore.builder.plugins.features import Feature, Frame
 from featurestore.builder.recipe import Recipe
-from featurestore.pipelines.formulas import machine, program
+from featurestore.pipelines.formulas import direct, machine, program
 from featurestore.pipelines.formulas.parser import parse
 from featurestore.store.versions import Store
 from support import REAL, market, needs_real_data, table
@@ -262,6 +262,14 @@ def test_talib_functions_take_expressions_and_formulas_feed_other_pipelines(buil
     )
     assert table(snapshot, "visibility").twice.count() == 111
     np.testing.assert_array_equal(fs.compute("twice", snapshot).value, table(snapshot, "formulas").twice)
+
+
+@pytest.mark.parametrize("threads", [1, 2, 7])
+def test_threads_that_share_a_symbol_compute_what_a_build_stores(build, monkeypatch, threads):
+    monkeypatch.setattr(direct, "WORKERS", threads)
+    formulas = {"a": "std(close, 50) / ema(close, 9)", "b": "med(rsi_14, 30)"}
+    snapshot = build(market(["AAA", "BBB"]), formulas=formulas)
+    np.testing.assert_array_equal(fs.compute(formulas, snapshot), table(snapshot, "formulas")[["a", "b"]])
 
 
 def test_alpha360_is_sixty_bars_over_today(build):
