@@ -173,7 +173,7 @@ class Dataset:
 
     def read(self, rows: Array) -> Batch:
         """The NumPy batch of some rows. Every other way of reading goes through this one."""
-        loaded, rows = self.loaded, np.asarray(rows, np.intp)
+        loaded, rows = self.loaded, np.asarray(rows, np.intp)  # one type, so that kernels compile once
         batch: Batch = {}
         for name, reader in loaded.readers.items():
             batch |= reader.read(name, rows, self.scalers.get(name))

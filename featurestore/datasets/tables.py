@@ -22,7 +22,7 @@ def chunks(dataset: "Dataset") -> Iterator[Array]:
     """The samples in order, in pieces whose batches are of a bounded size."""
     one = sum(values.nbytes for values in dataset.read(dataset.ordered[:1]).values())
     size = max(CHUNK_BYTES // max(one, 1), 1)
-    return (dataset.ordered[start : start + size] for start in range(0, max(len(dataset), 1), size))
+    return (dataset.ordered[start : start + size].astype(np.intp) for start in range(0, max(len(dataset), 1), size))
 
 
 def label_dates(dataset: "Dataset", rows: Array) -> dict[str, Array]:
@@ -63,7 +63,7 @@ def _nested(values: Array) -> pa.Array:
 
 
 def flat(dataset: "Dataset") -> pd.DataFrame:
-    rows, index, readers = dataset.ordered, dataset.index, dataset.loaded.readers
+    rows, index, readers = dataset.ordered.astype(np.intp), dataset.index, dataset.loaded.readers
     keys = index.keys(rows)
     windows = [name for name, reader in readers.items() if isinstance(reader, WindowReader)]
     frames = []
