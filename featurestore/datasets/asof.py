@@ -1,6 +1,5 @@
 """Point-in-time joins of a user's events to stored values."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +11,7 @@ from featurestore.datasets.index import BarIndex
 from featurestore.errors import FeaturestoreError, first_line
 from featurestore.market.symbols import canonical
 from featurestore.numeric.arrays import Array
+from featurestore.numeric.durations import duration
 
 
 def join(index: BarIndex, events: pd.DataFrame, columns: Sequence[str], max_age: Any) -> pd.DataFrame:
@@ -86,12 +86,3 @@ def _moments(times: pd.Series, index: BarIndex) -> tuple[Array, Array]:
         return wall, wall.astype("M8[D]")
     local = times.dt.tz_localize(index.sessions.zone, ambiguous=True, nonexistent="shift_backward")
     return local.to_numpy("M8[us]"), np.where(plain, wall.astype("M8[D]"), nothing)
-
-
-def duration(given: Any) -> np.timedelta64:
-    """A bare number is refused, since pandas would take it for nanoseconds."""
-    text = re.sub(r"(?<=\d)\s*([dw])$", lambda unit: unit[1].upper(), str(given))
-    length = pd.NaT if re.fullmatch(r"[-+\d.]*(\s*[mM])?", text) else pd.to_timedelta(text, errors="coerce")
-    if pd.isna(length) or length < pd.Timedelta(0):
-        raise FeaturestoreError(f"{given!r} is no length of time; write it as 90D, 12h or 30min.")
-    return length.as_unit("us").to_timedelta64()
