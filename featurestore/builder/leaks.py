@@ -21,7 +21,7 @@ from featurestore.errors import FeaturestoreError
 from featurestore.locations import Location
 from featurestore.market import members
 from featurestore.market.delivery import VALUES
-from featurestore.market.members import Spell
+from featurestore.market.members import MembershipInterval
 from featurestore.numeric.arrays import Array, Rows, concat, runs, take
 from featurestore.progress import SILENT, Progress
 from featurestore.store.manifest import Column, Manifest, by_bucket
@@ -101,12 +101,12 @@ def _sampled(store: Store, manifest: Manifest, count: int, needed: set[str], see
 class _Prober:
     symbols: list[str]
     bars: Rows
-    spells: Sequence[Spell]
+    spells: Sequence[MembershipInterval]
     sectors: dict[str, str]
     context: Context
     seed: int
 
-    def frame(self, pipeline: Pipeline, bars: Rows, spells: Sequence[Spell] | None = None) -> Frame:
+    def frame(self, pipeline: Pipeline, bars: Rows, spells: Sequence[MembershipInterval] | None = None) -> Frame:
         """As a build would load it: naming only the symbols that have rows."""
         present, code = np.unique(bars["symbol"], return_inverse=True)
         known = (self.spells if spells is None else spells) if pipeline.scope == "date" else None

@@ -95,7 +95,7 @@ class BarIndex:
         return ages(changes(self.symbol, self.bars("listing")))
 
     @cached_property
-    def membership(self) -> tuple[list[members.Spell], dict[str, str]]:
+    def membership(self) -> tuple[list[members.MembershipInterval], dict[str, str]]:
         return members.from_table(read_parts(self.store, self.manifest.table("members").parts))
 
     @cached_property

@@ -10,7 +10,7 @@ import numpy as np
 from featurestore import disk
 from featurestore.errors import FeaturestoreError
 from featurestore.market import calendars, members
-from featurestore.market.members import Spell
+from featurestore.market.members import MembershipInterval
 from featurestore.market.sources.service import Outage
 from featurestore.market.sources.tushare import Tushare
 from featurestore.market.universes import INDICES
@@ -20,11 +20,11 @@ FRESH_SECONDS = 20 * 3600
 Content = TypeVar("Content")
 
 
-def index_spells(name: str, cache: Path, *, tushare: bool = False) -> list[Spell]:
+def index_spells(name: str, cache: Path, *, tushare: bool = False) -> list[MembershipInterval]:
     """An index's history, checked against its known size. Raises Outage if it cannot be had."""
     index = INDICES[name]
 
-    def checked(spells: list[Spell]) -> list[Spell]:
+    def checked(spells: list[MembershipInterval]) -> list[MembershipInterval]:
         count = members.headcount(spells, np.array([calendars.now()], "M8[D]"))[0]
         if abs(count - index.size) > index.size / 10:
             raise Outage(f"the downloaded list has {count} members today, not about {index.size}")

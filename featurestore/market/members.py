@@ -23,10 +23,10 @@ RENAME_SLACK = np.timedelta64(45, "D")
 LIQUIDITY_DAYS = 63
 DATE = re.compile(r"^(\d{1,4}[-/.年]\w{1,3}[-/.月]\d{1,4}|(19|20)\d\d[01]\d[0-3]\d$|\w+\.? \w+,? (19|20)\d\d$)")
 Rename = tuple[np.datetime64, str, str]
-Spell = tuple[str, np.datetime64, np.datetime64]
+MembershipInterval = tuple[str, np.datetime64, np.datetime64]
 
 
-def read_spells(source: Path | pd.DataFrame) -> list[Spell]:
+def read_spells(source: Path | pd.DataFrame) -> list[MembershipInterval]:
     """From spells (symbol, start, end), from dated lists (symbol, date), or from a bare list of symbols."""
     sheet = _sheet(source, "members", "symbol")
     symbols = _symbols(sheet, "symbol")
@@ -70,7 +70,9 @@ def read_renames(source: Path) -> list[Rename]:
     return sorted(zip(_days(sheet, "date", OPEN), _symbols(sheet, "old"), _symbols(sheet, "new"), strict=True))
 
 
-def renamed(spells: Sequence[Spell], renames: Sequence[Rename], priced: dict[str, np.datetime64]) -> list[Spell]:
+def renamed(
+    spells: Sequence[MembershipInterval], renames: Sequence[Rename], priced: dict[str, np.datetime64]
+) -> list[MembershipInterval]:
     """Move spells to today's tickers, under which vendors file the whole history.
 
     `priced` gives the first date of each symbol that has bars; a spell with bars of its own stays as it is.
@@ -85,9 +87,9 @@ def renamed(spells: Sequence[Spell], renames: Sequence[Rename], priced: dict[str
     return joined(spells)
 
 
-def joined(spells: Sequence[Spell]) -> list[Spell]:
+def joined(spells: Sequence[MembershipInterval]) -> list[MembershipInterval]:
     """Sorted, with a symbol's touching and overlapping spells made one."""
-    result: list[Spell] = []
+    result: list[MembershipInterval] = []
     for symbol, start, end in sorted(spell for spell in spells if spell[1] < spell[2]):
         if result and result[-1][0] == symbol and start <= result[-1][2]:
             result[-1] = (symbol, result[-1][1], max(end, result[-1][2]))
@@ -96,7 +98,7 @@ def joined(spells: Sequence[Spell]) -> list[Spell]:
     return result
 
 
-def is_member(spells: Sequence[Spell], symbols: Sequence[str], rows: Rows) -> Array:
+def is_member(spells: Sequence[MembershipInterval], symbols: Sequence[str], rows: Rows) -> Array:
     """For rows sorted by symbol and date, whether each was in the universe on its date."""
     where = {symbols[rows["symbol"][run.start]]: run for run in runs(rows["symbol"])}
     member = np.zeros(len(rows["date"]), bool)
@@ -107,12 +109,12 @@ def is_member(spells: Sequence[Spell], symbols: Sequence[str], rows: Rows) -> Ar
     return member
 
 
-def headcount(spells: Sequence[Spell], dates: Array) -> Array:
+def headcount(spells: Sequence[MembershipInterval], dates: Array) -> Array:
     starts, ends = (np.sort(np.array([spell[side] for spell in spells], "M8[D]")) for side in (1, 2))
     return starts.searchsorted(dates, side="right") - ends.searchsorted(dates, side="right")
 
 
-def most_traded(spells: Sequence[Spell], value: pd.DataFrame, count: int) -> list[Spell]:
+def most_traded(spells: Sequence[MembershipInterval], value: pd.DataFrame, count: int) -> list[MembershipInterval]:
     """Each month's `count` members with the highest mean traded value over the 63 sessions before the month.
 
     `value` has a row for each session and a column for each symbol.
@@ -130,7 +132,7 @@ def most_traded(spells: Sequence[Spell], value: pd.DataFrame, count: int) -> lis
     return joined(chosen)
 
 
-def to_table(spells: Sequence[Spell], sectors: dict[str, str]) -> pa.Table:
+def to_table(spells: Sequence[MembershipInterval], sectors: dict[str, str]) -> pa.Table:
     symbols = [spell[0] for spell in spells]
     starts, ends = (np.array([spell[side] for spell in spells], "M8[D]") for side in (1, 2))
     return pa.table(
@@ -143,14 +145,14 @@ def to_table(spells: Sequence[Spell], sectors: dict[str, str]) -> pa.Table:
     )
 
 
-def from_table(table: pa.Table) -> tuple[list[Spell], dict[str, str]]:
+def from_table(table: pa.Table) -> tuple[list[MembershipInterval], dict[str, str]]:
     symbols, sectors = table["symbol"].to_pylist(), table["sector"].to_pylist()
     starts, ends = table["start"].to_numpy(), table["end"].fill_null(OPEN.item()).to_numpy()
     spells = list(zip(symbols, starts, ends, strict=True))
     return spells, {symbol: sector for symbol, sector in zip(symbols, sectors, strict=True) if sector}
 
 
-def as_known_on(spells: Sequence[Spell], day: np.datetime64) -> list[Spell]:
+def as_known_on(spells: Sequence[MembershipInterval], day: np.datetime64) -> list[MembershipInterval]:
     return [(symbol, start, end if end <= day else OPEN) for symbol, start, end in spells if start <= day]
 
 
@@ -180,7 +182,7 @@ def _days(sheet: Sheet, column: str, blank: np.datetime64) -> Array:
     return np.where(np.isnat(days), blank, days)
 
 
-def _from_lists(symbols: Collection[str], days: Array) -> list[Spell]:
+def _from_lists(symbols: Collection[str], days: Array) -> list[MembershipInterval]:
     """Each list holds from its own date until the next one."""
     dates = np.unique(days)
     until = np.append(dates[1:], OPEN)[dates.searchsorted(days)]

@@ -13,7 +13,7 @@ from featurestore.builder.plugins.context import Context
 from featurestore.errors import FeaturestoreError, some, unknown
 from featurestore.market import calendars, members, timing
 from featurestore.market.consignment import Consignment
-from featurestore.market.members import OPEN, Spell
+from featurestore.market.members import OPEN, MembershipInterval
 from featurestore.market.sources.files import Hints, read_files, read_frame
 from featurestore.market.sources.paths import STORED, is_path, source_files
 from featurestore.market.sources.service import download
@@ -29,7 +29,7 @@ class Held:
     """What the previous version has: each symbol's first and last date, and how far back it was `downloaded`."""
 
     spans: Mapping[str, tuple[np.datetime64, np.datetime64]] = field(default_factory=dict)
-    spells: list[Spell] | None = None
+    spells: list[MembershipInterval] | None = None
     sectors: dict[str, str] = field(default_factory=dict)
     downloaded: dict[str, str] = field(default_factory=dict)
     calendar: str | None = None
@@ -45,7 +45,7 @@ class Acquired:
 
     bars: Consignment | None = None
     named: list[str] | None = None
-    spells: list[Spell] | None = None
+    spells: list[MembershipInterval] | None = None
     sectors: dict[str, str] = field(default_factory=dict)
     wanted: set[str] | None = None
     calendar: str | None = None

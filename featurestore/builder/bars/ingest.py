@@ -15,7 +15,7 @@ from featurestore.builder.identity import library_version
 from featurestore.builder.plugins.context import Context
 from featurestore.errors import FeaturestoreError, some
 from featurestore.market import calendars, members
-from featurestore.market.members import ALWAYS, OPEN, Spell
+from featurestore.market.members import ALWAYS, OPEN, MembershipInterval
 from featurestore.market.merging import from_date, merge
 from featurestore.market.screening import MISSED_EVENT, Screened, fault_rows, screen
 from featurestore.market.timing import Clock, named_calendar
@@ -36,7 +36,7 @@ class Market:
     changed: dict[str, np.datetime64] = field(default_factory=dict)
     facts: dict[str, Any] = field(default_factory=dict)
     faults: list[pd.DataFrame] = field(default_factory=list)
-    spells: list[Spell] = field(default_factory=list)
+    spells: list[MembershipInterval] = field(default_factory=list)
     sessions: calendars.Sessions | None = None
     got: Acquired = field(default_factory=Acquired)
 

@@ -13,7 +13,7 @@ from featurestore.builder.bars.ingest import Market, calendar_library
 from featurestore.builder.recipe import Recipe
 from featurestore.market import calendars, members
 from featurestore.market.delivery import PRICES, VALUES, traded_value
-from featurestore.market.members import ALWAYS, OPEN, Spell
+from featurestore.market.members import ALWAYS, OPEN, MembershipInterval
 from featurestore.numeric.arrays import changes
 from featurestore.store.manifest import Column, Part, Table, bucket_count
 from featurestore.store.parts import write_part
@@ -111,7 +111,7 @@ def caveats(market: Market) -> list[str]:
     return [caveat for caveat in found if caveat]
 
 
-def _coverage(market: Market, spells: list[Spell]) -> pa.Table:
+def _coverage(market: Market, spells: list[MembershipInterval]) -> pa.Table:
     first, last = (np.datetime64(market.facts[key]) for key in ("first_date", "last_date"))
     days = np.arange(first, last + 1)
     traded, priced = np.zeros(len(days), bool), np.zeros(len(days), np.int64)

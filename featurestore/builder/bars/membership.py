@@ -8,7 +8,7 @@ import numpy as np
 from featurestore.builder.plugins.context import Context
 from featurestore.errors import FeaturestoreError
 from featurestore.market import lists, members
-from featurestore.market.members import SHIPPED_RENAMES, Spell
+from featurestore.market.members import SHIPPED_RENAMES, MembershipInterval
 from featurestore.market.sources.service import Outage
 from featurestore.market.universes import INDICES
 
@@ -27,7 +27,7 @@ class Membership:
         self.index = recipe.universe if recipe.universe in INDICES else None
         self.file = Path(recipe.members) if recipe.members and recipe.members != "tushare" else None
 
-    def spells(self, held: list[Spell] | None) -> list[Spell] | None:
+    def spells(self, held: list[MembershipInterval] | None) -> list[MembershipInterval] | None:
         """None where the universe has no list."""
         if held is not None and self._from_version(self.file, "universe", "members", "renames"):
             return held
@@ -46,7 +46,9 @@ class Membership:
             self.notes.append(f"Kept the stored members, because {error}.")
             return held
 
-    def renamed(self, spells: list[Spell], priced: dict[str, np.datetime64]) -> tuple[list[Spell], set[str]]:
+    def renamed(
+        self, spells: list[MembershipInterval], priced: dict[str, np.datetime64]
+    ) -> tuple[list[MembershipInterval], set[str]]:
         """The spells under today's tickers, and all the former tickers."""
         shipped = self.index and INDICES[self.index].calendar == "XNYS"
         file = self.recipe.renames or (SHIPPED_RENAMES if shipped else None)

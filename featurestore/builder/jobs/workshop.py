@@ -23,7 +23,7 @@ from featurestore.store.parts import read_bars, read_parts
 from featurestore.store.versions import Store
 
 FRAME_COLUMNS = (*KEYS, *VALUES, "price_factor", "volume_factor", "listing")
-Universe = tuple[Sequence[members.Spell], Mapping[str, str]]
+Universe = tuple[Sequence[members.MembershipInterval], Mapping[str, str]]
 REMAKING = threading.Lock()
 
 

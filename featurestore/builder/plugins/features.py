@@ -11,7 +11,7 @@ import pandas as pd
 
 from featurestore.errors import FeaturestoreError, first_line
 from featurestore.market.delivery import PRICES, traded_value
-from featurestore.market.members import Spell, is_member
+from featurestore.market.members import MembershipInterval, is_member
 from featurestore.numeric.arrays import Array, Rows, ages, changes, runs
 from featurestore.store.manifest import FACTORS, Column, Unit
 
@@ -97,7 +97,7 @@ class Frame:
         symbols: list[str],
         bars: Rows,
         find: Callable[[str], Feature],
-        spells: Sequence[Spell] | None = None,
+        spells: Sequence[MembershipInterval] | None = None,
         sectors: Mapping[str, str] | None = None,
     ) -> None:
         self.symbols, self.bars, self.spells, self.sectors = symbols, bars, spells, sectors or {}
