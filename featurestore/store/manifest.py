@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from featurestore.errors import unknown
-from featurestore.formats import FORMAT, require_format
+from featurestore.formats import STORE_FORMAT, require_format
 from featurestore.hashing import hash_values
 
 KEYS = ("symbol", "time", "date")
@@ -100,7 +100,7 @@ class Manifest:
     caveats: tuple[str, ...]
     views: dict[str, View]
     tables: dict[str, Table]
-    format: int = FORMAT
+    format: int = STORE_FORMAT
 
     @property
     def ref(self) -> str:
@@ -135,7 +135,7 @@ class Manifest:
     @classmethod
     def from_json(cls, text: str) -> "Manifest":
         raw = json.loads(text)
-        require_format(raw["format"], "This version")
+        require_format(raw["format"], "This version", STORE_FORMAT)
         raw["caveats"] = tuple(raw["caveats"])
         raw["views"] = {name: View(**_tupled(view)) for name, view in raw["views"].items()}
         raw["tables"] = {

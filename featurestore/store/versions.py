@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from featurestore.errors import FeaturestoreError, extra, unknown
-from featurestore.formats import FORMAT, require_format
+from featurestore.formats import STORE_FORMAT, require_format
 from featurestore.locations import Location, cache_folder, store_root
 from featurestore.store.backend import Backend
 from featurestore.store.folder import Folder
@@ -30,9 +30,22 @@ class Store:
     def open(cls, location: Location = None, cache: Location = None) -> "Store":
         """The store at `location`, which need not exist yet. Nothing is written."""
         store = cls(_backend(store_root(location), cache))
-        if marker := store.files.read(MARKER):
-            require_format(json.loads(marker)["format"], f"The store {store.root}")
+        store.format()
         return store
+
+    def format(self) -> int | None:
+        """The store's format version, or None if there is no store yet. A newer format is refused."""
+        if (marker := self.files.read(MARKER)) is None:
+            return None
+        try:
+            found = json.loads(marker)["format"]
+            require_format(found, f"The store {self.root}", STORE_FORMAT)
+        except (ValueError, KeyError, TypeError):
+            raise FeaturestoreError(
+                f"The store's marker {self.files.address(MARKER)} is damaged; delete it, and the next build "
+                "writes it again. It holds only the format version, so no data is lost."
+            ) from None
+        return int(found)
 
     @property
     def root(self) -> Path | str:
@@ -43,7 +56,10 @@ class Store:
 
     def create(self) -> None:
         if not self.exists():
-            self.files.write(MARKER, json.dumps({"format": FORMAT}).encode())
+            self._write_marker()
+
+    def _write_marker(self) -> None:
+        self.files.write(MARKER, json.dumps({"format": STORE_FORMAT}).encode())
 
     def folder(self, name: str) -> str:
         return f"datasets/{checked('dataset', name)}"
@@ -109,7 +125,13 @@ class Store:
         return names[0], self.versions(names[0])
 
     def commit(self, manifest: Manifest) -> None:
-        """Publish a version whose parts are already durable. Of two writers with one parent, one wins."""
+        """Publish a version whose parts are already durable. Of two writers with one parent, one wins.
+
+        A store of an older format is marked with the present one first, so that an older release refuses the store
+        and never misreads the new version.
+        """
+        if self.format() != STORE_FORMAT:
+            self._write_marker()
         try:
             self.files.write(
                 self.manifest_key(manifest.name, manifest.version), manifest.to_json().encode(), exclusive=True
