@@ -1,7 +1,8 @@
 """Market bars to versioned, leak-free training data of every modality."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+from featurestore.lazy import lazy_exports
 
 __version__ = "0.1.0"
 
@@ -60,51 +61,5 @@ if TYPE_CHECKING:
     from featurestore.training.studies import study as study
 
 # Each name is imported on first use, so that the command line starts without NumPy, pandas or torch.
-_MODULES = {
-    "builder.api": ["add", "build"],
-    "builder.plugins.context": ["Context"],
-    "builder.plugins.features": ["Family", "Feature", "Frame", "feature"],
-    "builder.leaks": ["check_leaks"],
-    "builder.recipe": ["Options"],
-    "builder.report": ["IncompleteBuild"],
-    "builder.plugins.stages": ["Lookup", "Pipeline"],
-    "datasets.inputs": ["Chart", "Graph", "Text", "Window"],
-    "datasets.labels": ["Direction", "LogReturn", "Price", "Rank", "Return", "TripleBarrier"],
-    "errors": ["FeaturestoreError"],
-    "evaluation.backtesting": ["backtest"],
-    "evaluation.comparison": ["compare"],
-    "evaluation.metrics": ["evaluate"],
-    "evaluation.records": ["Run"],
-    "training.runs": ["predict", "train"],
-    "market.sources.service": ["Outage", "Source", "Throttled", "UnknownSymbol"],
-    "pipelines.formulas.direct": ["Formula", "compute"],
-    "pipelines.scaled.windows": ["ScaledWindow"],
-    "reports.api": ["report"],
-    "training.bundles": ["bundle", "reproduce"],
-    "training.studies": ["study"],
-    "snapshot": ["Snapshot", "load"],
-    "specs": ["materialize"],
-    "store.catalog": ["refresh_catalogs"],
-    "store.collect": ["gc"],
-    "store.difference": ["diff"],
-    "store.history": ["log", "tag", "untag"],
-    "store.integrity": ["check_files"],
-    "store.manifest": ["Column"],
-}
-_HOMES = {name: module for module, names in _MODULES.items() for name in names}
-
-
-def _find(name: str) -> object:
-    if name == "llm":
-        return import_module("featurestore.llm")
-    if name not in _HOMES:
-        raise AttributeError(f"module 'featurestore' has no attribute {name!r}")
-    return getattr(import_module(f"featurestore.{_HOMES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return [*_HOMES, "llm"]
-
-
-if not TYPE_CHECKING:  # A type checker that saw it would take any misspelt name for a real one.
-    __getattr__ = _find
+if not TYPE_CHECKING:  # A type checker that saw these would take any misspelt name for a real one.
+    __getattr__, __dir__ = lazy_exports(__name__, __file__)

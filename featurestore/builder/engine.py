@@ -113,7 +113,8 @@ def _begun(store: Store, context: Context, stages: list[Stage]) -> dict[str, Tab
     for stage in stages:
         parts = (write_part(store, stage.table, stage.rows),) if isinstance(stage, Listing) else ()
         keys = stage.keys if isinstance(stage, Listing) else (stage.key,) if isinstance(stage, Lookup) else KEYS
-        tables[stage.table] = Table(tuple(stage.columns), parts, keys, lineage(stage, context))
+        source = stage.source if isinstance(stage, Lookup) else None
+        tables[stage.table] = Table(tuple(stage.columns), parts, keys, lineage(stage, context), source)
     return tables
 
 

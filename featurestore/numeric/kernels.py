@@ -1,22 +1,42 @@
 """How this package compiles its Numba kernels."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numba
 from llvmlite import ir
 from numba.core import cgutils
+from numba.core.caching import FunctionCache
 from numba.extending import intrinsic
+
+from featurestore.fingerprints import code_hash
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
+class _CacheByImports(FunctionCache):  # type: ignore[misc]
+    """Numba's disk cache looks only at a kernel's own file, though callees and constants are compiled into it."""
+
+    @cached_property
+    def _imported_code(self) -> str:
+        return code_hash(self._py_func.__code__.co_filename)
+
+    def _index_key(self, signature: Any, codegen: Any) -> tuple[Any, ...]:
+        return (*super()._index_key(signature, codegen), self._imported_code)
+
+
 def kernel(function: Function) -> Function:
-    """Compile without the GIL, so that plain threads run kernels in parallel and forked workers stay safe."""
-    try:
-        return numba.njit(nogil=True, cache=True, error_model="numpy")(function)
-    except RuntimeError:  # A read-only install with no writable home has nowhere to cache.
-        return numba.njit(nogil=True, error_model="numpy")(function)
+    """Compile a function with Numba, and keep the result on disk until its module or one that it imports changes.
+
+    A kernel releases the GIL, so that plain threads run kernels in parallel and forked workers stay safe.
+    """
+    compiled = numba.njit(nogil=True, error_model="numpy")(function)
+    with suppress(RuntimeError):  # A read-only install with no writable home has nowhere to cache.
+        if not numba.config.DISABLE_JIT:
+            compiled._cache = _CacheByImports(function)
+    return compiled
 
 
 @kernel

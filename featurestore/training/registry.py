@@ -5,10 +5,10 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from featurestore.builder.plugins.context import load_module
 from featurestore.datasets.inputs import Input, Window
 from featurestore.datasets.labels import Label, Return
 from featurestore.errors import FeaturestoreError, unknown
+from featurestore.loading import load_module
 from featurestore.training.model import Model
 
 if TYPE_CHECKING:

@@ -25,7 +25,13 @@ class Embeddings(Lookup):
         self.lineage = self.meaning = facts = self.embedder.facts
         pooled = "CLS token's" if options.pooling == "cls" else "mean"
         self.columns = [
-            Column("vector", f"The {pooled} last hidden state, {facts['width']} wide", "text", inputs=("text",)),
+            Column(
+                "vector",
+                f"The {pooled} last hidden state, {facts['width']} wide",
+                "vector",
+                inputs=("text",),
+                width=facts["width"],
+            ),
             *(Column(f"p_{label}", f"The probability of {label}", inputs=("text",)) for label in facts["labels"]),
         ]
 

@@ -1,7 +1,6 @@
 """Loading plug-ins, built-in ones included, and making a recipe's stages from them."""
 
 import re
-import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from importlib import import_module
@@ -15,9 +14,10 @@ import pyarrow as pa
 from featurestore.builder.plugins.features import BAR_FEATURES, Family, Feature, crossing_of, scope_of
 from featurestore.builder.plugins.stages import FeatureTable, Lookup, Pipeline, Stage
 from featurestore.builder.recipe import Recipe
-from featurestore.errors import FeaturestoreError, first_line, unknown
+from featurestore.errors import FeaturestoreError, unknown
 from featurestore.hashing import hash_values
 from featurestore.llm.budget import Allowance
+from featurestore.loading import load_module
 from featurestore.locations import Location, cache_folder
 from featurestore.market import calendars
 from featurestore.market.sources.service import Source
@@ -200,18 +200,6 @@ class Context:
                 raise FeaturestoreError(f"There are two pipelines named {value.name}; rename yours.")
             if plugin:
                 self._from_plugins.add(value.name)
-
-
-def load_module(plugin: str, code: str) -> ModuleType:
-    module = ModuleType(f"featurestore_plugin_{hash_values(plugin, code)}")
-    module.__file__, sys.modules[module.__name__] = plugin, module
-    try:  # Compiled from the text that is hashed; a bytecode cache could be a second out of date.
-        exec(compile(code, plugin, "exec"), vars(module))
-    except Exception as error:
-        raise FeaturestoreError(
-            f"The plug-in {plugin} failed with {type(error).__name__}: {first_line(error)}"
-        ) from error
-    return module
 
 
 def widest(lookbacks: Iterable[int | None]) -> int | None:

@@ -1,0 +1,59 @@
+"""The API for writing pipelines and models. The built-in ones use nothing else of the core; see docs/plugins.md."""
+
+from typing import TYPE_CHECKING
+
+from featurestore.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from featurestore.builder.plugins.context import Context as Context
+    from featurestore.builder.plugins.context import widest as widest
+    from featurestore.builder.plugins.features import DEGREES as DEGREES
+    from featurestore.builder.plugins.features import Crossing as Crossing
+    from featurestore.builder.plugins.features import Degree as Degree
+    from featurestore.builder.plugins.features import Family as Family
+    from featurestore.builder.plugins.features import Feature as Feature
+    from featurestore.builder.plugins.features import Frame as Frame
+    from featurestore.builder.plugins.features import Scope as Scope
+    from featurestore.builder.plugins.features import crossing_of as crossing_of
+    from featurestore.builder.plugins.features import made_up_bars as made_up_bars
+    from featurestore.builder.plugins.features import unit_for as unit_for
+    from featurestore.builder.plugins.stages import FeatureTable as FeatureTable
+    from featurestore.builder.plugins.stages import Lookup as Lookup
+    from featurestore.builder.plugins.stages import Pipeline as Pipeline
+    from featurestore.builder.plugins.stages import Stage as Stage
+    from featurestore.builder.recipe import Options as Options
+    from featurestore.caches import Database as Database
+    from featurestore.errors import FeaturestoreError as FeaturestoreError
+    from featurestore.errors import first_line as first_line
+    from featurestore.errors import some as some
+    from featurestore.errors import unknown as unknown
+    from featurestore.hashing import hash_bytes as hash_bytes
+    from featurestore.hashing import hash_file as hash_file
+    from featurestore.hashing import hash_values as hash_values
+    from featurestore.market.symbols import canonical as canonical
+    from featurestore.numeric.arrays import Array as Array
+    from featurestore.numeric.arrays import ages as ages
+    from featurestore.numeric.arrays import lagged as lagged
+    from featurestore.numeric.arrays import runs as runs
+    from featurestore.numeric.arrays import take as take
+    from featurestore.numeric.durations import duration as duration
+    from featurestore.numeric.kernels import kernel as kernel
+    from featurestore.numeric.point_in_time import latest_known as latest_known
+    from featurestore.numeric.point_in_time import values_at as values_at
+    from featurestore.numeric.sections import Sections as Sections
+    from featurestore.png.images import Format as Format
+    from featurestore.png.images import column as column
+    from featurestore.png.images import height_of as height_of
+    from featurestore.png.images import pack as pack
+    from featurestore.png.images import polyline as polyline
+    from featurestore.progress import Progress as Progress
+    from featurestore.store.manifest import FACTORS as FACTORS
+    from featurestore.store.manifest import KEYS as KEYS
+    from featurestore.store.manifest import Column as Column
+    from featurestore.store.manifest import Kind as Kind
+    from featurestore.store.manifest import Unit as Unit
+    from featurestore.store.manifest import View as View
+    from featurestore.store.manifest import link_column as link_column
+
+if not TYPE_CHECKING:
+    __getattr__, __dir__ = lazy_exports(__name__, __file__)
