@@ -75,7 +75,7 @@ def build(
     if fetch and not origin:
         (report.problems if require_fresh else report.notes).extend(request.gone())
     if require_fresh:
-        from featurestore.market.calendars import staleness
+        from featurestore.market.freshness import staleness
 
         report.problems += staleness(report.manifest.market)
     if report.problems:

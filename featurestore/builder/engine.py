@@ -9,17 +9,17 @@
 """
 
 import shutil
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import UTC, datetime
-from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 
 from featurestore.builder import identity
 from featurestore.builder.bars import market_tables
-from featurestore.builder.bars.ingest import Market, ingest, read_stored, stored_members
+from featurestore.builder.bars.ingest import Market, ingest, read_stored
+from featurestore.builder.bars.repair import repair_bars, sourced_parts
+from featurestore.builder.bars.request import IngestRequest
 from featurestore.builder.jobs.crew import WORKERS, Crew, hired
 from featurestore.builder.jobs.lookups import build_lookup
 from featurestore.builder.jobs.pipelines import build_pipelines
@@ -31,20 +31,16 @@ from featurestore.builder.report import Report, Stopwatch
 from featurestore.builder.request import Request
 from featurestore.errors import FeaturestoreError
 from featurestore.hashing import hash_values
-from featurestore.market.sources.paths import STORED
 from featurestore.numeric import kernels
-from featurestore.numeric.shelf import Shelf
 from featurestore.progress import Progress
 from featurestore.store import locks, uses
 from featurestore.store.catalog import write_catalog
 from featurestore.store.history import changed_settings
-from featurestore.store.integrity import damage, intact_parts, mark_intact
+from featurestore.store.integrity import intact_parts, mark_intact
 from featurestore.store.journal import Journal
-from featurestore.store.manifest import KEYS, Manifest, Part, Table
+from featurestore.store.manifest import KEYS, Manifest, Table
 from featurestore.store.parts import write_part
 from featurestore.store.versions import Outrun, Store
-
-SOURCED = ("bars", "members", "candidates", "faults")
 
 
 def run_build(store: Store, request: Request, shown: Progress) -> Report | None:
@@ -55,18 +51,18 @@ def run_build(store: Store, request: Request, shown: Progress) -> Report | None:
     intact = intact_parts(store, base) if base else set()
     spool = run.cache / "downloads" / hash_values(store.root, request.name)
     with ThreadPoolExecutor(WORKERS) as pool, hired(run.scheduler, pool) as crew:
-        if run.reload:
-            base = None
-        elif base and any(part.path not in intact for part in _sourced(base)):
-            intact |= _mend_bars(store, request, base, pool, spool)
-        stored = pool.submit(read_stored, store, base, run.cache)
+        base = None if run.reload else base
+        damaged = base is not None and any(part.path not in intact for part in sourced_parts(base))
+        stored = None if damaged else pool.submit(read_stored, store, base, run.cache)
         context = Context(request.recipe, store, run.cache, request.base, request.frozen, run.allowance, watch)
         context.replacing = run.replacing
         stages = context.stages()
         hashes |= identity.file_hashes(context.watched)
         pool.submit(kernels.warm_up)
-        end = np.datetime64(run.end) if run.end else None
-        market = ingest(context, stored.result(), end=end, frame=run.frame, spool=spool if run.fetch else None)
+        wanted = IngestRequest(request, spool, context.sources, context.needed_symbols, watch)
+        if base and damaged:
+            intact |= repair_bars(store, wanted, base, pool)
+        market = ingest(wanted, stored.result() if stored else read_stored(store, base, run.cache))
         _require_inputs(context, stages, market)
         with locks.building(store, request.name, watch) as lock:
             if store.head(request.name) != request.head or (base and base.version not in store.versions(base.name)):
@@ -86,13 +82,13 @@ def run_build(store: Store, request: Request, shown: Progress) -> Report | None:
                     return None
             report.seconds, report.notes, report.problems = (
                 watch.seconds,
-                market.got.notes,
-                market.got.problems + problems,
+                market.notes,
+                market.problems + problems,
             )
             report.notes += _losses(request, report.manifest)
-            if market.got.repeatable and not report.problems:
+            if market.repeatable and not report.problems:
                 identity.settle(store, report.manifest, fingerprint, hashes)
-    if run.fetch and not market.got.problems:
+    if run.fetch and not market.problems:
         shutil.rmtree(spool, ignore_errors=True)
     return report
 
@@ -100,7 +96,7 @@ def run_build(store: Store, request: Request, shown: Progress) -> Report | None:
 def _require_inputs(context: Context, stages: list[Stage], market: Market) -> None:
     for symbol in context.needed_symbols - market.series.keys():
         raise FeaturestoreError(f"A formula reads {symbol}, which has no bars; give a --source that has them.")
-    if context.needs_sectors and not market.got.sectors:
+    if context.needs_sectors and not market.sectors:
         raise FeaturestoreError("A formula works within sectors, and the dataset has none; give --sectors FILE.")
     for stage in stages:
         if isinstance(stage, Listing):
@@ -181,35 +177,3 @@ def _losses(request: Request, manifest: Manifest) -> list[str]:
     return [
         f"This version has {lost:,} bars fewer; `featurestore build --from {head.ref} --name {head.name}` undoes that."
     ]
-
-
-def _sourced(manifest: Manifest) -> list[Part]:
-    """The parts that a build starts from, and so cannot compute again."""
-    return [part for name in SOURCED if name in manifest.tables for part in manifest.tables[name].parts]
-
-
-def _mend_bars(store: Store, request: Request, base: Manifest, pool: Executor, spool: Path) -> set[str]:
-    """Load the source afresh up to the version's last date: equal content gives the damaged parts' names again."""
-    parts = _sourced(base)
-    if request.recipe.source != STORED or request.run.frame is not None:
-        clock = {key: base.market[key] for key in ("calendar", "interval")}
-        recipe = request.recipe.model_copy(update=clock)
-        context = Context(recipe, store, request.run.cache, base, frozen=True)
-        context.stages(defining=True)
-        end = np.datetime64(base.market["last_date"])
-        market = ingest(
-            context,
-            (Market(Shelf(context.cache)), stored_members(store, base)),
-            end=end,
-            frame=request.run.frame,
-            spool=spool,
-        )
-        with locks.building(store, request.name):
-            market_tables.write_market(store, market, recipe, (), pool)
-    for part in parts:
-        if problem := damage(store, part):
-            raise FeaturestoreError(
-                f"The part {part.path} is {problem}, and the source does not give the same rows again; "
-                "restore it from a copy, or give --reload to load all bars afresh."
-            )
-    return {part.path for part in parts}

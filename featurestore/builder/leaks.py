@@ -20,8 +20,8 @@ from featurestore.builder.plugins.stages import Pipeline, stored_values
 from featurestore.errors import FeaturestoreError
 from featurestore.locations import Location
 from featurestore.market import members
-from featurestore.market.delivery import VALUES
 from featurestore.market.members import MembershipInterval
+from featurestore.market.raw import VALUES
 from featurestore.numeric.arrays import Array, Rows, concat, runs, take
 from featurestore.progress import SILENT, Progress
 from featurestore.store.manifest import Column, Manifest, by_bucket

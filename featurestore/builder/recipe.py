@@ -17,6 +17,7 @@ from featurestore.tomls import read_named_toml
 
 Settings = dict[str, Any]
 DEFAULT_PIPELINES = ("indicators", "visibility", "charts", "analyses", "embeddings")
+NAMED_SOURCES = ("yahoo", "tushare", SAMPLE, STORED)
 # Flags that set a key in one pipeline's table.
 SHORTCUTS = {"llm": "analyses", "llm_url": "analyses", "llm_key_env": "analyses", "prompt": "analyses"}
 SHORTCUTS |= {"encoder": "embeddings"}
@@ -49,7 +50,7 @@ class Options(BaseModel):
 
 class Recipe(Options):
     universe: str
-    source: str | None = None
+    source: str | tuple[str, ...] | None = None
     members: str | None = None
     sectors: str | None = None
     renames: str | None = None
@@ -65,6 +66,11 @@ class Recipe(Options):
     pipelines: tuple[str, ...] = DEFAULT_PIPELINES
     plugins: tuple[str, ...] = ()
     options: dict[str, Settings] = Field(default_factory=dict)
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        """The sources that every build reads. With none, the market's default service is used."""
+        return (self.source,) if isinstance(self.source, str) else self.source or ()
 
     def settings(self) -> Settings:
         """The recipe as a TOML file would give it: each pipeline's options in a table of its name."""
@@ -119,9 +125,12 @@ def normalised(given: Mapping[str, Any], base: Path = Path()) -> Settings:
             settings[key] = [name.strip() for name in settings[key].split(",") if name.strip()]
     if isinstance(settings.get("plugins"), list | tuple):
         settings["plugins"] = [_located(plugin, base) for plugin in settings["plugins"]]
-    for key in ("source", "members", "sectors", "renames"):
+    for key in ("members", "sectors", "renames"):
         if settings.get(key):
-            settings[key] = _located(settings[key], base, ("yahoo", "tushare", SAMPLE, STORED))
+            settings[key] = _located(settings[key], base, NAMED_SOURCES)
+    if "source" in settings:
+        sources = settings["source"] if isinstance(settings["source"], list | tuple) else [settings["source"]]
+        settings["source"] = one_or_many([_located(source, base, NAMED_SOURCES) for source in sources if source])
     if isinstance(table := settings.get("analyses"), dict) and table.get("prompt"):
         table["prompt"] = _located(table["prompt"], base, ("state", "values"))
     if isinstance(tables := settings.get("data"), dict):
@@ -134,6 +143,12 @@ def normalised(given: Mapping[str, Any], base: Path = Path()) -> Settings:
         folder = absolute(str(table["encoder"]), base)
         table["encoder"] = str(folder) if folder.is_dir() else table["encoder"]
     return settings
+
+
+def one_or_many(sources: list[str]) -> str | list[str]:
+    """Sources as a recipe holds them: one by itself, several as a list, and none as the empty string."""
+    distinct = list(dict.fromkeys(sources))
+    return distinct if len(distinct) > 1 else "".join(distinct)
 
 
 def _located(value: object, base: Path, names: tuple[str, ...] = ()) -> str:

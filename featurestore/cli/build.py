@@ -29,7 +29,9 @@ def build(
     universe: Annotated[
         str | None, text("sp500, djia, sse50, csi300, csi500, demo, all, or AAPL,MSFT.", "NAME")
     ] = None,
-    source: Annotated[str | None, text("yahoo, tushare, or a file, folder or pattern.", "SOURCE")] = None,
+    source: Annotated[
+        list[str] | None, text("yahoo, tushare, or a file, folder or pattern; repeat it for more.", "SOURCE")
+    ] = None,
     members: Annotated[str | None, text("Spells of membership: symbol, start, end.", "FILE")] = None,
     sectors: Annotated[str | None, text("Each symbol's sector.", "FILE")] = None,
     renames: Annotated[str | None, text("Ticker changes: date, old, new.", "FILE")] = None,
@@ -74,6 +76,7 @@ def build(
     It remembers its recipe: flags amend it, and an empty value clears a key.
     """
     arguments = dict(locals())
+    arguments["source"] = source or None
     arguments["fetch"] = not arguments.pop("no_fetch")
     if given := arguments.pop("formula"):
         if not all(re.match(r"\s*\w+\s*=(?!=)", item) for item in given):

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from featurestore.errors import FeaturestoreError, unknown
 from featurestore.locations import cache_folder
 from featurestore.market import calendars, members, timing
-from featurestore.market.delivery import traded_value
+from featurestore.market.raw import traded_value
 from featurestore.market.symbols import canonical
 from featurestore.numeric.arrays import Array, Rows, ages, changes
 from featurestore.numeric.shelf import mapped_array

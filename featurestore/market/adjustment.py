@@ -6,7 +6,7 @@ Both are 1 on an ordinary day. Their running products are the factors, so a new 
 
 import numpy as np
 
-from featurestore.market.delivery import ACTIONS, PRICES, Basis
+from featurestore.market.raw import ACTIONS, PRICES, Basis
 from featurestore.market.reading.numbers import tick
 from featurestore.numeric.arrays import Array, Rows, changes, lagged, runs
 

@@ -1,7 +1,7 @@
 """Trading sessions: any calendar of exchange_calendars, and the two round-the-clock ones."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
@@ -108,12 +108,47 @@ def _years(name: str, first: int, last: int) -> Sessions:
     return Sessions(name, str(calendar.tz), schedule.index.to_numpy("M8[D]"), *times)
 
 
-def staleness(market: Mapping[str, Any]) -> list[str]:
-    """Why a dataset lacks its calendar's latest finished session, if it does."""
-    day, close = last_close(market["calendar"])
-    if np.datetime64(market["last_time"]) < close:
-        return [f"The bars end on {market['last_date']}, before the close of {day}; run again once the source has it."]
-    (_, unpriced, count), (_, before, _) = market["unpriced"]["last"], market["unpriced"]["previous"]
-    if unpriced - before > count / 10:
-        return [f"{unpriced} of {count} members have no bar on {day}; run again once the source has them."]
-    return []
+def other_sessions_table(others: Iterable[Sessions]) -> pa.Table:
+    """The sessions of several calendars, as the table `other_sessions` stores them."""
+    return pa.concat_tables(
+        to_table(found)
+        .add_column(0, "zone", pa.repeat(found.zone, len(found.date)))
+        .add_column(0, "calendar", pa.repeat(found.name, len(found.date)))
+        for found in others
+    )
+
+
+@dataclass(frozen=True)
+class SymbolCalendars:
+    """The calendars of one version. Most symbols trade on `main`, and `names` gives the calendar of each other one.
+
+    Examples
+    --------
+    >>> found = SymbolCalendars.read(manifest.market, lambda name: read_parts(store, manifest.table(name).parts))
+    >>> found.of("^GSPC").zone
+    'America/New_York'
+    """
+
+    main: Sessions
+    others: Mapping[str, Sessions] = field(default_factory=dict)
+    names: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, market: Mapping[str, Any], read_table: Callable[[str], pa.Table]) -> "SymbolCalendars":
+        """From a manifest's `market`, and a function that reads one of that version's tables by name."""
+        names, others = market.get("calendars", {}), {}
+        if names:
+            table = read_table("other_sessions")
+            for name in sorted(set(names.values())):
+                own = table.filter(table["calendar"].to_numpy() == name)
+                others[name] = from_table(own, name, own["zone"][0].as_py())
+        return cls(from_table(read_table("sessions"), market["calendar"], market["zone"]), others, names)
+
+    @property
+    def by_name(self) -> dict[str, Sessions]:
+        """Every calendar, with the main one first."""
+        return {self.main.name: self.main, **self.others}
+
+    def of(self, symbol: str) -> Sessions:
+        """The sessions on which a symbol trades."""
+        return self.others[self.names[symbol]] if symbol in self.names else self.main

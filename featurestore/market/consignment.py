@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from featurestore.market.delivery import Delivery, combine
+from featurestore.market.raw import RawBars, combine
 from featurestore.numeric.arrays import runs, take
 from featurestore.numeric.shelf import Shelf
 
@@ -19,12 +19,12 @@ LOTS = 256
 class Consignment:
     """`first_dates` has each symbol's. Up to ROWS rows are one delivery; more are sorted into lots on disk."""
 
-    def __init__(self, deliveries: Iterable[Delivery], folder: Path) -> None:
+    def __init__(self, deliveries: Iterable[RawBars], folder: Path) -> None:
         self.first_dates: dict[str, np.datetime64] = {}
         self._shelf = Shelf(folder, in_memory=False)
-        self._lots: dict[int, list[Delivery]] = {}
+        self._lots: dict[int, list[RawBars]] = {}
         self._sizes = np.zeros(LOTS, int)
-        pending: list[Delivery] = []
+        pending: list[RawBars] = []
         count = 0
         for delivery in deliveries:
             if pending and count + len(delivery.rows["stamp"]) > ROWS:
@@ -37,17 +37,17 @@ class Consignment:
             self._sort(self._whole.pop())
         pa.default_memory_pool().release_unused()
 
-    def deliveries(self, wanted: set[str] | None) -> Iterator[Delivery]:
+    def deliveries(self, wanted: set[str] | None) -> Iterator[RawBars]:
         """Once only. Those without any `wanted` symbol are left out."""
         lots = np.flatnonzero(self._sizes)
         groups = [lots[run] for run in runs(np.cumsum(self._sizes[lots]) * 2 // ROWS)]
         while self._whole or groups:
             delivery = self._whole.pop() if self._whole else self._gathered(groups.pop(0).tolist())
-            if wanted is None or delivery.only(wanted).symbols:
+            if wanted is None or (delivery := delivery.only(wanted)).symbols:
                 yield delivery
         self._shelf.clear()
 
-    def _joined(self, pending: list[Delivery]) -> Delivery:
+    def _joined(self, pending: list[RawBars]) -> RawBars:
         delivery = combine(pending)
         pending.clear()
         first = np.full(len(delivery.symbols), np.iinfo(np.int64).max)
@@ -56,7 +56,7 @@ class Consignment:
             self.first_dates[symbol] = min(day, self.first_dates.get(symbol, day))
         return delivery
 
-    def _sort(self, delivery: Delivery) -> None:
+    def _sort(self, delivery: RawBars) -> None:
         lot_of = np.array([zlib.crc32(symbol.encode()) % LOTS for symbol in delivery.symbols], np.uint8)
         order = np.argsort(lots := lot_of[delivery.rows["symbol"]], kind="stable")
         for run in runs(lots[order]):
@@ -67,7 +67,7 @@ class Consignment:
             pieces.append(replace(delivery, symbols=[delivery.symbols[code] for code in codes], rows={}))
             self._sizes[lot] += run.stop - run.start
 
-    def _gathered(self, lots: list[int]) -> Delivery:
+    def _gathered(self, lots: list[int]) -> RawBars:
         return combine(
             [
                 replace(piece, rows=self._shelf.pop(f"{lot} {number}"))

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from featurestore.market.adjustment import FLOAT32_NOISE, event_steps, implied_splits
-from featurestore.market.delivery import PRICES, VALUES
+from featurestore.market.raw import PRICES, VALUES
 from featurestore.market.reading.numbers import tick
 from featurestore.numeric.arrays import Array, Rows, changes, concat, lagged, runs, take
 

@@ -1,6 +1,6 @@
 """From a delivery to usable bars: timed, finished, one to a key, with the rest set aside under a reason."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -8,7 +8,7 @@ import pandas as pd
 from featurestore.errors import FeaturestoreError
 from featurestore.market import adjustment, calendars, timing
 from featurestore.market.calendars import ROUND_THE_CLOCK
-from featurestore.market.delivery import PRICES, VALUES, Basis, Delivery, Stamp
+from featurestore.market.raw import PRICES, VALUES, Basis, RawBars, Stamp
 from featurestore.market.timing import Clock
 from featurestore.numeric.arrays import Array, Rows, changes, take
 
@@ -31,9 +31,17 @@ class Screened:
 
 @np.errstate(all="ignore")
 def screen(
-    delivery: Delivery, clock: Clock, interval: str | None, start: np.datetime64 | None, end: np.datetime64 | None
+    delivery: RawBars, clock: Clock, interval: str | None, start: np.datetime64 | None, end: np.datetime64 | None
 ) -> Screened:
-    rows = delivery.rows = _sorted(delivery.rows)
+    rows = dict(_sorted(delivery.rows))
+    rows["zoned"] = ~np.isnan(rows["offset"])
+    if rows["zoned"].any():
+        shifted = rows["stamp"] - (np.nan_to_num(rows["offset"]).astype(int) * timing.MINUTE)
+        rows["zoned"] &= not (rows["stamp"] == rows["stamp"].astype("M8[D]")).all()
+        rows["stamp"] = np.where(rows["zoned"], shifted, rows["stamp"])
+    for name, unit in zip(("volume", "amount"), delivery.layout.usual_units or (), strict=False):
+        rows[name] = np.round(rows[name] * unit, 4)
+    delivery = replace(delivery, rows=rows)
     given = delivery.interval or timing.source_interval(rows, interval)
     interval = interval or given
     if timing.MINUTES[given] > timing.MINUTES[interval]:
@@ -43,7 +51,7 @@ def screen(
     timed = timing.place(delivery, given, clock)
     rows |= {"date": timed.date, "time": timed.time, "opened": timed.opened}
     adjustment.fill_actions(rows)
-    basis = adjustment.undo_splits(rows, delivery.basis)
+    basis = adjustment.undo_splits(rows, delivery.layout.basis)
 
     keep = np.ones(len(timed.date), bool)
     if start is not None:
@@ -65,9 +73,9 @@ def screen(
     faults += fault_rows(delivery.symbols, rows, missed, MISSED_EVENT)
     name = timed.sessions.name
     screened = Screened(
-        delivery.symbols, rows, interval, name, timed.stamp, basis, int(unfinished.sum()), faults, delivery.listed
+        delivery.symbols, rows, interval, name, timed.stamp, basis, int(unfinished.sum()), faults, dict(delivery.listed)
     )
-    if name in ROUND_THE_CLOCK and given != "1d" and not (clock.stamp or delivery.stamp):
+    if name in ROUND_THE_CLOCK and given != "1d" and not (clock.stamp or delivery.layout.stamp):
         screened.notes.append("Times are taken to mark each bar's start; give --stamp end if they mark its end.")
     return screened
 

@@ -9,7 +9,7 @@ import pandas as pd
 from featurestore.errors import FeaturestoreError, unknown
 from featurestore.market import calendars
 from featurestore.market.calendars import ROUND_THE_CLOCK, Sessions
-from featurestore.market.delivery import Delivery, Stamp
+from featurestore.market.raw import RawBars, Stamp
 from featurestore.market.symbols import implied_calendar
 from featurestore.numeric.arrays import Array, Rows, changes, take
 
@@ -75,10 +75,10 @@ def named_calendar(symbols: list[str], plain: str | None = None) -> str | None:
     return next(iter(implied))
 
 
-def place(delivery: Delivery, interval: str, clock: Clock) -> Timed:
+def place(delivery: RawBars, interval: str, clock: Clock) -> Timed:
     """Put rows on a calendar: the given one, that of the symbols, or else the first that fits."""
     rows, zone, stamp = delivery.rows, clock.zone, clock.stamp
-    calendar = clock.calendar or named_calendar(delivery.symbols) or delivery.calendar
+    calendar = clock.calendar or named_calendar(delivery.symbols) or delivery.layout.calendar
     sure_of_clock = interval == "1d" or bool(zone) or bool(rows["zoned"].all())
     first, last = (day.astype("M8[D]") for day in (rows["stamp"].min(), rows["stamp"].max()))
     for name in [calendar] if calendar else ["XNYS", "weekdays", "24/7"] if sure_of_clock else ["XNYS"]:
@@ -86,7 +86,7 @@ def place(delivery: Delivery, interval: str, clock: Clock) -> Timed:
         if interval == "1d":
             timed = _daily(rows, sessions)
         else:
-            timed = _intraday(rows, sessions, MINUTES[interval] * MINUTE, zone, stamp or delivery.stamp)
+            timed = _intraday(rows, sessions, MINUTES[interval] * MINUTE, zone, stamp or delivery.layout.stamp)
         off = np.isnat(timed.time) & ~np.isnan(rows["close"])
         if interval != "1d" and calendar and sure_of_clock and not off.all():
             return timed  # Bars outside regular hours are common, and are set aside.

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from featurestore.builder.bars.membership import Membership
-from featurestore.builder.plugins.context import Context
+from featurestore.builder.bars.request import IngestRequest
 from featurestore.errors import FeaturestoreError, some, unknown
 from featurestore.market import calendars, members, timing
 from featurestore.market.consignment import Consignment
@@ -55,7 +55,7 @@ class Acquired:
     problems: list[str] = field(default_factory=list)
 
 
-def acquire(context: Context, held: Held, frame: pd.DataFrame | None, spool: Path | None) -> Acquired:
+def acquire(context: IngestRequest, held: Held, frame: pd.DataFrame | None, spool: Path | None) -> Acquired:
     """With no `spool` for downloads, nothing is fetched: the stored bars and members stay."""
     recipe = context.recipe
     listed = None if recipe.members and "," not in recipe.universe else listed_symbols(recipe.universe)
@@ -75,7 +75,7 @@ def acquire(context: Context, held: Held, frame: pd.DataFrame | None, spool: Pat
     elif spool and recipe.source and is_path(recipe.source):
         got.bars = Consignment(read_files(source_files(recipe.source), hints, context.progress), context.cache)
     priced = (got.bars.first_dates if got.bars else {}) | {symbol: span[0] for symbol, span in held.spans.items()}
-    membership, former_tickers = Membership(context, context.frozen or not spool, got.notes), set()
+    membership, former_tickers = Membership(context, context.build.frozen or not spool, got.notes), set()
     if (spells := membership.spells(held.spells)) is not None:
         got.spells, former = membership.renamed(spells, priced)
         former_tickers = former & {*(symbol for symbol, _, _ in spells), *held.spans}
@@ -104,7 +104,7 @@ def acquire(context: Context, held: Held, frame: pd.DataFrame | None, spool: Pat
     return got
 
 
-def _download(context: Context, held: Held, got: Acquired, spool: Path, *, strict: bool) -> None:
+def _download(context: IngestRequest, held: Held, got: Acquired, spool: Path, *, strict: bool) -> None:
     recipe = context.recipe
     if got.wanted is None:
         raise FeaturestoreError("--universe all means every symbol of a file; give --source FILE.")
@@ -114,8 +114,8 @@ def _download(context: Context, held: Held, got: Acquired, spool: Path, *, stric
         or "XNYS"
     )
     name = recipe.source or ("tushare" if got.calendar == "XSHG" else "yahoo")
-    if name not in context.sources:
-        raise unknown("source", name, [*context.sources, *(path.name for path in Path().glob("*"))])
+    if name not in context.services:
+        raise unknown("source", name, [*context.services, *(path.name for path in Path().glob("*"))])
     start = recipe.start or DEFAULT_START
     former = set()
     if got.spells is not None and not strict:
@@ -132,7 +132,7 @@ def _download(context: Context, held: Held, got: Acquired, spool: Path, *, stric
         elif symbol not in former or held.downloaded.get(symbol) != UNKNOWN:
             starts[symbol] = start
     interval = recipe.interval or held.interval or "1d"
-    result = download(context.sources[name](), starts, interval, got.calendar, spool, context.progress)
+    result = download(context.services[name](), starts, interval, got.calendar, spool, context.progress)
 
     got.bars = Consignment(result.deliveries, context.cache) if result.having("data") else None
     got.repeatable = False

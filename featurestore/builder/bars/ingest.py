@@ -11,8 +11,8 @@ import pandas as pd
 
 from featurestore.builder.bars import blocks
 from featurestore.builder.bars.acquire import Acquired, Held, acquire
+from featurestore.builder.bars.request import IngestRequest
 from featurestore.builder.identity import library_version
-from featurestore.builder.plugins.context import Context
 from featurestore.errors import FeaturestoreError, some
 from featurestore.market import calendars, members
 from featurestore.market.members import ALWAYS, OPEN, MembershipInterval
@@ -40,19 +40,29 @@ class Market:
     sessions: calendars.Sessions | None = None
     got: Acquired = field(default_factory=Acquired)
 
+    @property
+    def sectors(self) -> dict[str, str]:
+        return self.got.sectors
 
-def ingest(
-    context: Context,
-    stored: tuple[Market, Held],
-    *,
-    end: np.datetime64 | None,
-    frame: pd.DataFrame | None,
-    spool: Path | None,
-) -> Market:
+    @property
+    def notes(self) -> list[str]:
+        return self.got.notes
+
+    @property
+    def problems(self) -> list[str]:
+        return self.got.problems
+
+    @property
+    def repeatable(self) -> bool:
+        return self.got.repeatable
+
+
+def ingest(context: IngestRequest, stored: tuple[Market, Held]) -> Market:
     """Lay the source's bars over the stored ones."""
     recipe = context.recipe
     start = np.datetime64(recipe.start) if recipe.start else None
-    market, held = stored
+    market, held, run = *stored, context.build.run
+    end, frame, spool = np.datetime64(run.end) if run.end else None, run.frame, context.downloads if run.fetch else None
     got = market.got = acquire(context, held, frame, spool)
     _trim(market, start, end)
     if got.bars:
@@ -142,7 +152,7 @@ def _trim(market: Market, start: np.datetime64 | None, end: np.datetime64 | None
 
 
 def _screened(
-    context: Context, market: Market, interval: str | None, start: np.datetime64 | None, end: np.datetime64 | None
+    context: IngestRequest, market: Market, interval: str | None, start: np.datetime64 | None, end: np.datetime64 | None
 ) -> Iterator[Screened]:
     """The first delivery settles the clock for all."""
     got, recipe = market.got, context.recipe

@@ -12,8 +12,8 @@ from featurestore.builder.bars import blocks
 from featurestore.builder.bars.ingest import Market, calendar_library
 from featurestore.builder.recipe import Recipe
 from featurestore.market import calendars, members
-from featurestore.market.delivery import PRICES, VALUES, traded_value
 from featurestore.market.members import ALWAYS, OPEN, MembershipInterval
+from featurestore.market.raw import PRICES, VALUES, traded_value
 from featurestore.numeric.arrays import changes
 from featurestore.store.manifest import Column, Part, Table, bucket_count
 from featurestore.store.parts import write_part

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from featurestore.builder.plugins.context import Context
+from featurestore.builder.bars.request import IngestRequest
 from featurestore.errors import FeaturestoreError
 from featurestore.market import lists, members
 from featurestore.market.members import SHIPPED_RENAMES, MembershipInterval
@@ -17,7 +17,7 @@ from featurestore.market.universes import INDICES
 class Membership:
     """With `frozen`, nothing is fetched. `downloaded` says afterwards whether a list was asked for."""
 
-    context: Context
+    context: IngestRequest
     frozen: bool
     notes: list[str]
     downloaded: bool = False

@@ -14,7 +14,7 @@ from featurestore.builder.plugins.lineage import lineage
 from featurestore.builder.plugins.stages import Pipeline
 from featurestore.errors import FeaturestoreError
 from featurestore.market import members
-from featurestore.market.delivery import VALUES
+from featurestore.market.raw import VALUES
 from featurestore.numeric.arrays import Array
 from featurestore.progress import Advance
 from featurestore.store.history import changed_settings

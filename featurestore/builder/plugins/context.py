@@ -33,7 +33,17 @@ from featurestore.tomls import read_text
 
 BUILT_IN = "featurestore.pipelines"
 ENTRY_POINTS = "featurestore.plugins"
-RESERVED = ("bars", "adjusted_bars", "members", "candidates", "sessions", "coverage", "faults")
+RESERVED = (
+    "bars",
+    "adjusted_bars",
+    "members",
+    "candidates",
+    "sessions",
+    "other_sessions",
+    "coverage",
+    "faults",
+    "corrections",
+)
 IDENTIFIER = re.compile(r"[^\W\d]\w{0,99}")
 MAX_NESTING = 100
 

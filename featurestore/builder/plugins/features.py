@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from featurestore.errors import FeaturestoreError, first_line
-from featurestore.market.delivery import PRICES, traded_value
 from featurestore.market.members import MembershipInterval, is_member
+from featurestore.market.raw import PRICES, traded_value
 from featurestore.numeric.arrays import Array, Rows, ages, changes, runs
 from featurestore.store.manifest import FACTORS, Column, Unit
 

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from featurestore.errors import FeaturestoreError
 from featurestore.market import consignment
-from featurestore.market.delivery import ACTIONS, PRICES, VALUES, Delivery
+from featurestore.market.raw import ACTIONS, PRICES, VALUES, Layout, RawBars
 from featurestore.market.reading.bulk import read_plain
 from featurestore.market.reading.dates import read_stamps
 from featurestore.market.reading.headers import conventions
@@ -36,7 +36,7 @@ class Hints:
     symbol: str | None = None
 
 
-def read_files(paths: Sequence[Path], hints: Hints, progress: Progress = SILENT) -> Iterator[Delivery]:
+def read_files(paths: Sequence[Path], hints: Hints, progress: Progress = SILENT) -> Iterator[RawBars]:
     with progress.stage("read", len(paths)) as advance:
         for group in (paths[start : start + GROUP] for start in range(0, len(paths), GROUP)):
             if group[1:] and hints == Hints(symbol=hints.symbol) and (delivery := _in_bulk(group)):
@@ -50,7 +50,7 @@ def read_files(paths: Sequence[Path], hints: Hints, progress: Progress = SILENT)
                 advance(1)
 
 
-def _in_bulk(paths: Sequence[Path]) -> Delivery | None:
+def _in_bulk(paths: Sequence[Path]) -> RawBars | None:
     """None also for files with a fault, so that its message names the right one."""
     if (plain := read_plain(paths)) is None:
         return None
@@ -67,7 +67,7 @@ def _saved(path: Path) -> np.datetime64:
     return np.datetime64(path.stat().st_mtime_ns // 1000, "us")
 
 
-def read_frame(frame: pd.DataFrame, hints: Hints, saved: np.datetime64) -> Delivery:
+def read_frame(frame: pd.DataFrame, hints: Hints, saved: np.datetime64) -> RawBars:
     return _deliver(read_sheet(frame, "bars", hints.columns), hints, hints.symbol, saved)
 
 
@@ -92,7 +92,7 @@ def _named_for(path: Path) -> str:
     return path.name
 
 
-def _deliver(sheet: Sheet, hints: Hints, symbol: str | None, saved: np.datetime64 | Array) -> Delivery:
+def _deliver(sheet: Sheet, hints: Hints, symbol: str | None, saved: np.datetime64 | Array) -> RawBars:
     if "date" not in sheet.columns and "time" in sheet.columns:
         sheet.columns["date"] = sheet.columns.pop("time")
     sheet.require("date", *PRICES, cure="name them with --columns, such as close=Last")
@@ -103,15 +103,14 @@ def _deliver(sheet: Sheet, hints: Hints, symbol: str | None, saved: np.datetime6
     for name in ("volume", "amount"):
         if name not in rows:
             rows[name] = np.full(len(stamps), np.nan)
-        elif name in said:
-            rows[name] = np.round(rows[name] * said[name], 4)
     if "symbol" in columns:
         symbols, rows["symbol"] = read_symbols(sheet.name, columns["symbol"])
     elif symbol := sheet.symbol or symbol:
         symbols, rows["symbol"] = [canonical(symbol)], np.zeros(len(stamps), np.int32)
     else:
         raise FeaturestoreError(f"{sheet.name} has no symbol column; add one, or give the symbol as the universe.")
-    rows |= {"stamp": stamps, "zoned": np.full(len(stamps), zoned or "zone" in said)}
+    rows |= {"stamp": stamps, "offset": np.full(len(stamps), 0 if zoned or "zone" in said else np.nan, np.float32)}
+    rows["file"] = np.zeros(len(stamps), np.int32)
     rows["saved"] = np.broadcast_to(saved, len(stamps))
     if (undated := np.isnat(stamps)).any():
         if not np.isnan(rows["close"][undated]).all():
@@ -119,7 +118,11 @@ def _deliver(sheet: Sheet, hints: Hints, symbol: str | None, saved: np.datetime6
         rows = take(rows, ~undated)
     if not len(rows["stamp"]):
         raise FeaturestoreError(f"{sheet.name} has no rows; export it again.")
-    return Delivery(symbols, rows, said.get("basis", "unknown"), said.get("stamp"), calendar=said.get("calendar"))
+    units = (said["volume"], said.get("amount", 1)) if "volume" in said else None
+    layout = Layout(
+        basis=said.get("basis", "unknown"), stamp=said.get("stamp"), calendar=said.get("calendar"), usual_units=units
+    )
+    return RawBars(symbols, rows, layout, (sheet.name,))
 
 
 def _without_notes(sheet: Sheet) -> dict[str, pa.Array]:

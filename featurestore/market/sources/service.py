@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 from pathlib import Path
 from typing import ClassVar, Literal, TypeVar
@@ -15,7 +15,7 @@ from featurestore import disk
 from featurestore.errors import FeaturestoreError
 from featurestore.hashing import hash_values
 from featurestore.market import calendars
-from featurestore.market.delivery import Basis, Delivery, Stamp
+from featurestore.market.raw import Basis, RawBars, Stamp
 from featurestore.market.sources.files import Hints, read_frame
 from featurestore.progress import Progress
 
@@ -50,8 +50,8 @@ class Source:
     def bars(self, symbol: str, start: date, interval: str) -> pd.DataFrame:
         """Bars from `start` to now, with columns date, open, high, low, close and volume (in shares).
 
-        Optional columns: amount, dividend, split, adj_factor, adj_close, pre_close, and `listed`, the first
-        trading day of the symbol's present holder. Raises UnknownSymbol, Throttled or Outage.
+        Optional columns: amount, dividend, split, adj_factor, adj_close, pre_close; `listed`, the first trading
+        day of the symbol's present holder; and `calendar`, its exchange's. Raises UnknownSymbol, Throttled or Outage.
         """
         raise NotImplementedError
 
@@ -73,7 +73,7 @@ class Source:
 
 @dataclass
 class Download:
-    deliveries: Iterable[Delivery] = ()
+    deliveries: Iterable[RawBars] = ()
     outcomes: dict[str, Outcome] = field(default_factory=dict)
     reason: str = ""
 
@@ -126,9 +126,13 @@ def _fetch(source: Source, symbol: str, start: date, interval: str, path: Path) 
     return frame
 
 
-def _delivery(source: Source, symbol: str, interval: str, frame: pd.DataFrame) -> Delivery:
-    delivery = read_frame(frame.assign(symbol=symbol), Hints(), np.datetime64(frame.attrs["asked"], "us"))
-    delivery.basis, delivery.stamp, delivery.interval = source.basis, source.stamp, interval
-    if "listed" in frame:
-        delivery.listed[symbol] = np.datetime64(frame["listed"].iloc[0], "D")
-    return delivery
+def _delivery(source: Source, symbol: str, interval: str, frame: pd.DataFrame) -> RawBars:
+    raw = read_frame(frame.assign(symbol=symbol), Hints(), np.datetime64(frame.attrs["asked"], "us"))
+    return replace(
+        raw,
+        layout=replace(raw.layout, key=source.name, unused=(), basis=source.basis, stamp=source.stamp),
+        files=(source.name,),
+        interval=interval,
+        listed={symbol: np.datetime64(frame["listed"].iloc[0], "D")} if "listed" in frame else {},
+        calendars={symbol: str(frame["calendar"].iloc[0])} if "calendar" in frame else {},
+    )
