@@ -6,6 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 Location = str | os.PathLike[str] | None
+CACHE_NOTE = "cache-folder.txt"
 
 
 def store_root(given: Location = None) -> Path | str:
@@ -14,8 +15,22 @@ def store_root(given: Location = None) -> Path | str:
     return str(place).rstrip("/") if re.match(r"\w\w+:/", str(place)) else absolute(place).resolve()
 
 
-def cache_folder(given: Location = None) -> Path:
-    return absolute(given or os.environ.get("FEATURESTORE_CACHE") or "data/cache").resolve()
+def cache_folder(given: Location = None, store: Location = None) -> Path:
+    """Return the cache folder. By default it is the one that the store last paid into, or else `data/cache`."""
+    if chosen := given or os.environ.get("FEATURESTORE_CACHE"):
+        return absolute(chosen)
+    if isinstance(root := store_root(store), Path) and (root / CACHE_NOTE).is_file():
+        noted = Path(os.fsdecode((root / CACHE_NOTE).read_bytes()))
+        if noted.is_absolute() and os.access(noted, os.W_OK):
+            return noted
+    return absolute("data/cache")
+
+
+def remember_cache(given: Location, store: Location) -> None:
+    """Note the default cache in a local store, so that its replies and batches are found from any working folder."""
+    root = store_root(store)
+    if not (given or os.environ.get("FEATURESTORE_CACHE")) and isinstance(root, Path) and root.is_dir():
+        (root / CACHE_NOTE).write_bytes(os.fsencode(cache_folder(None, store)))
 
 
 def absolute(path: str | os.PathLike[str], base: Path = Path()) -> Path:

@@ -11,7 +11,7 @@ from featurestore.builder.report import IncompleteBuild, Report
 from featurestore.builder.request import Request, Run, resolve
 from featurestore.errors import unknown
 from featurestore.llm.budget import Allowance
-from featurestore.locations import Location, cache_folder
+from featurestore.locations import Location, cache_folder, remember_cache
 from featurestore.market.sources.paths import STORED
 from featurestore.progress import SILENT, Progress
 from featurestore.snapshot import Snapshot
@@ -60,7 +60,14 @@ def build(
     file = normalised(recipe) if isinstance(recipe, Mapping) else read_recipe(recipe) if recipe else {}
     allowance = Allowance.of(budget, max_calls, batch)
     run = Run(
-        cache_folder(cache), day(end, "--end") if end else None, allowance, reload, fetch, frame, replacing, scheduler
+        cache_folder(cache, store),
+        day(end, "--end") if end else None,
+        allowance,
+        reload,
+        fetch,
+        frame,
+        replacing,
+        scheduler,
     )
     opened, report = Store.open(store, cache), None
     while report is None:
@@ -72,6 +79,8 @@ def build(
             from featurestore.builder.engine import run_build
 
             report = run_build(opened, request, progress)
+    if allowance:
+        remember_cache(cache, store)
     if fetch and not origin:
         (report.problems if require_fresh else report.notes).extend(request.gone())
     if require_fresh:

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from featurestore.errors import FeaturestoreError, unknown
 from featurestore.hashing import hash_values
+from featurestore.llm import check_key_variable
 from featurestore.locations import absolute, shipped
 from featurestore.market.sources.paths import SAMPLE, STORED
 from featurestore.store.versions import NAME
@@ -118,6 +119,9 @@ def normalised(given: Mapping[str, Any], base: Path = Path()) -> Settings:
     for key, pipeline in SHORTCUTS.items():
         if key in settings:
             settings[pipeline] = settings.get(pipeline, {}) | {key: settings.pop(key)}
+    for table in (settings.get("analyses"), *(_table(settings, "tables").values())):
+        if isinstance(table, Mapping):
+            check_key_variable(table.get("llm_key_env"))  # A key given by mistake must never reach the store.
     if isinstance(settings.get("universe"), list | tuple):
         settings["universe"] = ",".join(map(str, settings["universe"]))
     for key in ("pipelines", "plugins"):
@@ -149,6 +153,10 @@ def one_or_many(sources: list[str]) -> str | list[str]:
     """Sources as a recipe holds them: one by itself, several as a list, and none as the empty string."""
     distinct = list(dict.fromkeys(sources))
     return distinct if len(distinct) > 1 else "".join(distinct)
+
+
+def _table(settings: Settings, key: str) -> Settings:
+    return settings[key] if isinstance(settings.get(key), dict) else {}
 
 
 def _located(value: object, base: Path, names: tuple[str, ...] = ()) -> str:

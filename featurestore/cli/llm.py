@@ -1,4 +1,4 @@
-"""`llm plan`, `try`, `replay`, `export` and `import`."""
+"""`llm plan`, `try`, `retry`, `replay`, `export` and `import`."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -35,6 +35,7 @@ def plan(
         print_json(found)
         return
     rows = [("rows", found.rows), ("distinct prompts", found.prompts), ("cached", found.cached), ("new", found.new)]
+    rows += [("failed too often to ask", found.failed)] if found.failed else []
     rows += [("input tokens, about", found.input_tokens), ("output tokens, about", found.output_tokens)]
     for title, dollars in (("dollars, about", found.dollars), ("dollars, at most", found.most_dollars)):
         rows.append((title, "unknown price" if dollars is None else f"{dollars:,.4f}"))
@@ -65,6 +66,12 @@ def try_prompts(
         print(printable(f"--- prompt\n{text}\n--- reply\n{reply or absent}"), end="\n\n")
     if problem:
         raise fs.FeaturestoreError(problem)
+
+
+@app.command()
+def retry(store: options.Store = None, cache: options.Cache = None) -> None:
+    """Let the prompts that kept failing be asked again by the next build. Spends nothing."""
+    print(f"{fs.llm.retry_failed(cache=cache):,} prompts may be asked again.")
 
 
 @app.command()

@@ -1,6 +1,5 @@
-"""A request to a model, the key that it is cached under, and what counts as a reply."""
+"""A model with its settings: the request that it stands for, its cache key, and a connection to its server."""
 
-import json
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,8 +7,10 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from featurestore.errors import FeaturestoreError, first_line
+from featurestore.errors import FeaturestoreError
 from featurestore.hashing import hash_bytes, hash_values
+from featurestore.llm import schemas
+from featurestore.llm.replies import Reply, read_reply
 
 if TYPE_CHECKING:
     import openai
@@ -20,19 +21,11 @@ TIMEOUT_SECONDS = 300
 
 
 @dataclass(frozen=True)
-class Reply:
-    """`fault` says why a reply is no answer. A faulty one is kept for the record, and is never a hit."""
-
-    raw: str
-    text: str
-    fault: str | None
-    input_tokens: int | None
-    output_tokens: int | None
-
-
-@dataclass(frozen=True)
 class Model:
-    """`settings` is the whole request but for the prompt, which comes as its last message."""
+    """A model on a server. `settings` is the whole request but for the prompt, which comes as its last message.
+
+    Cache keys are made from `settings`, so its form must never change. `dialects.py` spells it for each server.
+    """
 
     server: str
     settings: dict[str, Any]
@@ -41,6 +34,7 @@ class Model:
     def of(
         cls, name: str, url: str | None, system: str | None, schema: Any, max_tokens: int, parameters: dict[str, Any]
     ) -> "Model":
+        """Check the arguments of a `Client`, and turn them into settings."""
         server = (url or OPENAI).rstrip("/")
         address = urlsplit(server)
         if address.scheme not in ("http", "https") or not address.hostname or "@" in address.netloc or address.query:
@@ -52,7 +46,6 @@ class Model:
             raise FeaturestoreError(
                 f"The parameter {taken.pop()!r} is set for you, to keep the caps hard; leave it out."
             )
-        # OpenAI's reasoning models refuse the old name of the length cap, and other servers may ignore the new one.
         cap = "max_completion_tokens" if server == OPENAI else "max_tokens"
         settings = {
             "model": name,
@@ -60,7 +53,7 @@ class Model:
             cap: max_tokens,
         }
         if schema is not None:
-            described = {"name": "reply", "schema": _strict(schema), "strict": True}
+            described = {"name": "reply", "schema": schemas.checked(schema), "strict": True}
             settings["response_format"] = {"type": "json_schema", "json_schema": described}
         return cls(server, settings | parameters)
 
@@ -76,55 +69,29 @@ class Model:
     def schema(self) -> dict[str, Any] | None:
         return self.settings.get("response_format", {}).get("json_schema", {}).get("schema")
 
+    @cached_property
+    def identity(self) -> str:
+        """A hash of the server and the settings."""
+        return hash_values(self.server, self.settings)
+
     def body(self, prompt: str) -> dict[str, Any]:
+        """Return the request for a prompt, in the form that the cache records."""
         return self.settings | {"messages": [*self.settings["messages"], {"role": "user", "content": prompt}]}
 
     def key(self, prompt: str) -> str:
-        return hash_bytes(self._prefix + prompt.encode())
-
-    @cached_property
-    def _prefix(self) -> bytes:
-        return hash_values(self.server, self.settings).encode()
-
-    def most_input_tokens(self, prompt: str) -> int:
-        """A token is at least one byte, and the JSON around the messages outweighs a chat template's marks."""
-        return len(json.dumps(self.body(prompt), ensure_ascii=False).encode())
+        """Return the key under which the reply to a prompt is cached."""
+        return hash_bytes((self.identity + prompt).encode())
 
     def read(self, raw: str) -> Reply:
-        text, fault, usage = "", None, {}
-        try:
-            body = json.loads(raw)
-            usage = {key: value for key, value in (body.get("usage") or {}).items() if isinstance(value, int)}
-            choice = body["choices"][0]
-            text = (choice["message"].get("content") or "").strip().encode(errors="replace").decode()
-            if choice["message"].get("refusal") or choice.get("finish_reason") == "content_filter":
-                fault = "refused"
-            elif choice.get("finish_reason") == "length":
-                fault = "cut off"
-        except (ValueError, LookupError, TypeError, AttributeError):
-            pass
-        fault = fault or ("empty" if not text else None if self._conforms(text) else "off its schema")
-        return Reply(raw, text, fault, usage.get("prompt_tokens"), usage.get("completion_tokens"))
+        """Read a response body, and check it against the reply schema."""
+        return read_reply(raw, self._conforms)
 
     @cached_property
-    def _conforms(self) -> Callable[[str], bool]:
-        if self.schema is None:
-            return lambda text: True
-        from jsonschema import Draft202012Validator
-        from referencing import Registry
-
-        validator = Draft202012Validator(self.schema, registry=Registry())  # An empty registry fetches no $ref.
-
-        def conforms(text: str) -> bool:
-            try:
-                return bool(validator.is_valid(json.loads(text)))
-            except Exception:  # not JSON, or a reference that leads nowhere
-                return False
-
-        return conforms
+    def _conforms(self) -> Callable[[str], bool] | None:
+        return None if self.schema is None else schemas.validator(self.schema)
 
     def connect(self, key_env: str | None) -> "openai.OpenAI":
-        """A client that carries no credential but the one named for this server."""
+        """Return a client that carries no credential but the one named for this server."""
         import openai
 
         if self.server == OPENAI and os.environ.get("OPENAI_BASE_URL", OPENAI).rstrip("/") not in (OPENAI, ""):
@@ -141,16 +108,3 @@ class Model:
         return openai.OpenAI(
             api_key=key, base_url=self.server, max_retries=0, timeout=TIMEOUT_SECONDS, default_headers=headers
         )
-
-
-def _strict(schema: Any) -> dict[str, Any]:
-    """Strict mode wants every property required and no others allowed."""
-    from jsonschema import Draft202012Validator, SchemaError
-
-    try:
-        Draft202012Validator.check_schema(schema)
-    except SchemaError as error:
-        raise FeaturestoreError(f"The reply schema is not valid ({first_line(error)}); mend it.") from None
-    if not isinstance(schema, dict) or not schema.get("properties"):
-        raise FeaturestoreError("A reply schema describes an object; give it `properties`.")
-    return {"type": "object", "required": list(schema["properties"]), "additionalProperties": False} | schema

@@ -10,7 +10,8 @@ from featurestore import disk
 from featurestore.errors import FeaturestoreError, first_line
 from featurestore.formats import FORMAT, require_format
 from featurestore.llm.cache import ReplyCache
-from featurestore.llm.model import Model, Reply
+from featurestore.llm.model import Model
+from featurestore.llm.replies import Reply
 from featurestore.locations import Location, cache_folder
 
 FIELDS = ("created", "server", "request", "reply", "text")
@@ -18,7 +19,20 @@ PAGE = 10_000
 
 
 def export_cache(file: str | Path, *, cache: Location = None) -> int:
-    """Write every good reply to a new `.parquet` or `.jsonl` file. Returns how many."""
+    """Write every good reply in the cache to a file.
+
+    Parameters
+    ----------
+    file : path
+        A new file whose name ends in ``.parquet`` or ``.jsonl``.
+    cache : path, optional
+        The cache folder.
+
+    Returns
+    -------
+    int
+        How many replies were written.
+    """
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -42,7 +56,20 @@ def export_cache(file: str | Path, *, cache: Location = None) -> int:
 
 
 def import_cache(file: str | Path, *, cache: Location = None) -> int:
-    """Add an export's replies, all or none. One that is already cached is never replaced. Returns how many were new."""
+    """Add an export's replies to the cache, all or none. A reply that is already cached is never replaced.
+
+    Parameters
+    ----------
+    file : path
+        What `export_cache` wrote.
+    cache : path, optional
+        The cache folder.
+
+    Returns
+    -------
+    int
+        How many replies were new.
+    """
     path, target = _checked(file), ReplyCache(cache_folder(cache))
     try:
         for row in _rows(path):  # A first pass, so that a damaged file adds nothing.

@@ -50,7 +50,7 @@ class Prompts:
         flags = normalised(settings)
         recipe = Recipe.of(amended(manifest.recipe | {"pipelines": [*manifest.recipe["pipelines"], "analyses"]}, flags))
         context = Context(
-            recipe, snapshot.store, cache_folder(cache), manifest, frozen=frozen and not settings.get("prompt")
+            recipe, snapshot.store, cache_folder(cache, store), manifest, frozen=frozen and not settings.get("prompt")
         )
         pipeline = next(stage for stage in context.stages(defining=True) if isinstance(stage, Analyses))
         if not isinstance(pipeline.analyst, ModelAnalyst):
@@ -76,7 +76,9 @@ class Prompts:
 
     def plan(self, *, batch: bool = False) -> Plan:
         plan = self.client.plan(self.unheld(), batch=batch)
-        return replace(plan, rows=self.rows, prompts=len(self.prompts), cached=len(self.prompts) - plan.new)
+        return replace(
+            plan, rows=self.rows, prompts=len(self.prompts), cached=len(self.prompts) - plan.new - plan.failed
+        )
 
     def sample(self, count: int) -> list[str]:
         """Always the same ones, spread over the dataset, since prompts are ordered by their hash."""

@@ -13,11 +13,14 @@ from featurestore.caches import Database
 from featurestore.hashing import hash_bytes, hash_file, hash_values
 from featurestore.numeric.arrays import Array
 
+from .revisions import current_commit, first_commit, is_commit
+
 if TYPE_CHECKING:
     from .encoder import Encoder
 
 SCHEMA = "CREATE TABLE IF NOT EXISTS vectors (key TEXT PRIMARY KEY, vector BLOB NOT NULL)"
 AT_A_TIME = 50_000
+FACTS = ("encoder", "revision", "pooling", "max_length", "precision", "width", "labels")
 
 
 class EncoderOptions(Options):
@@ -35,25 +38,47 @@ class Embedder:
         self._progress = context.progress
         self._cache = Database(context.cache / "embeddings.sqlite", SCHEMA)
         self._encoder: Encoder | None = None
+        self._cache_folder = context.cache
+        self._follows_branch = not (Path(options.encoder).is_absolute() or is_commit(options.revision))
         asked = options.model_dump(exclude_none=True)
         if Path(options.encoder).is_absolute() and Path(options.encoder).is_dir():
             files = sorted(path for path in Path(options.encoder).iterdir() if path.is_file())
             context.watched += files
             asked["revision"] = hash_values([hash_file(path) for path in files])
         before = context.lineage(table) or context.lineage("embeddings")
-        if all(before.get(key) == value for key, value in asked.items()):
-            self.facts: dict[str, Any] = {key: before[key] for key in (*EncoderOptions.model_fields, "width", "labels")}
+        # `revision` is the commit in use, and `branch` is the branch or tag that was asked for, if one was.
+        recorded = before | (
+            {"revision": before["branch"]} if "branch" in before and not is_commit(options.revision) else {}
+        )
+        if all(recorded.get(key) == value for key, value in asked.items()):
+            self.facts: dict[str, Any] = {key: before[key] for key in (*FACTS, "branch", "commit") if key in before}
+            self._pin(kept=True)
             return
         with self._progress.stage("encoder"):
             from .encoder import best_precision
 
             self.facts = {"revision": None, "precision": best_precision()} | asked
+            self._pin(kept=False)
             encoder = self._loaded()
-        self.facts |= {
-            "revision": self.facts["revision"] or encoder.revision,
-            "width": encoder.width,
-            "labels": encoder.labels,
-        }
+        self.facts |= {"width": encoder.width, "labels": encoder.labels}
+
+    @property
+    def meaning(self) -> dict[str, Any]:
+        """The facts that decide whether a version's stored vectors can be reused."""
+        return {key: self.facts[key] for key in FACTS}
+
+    def _pin(self, kept: bool) -> None:
+        """Replace a branch or tag by its commit.
+
+        A dataset of format 1 recorded no commit. It keeps its `revision`, so that its stored vectors keep their
+        meaning, and gains the `commit` that it was built with.
+        """
+        model, revision = self.facts["encoder"], self.facts["revision"]
+        if Path(model).is_absolute() or is_commit(revision) or "commit" in self.facts:
+            return
+        first = first_commit(self._cache_folder, model, revision)
+        if commit := first if kept else current_commit(model, revision):
+            self.facts |= {"commit" if kept else "revision": commit} | ({"branch": revision} if revision else {})
 
     def prepare(self, texts: Sequence[str]) -> None:
         """Compute what the cache lacks. Each batch is saved as it ends, so an interrupted run goes on from there."""
@@ -82,15 +107,21 @@ class Embedder:
         return np.frombuffer(b"".join(held[key] for key in keys), "<f4").reshape(len(keys), width)
 
     def _keys(self, texts: Sequence[str]) -> list[str]:
-        prefix = hash_values(self.facts)
+        facts = self.meaning | {"revision": self._revision}
+        model, branch = facts["encoder"], self.facts.get("branch")
+        if self._follows_branch and facts["revision"] == first_commit(self._cache_folder, model, branch):
+            facts["revision"] = branch  # The first commit keeps the keys that format 1 gave its vectors.
+        prefix = hash_values(facts)
         return [hash_bytes((prefix + text).encode()) for text in texts]
+
+    @property
+    def _revision(self) -> str | None:
+        return self.facts.get("commit") or self.facts["revision"]
 
     def _loaded(self) -> "Encoder":
         if self._encoder is None:
             from .encoder import Encoder
 
             name = self.facts["encoder"]
-            self._encoder = Encoder(
-                name, None if Path(name).is_absolute() else self.facts["revision"], self.facts["precision"]
-            )
+            self._encoder = Encoder(name, None if Path(name).is_absolute() else self._revision, self.facts["precision"])
         return self._encoder

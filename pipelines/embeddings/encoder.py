@@ -16,18 +16,19 @@ BATCH_TOKENS = {"cpu": 2048, "mps": 8192, "cuda": 65_536}
 
 
 def best_device() -> str:
+    """Return the fastest device that torch can use."""
     return "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
 
 
 def best_precision() -> str:
-    """bf16 only where the hardware has it; emulated, it is slower than fp32."""
+    """Return bf16 only where the hardware has it. Emulated, it is slower than fp32."""
     if best_device() == "cuda":
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
     return "bf16" if best_device() == "cpu" and torch.cpu._is_avx512_bf16_supported() else "fp32"
 
 
 class Encoder:
-    """`labels` name the classes of the checkpoint's classification head, if it has one."""
+    """A loaded model. `labels` name the classes of its classification head, if it has one."""
 
     def __init__(self, name: str, revision: str | None, precision: str) -> None:
         os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
@@ -48,7 +49,6 @@ class Encoder:
 
     def _load(self, transformers: Any, name: str, revision: str | None, dtype: torch.dtype) -> None:
         config, _ = transformers.PreTrainedConfig.get_config_dict(name, revision=revision)
-        self.revision: str | None = config.get("_commit_hash") or revision
         classifies = any("SequenceClassification" in kind for kind in config.get("architectures") or ())
         if "model_type" in config:
             tokenizer, network = transformers.AutoTokenizer, transformers.AutoModelForSequenceClassification
@@ -56,7 +56,7 @@ class Encoder:
         else:  # finbert-tone's form, which the Auto classes refuse
             tokenizer = transformers.BertTokenizer
             network = transformers.BertForSequenceClassification if classifies else transformers.BertModel
-        source = {"revision": self.revision, "trust_remote_code": False}
+        source = {"revision": revision, "trust_remote_code": False}
         self._tokenizer = tokenizer.from_pretrained(name, **source)
         model, loading = network.from_pretrained(
             name, dtype=dtype, weights_only=True, output_loading_info=True, **source

@@ -22,7 +22,8 @@ class Embeddings(Lookup):
             raise FeaturestoreError("embeddings needs texts; add analyses to --pipelines.")
         self.source, self.table = source, table
         self.embedder = Embedder(options, context, table)
-        self.lineage = self.meaning = facts = self.embedder.facts
+        self.lineage = facts = self.embedder.facts
+        self.meaning = self.embedder.meaning
         pooled = "CLS token's" if options.pooling == "cls" else "mean"
         self.columns = [
             Column(

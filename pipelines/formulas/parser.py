@@ -47,6 +47,8 @@ class Value:
     nesting: int = 0
     logged: Degree = (0, 0)
     crossing: Crossing | None = POINTWISE
+    symbols: frozenset[str] = frozenset()
+    sectors: bool = False
 
     @property
     def unit(self) -> Unit:
@@ -192,7 +194,6 @@ class _Parser:
             raise Misplaced(
                 call, "A cross-section takes one series; winsorize also takes the share to cut from each tail."
             )
-        self.context.needs_sectors |= by_sector
         inner, tail = self.value(call.args[0], depth).traded(), _share(call.args[1], 0.5) if call.args[1:] else 0.01
         level = 1 + max((section.level for section in (inner.crossing or POINTWISE).sections), default=0)
         section = Across(statistic, inner.term, by_sector, tail, level)
@@ -201,6 +202,7 @@ class _Parser:
             term=terms.leaf(section),
             crossing=Crossing.of([inner.crossing, Crossing((section,))]),
             across=True,
+            sectors=inner.sectors or by_sector,
             nesting=inner.nesting + 1,
         )
 
@@ -208,10 +210,20 @@ class _Parser:
         match call.args:
             case [ast.Constant(value=str(symbol)), series] if symbol.strip():
                 inner = self.value(series, depth)
-                self.context.needed_symbols.add(symbol := canonical(symbol))
+                symbol = canonical(symbol)
                 term = terms.leaf(Other(symbol, inner.term))
                 crossing = Crossing.of([inner.crossing], lagged=True)
-                return Value(term, (0, 0), None, inner.inputs, True, inner.nesting + 1, crossing=crossing)
+                return Value(
+                    term,
+                    (0, 0),
+                    None,
+                    inner.inputs,
+                    True,
+                    inner.nesting + 1,
+                    crossing=crossing,
+                    symbols=inner.symbols | {symbol},
+                    sectors=inner.sectors,
+                )
         raise Misplaced(call, "Write it as of('^GSPC', close).")
 
     def _talib(self, name: str, call: ast.Call, depth: int, output: str | None = None) -> Value:
@@ -288,7 +300,17 @@ def _joined(term: Term, degree: Degree | None, series: Sequence[Value], own: int
     inputs = frozenset().union(*(value.inputs for value in series))
     across, nesting = any(value.across for value in series), max(value.nesting for value in series)
     crossing = Crossing.of((value.crossing for value in series), lagged=own > 0)
-    return Value(term, degree, None if lookback is None else lookback + own, inputs, across, nesting, crossing=crossing)
+    return Value(
+        term,
+        degree,
+        None if lookback is None else lookback + own,
+        inputs,
+        across,
+        nesting,
+        crossing=crossing,
+        symbols=frozenset().union(*(value.symbols for value in series)),
+        sectors=any(value.sectors for value in series),
+    )
 
 
 def _degree(name: str, series: Sequence[Value]) -> Degree | None:

@@ -23,6 +23,8 @@ def parse_all(formulas: Mapping[str, str], context: Context, *, define: bool = F
     values: dict[str, Value] = {}
     for name, text in formulas.items():
         values[name] = value = parse(name, text, context, values)
+        context.needed_symbols |= value.symbols
+        context.needs_sectors |= value.sectors
         if define:
             context.define(_feature(name, text, value, hash_values([formulas[earlier] for earlier in values])))
     return values

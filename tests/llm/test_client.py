@@ -48,6 +48,10 @@ def test_a_repeat_hits_and_any_change_misses(client, fake_openai):
         (completion("Half a", "length"), "cut off"),
         (completion(None, refusal="No"), "refused"),
         (completion(" "), "empty"),
+        (completion("Half a", "error"), "unfinished"),
+        (completion("Half a", None), "unfinished"),
+        (completion("Let me look", "tool_calls"), "unfinished"),
+        (completion("Half a") | {"error": {"code": 502}}, "unfinished"),
         ({}, "empty"),
         (b"<html>", "empty"),
     ],
@@ -126,6 +130,8 @@ def test_the_openai_key_goes_to_openai_alone_unless_it_is_named(client, fake_ope
         {"url": "http://me:sk-secret@127.0.0.1/v1"},
         {"url": "http://127.0.0.1/v1?key=sk-secret"},
         {"key_env": "sk-secret"},
+        {"key_env": "gsk_secretAbc123"},
+        {"key_env": "secret0123456789abcdef0123456789"},
     ],
 )
 def test_a_key_cannot_get_into_a_recipe(settings, client):

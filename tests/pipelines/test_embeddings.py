@@ -1,11 +1,14 @@
 import json
+import shutil
 
+import huggingface_hub
 import numpy as np
 import pytest
 import torch
 import transformers
 
 import featurestore as fs
+from featurestore.pipelines.embeddings import revisions
 from featurestore.pipelines.embeddings.encoder import Encoder
 from support import market, parts
 
@@ -92,3 +95,33 @@ def test_bf16_stays_close_to_fp32_on_a_trained_encoder(embed):
         torch.tensor(np.stack(stored.vector)), plainly(name, stored.text).last_hidden_state[:, 0]
     )
     assert similarity.min() >= 0.999
+
+
+def test_a_hub_model_is_pinned_and_unpinned_vectors_are_still_hits(embed, make_encoder, home, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(home / "hub"))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+
+    def publish(commit):
+        folder = home / "hub/models--made--up"
+        shutil.copytree(make_encoder(), folder / "snapshots" / commit)
+        (folder / "refs").mkdir(exist_ok=True)
+        (folder / "refs/main").write_text(commit)
+
+    def revision(snapshot):
+        lineage = snapshot.manifest.table("embeddings").lineage
+        return lineage.get("commit", lineage["revision"])
+
+    publish("a" * 40)
+    with monkeypatch.context() as unpinned:  # Format 1 never learned a commit.
+        unpinned.setattr(revisions, "_commit", lambda *arguments, **options: None)
+        assert revision(embed(encoder="made/up")) is None
+
+    computed, real = [], Encoder._run
+    monkeypatch.setattr(Encoder, "_run", lambda *arguments: computed.append(1) or real(*arguments))
+    assert revision(embed("second", encoder="made/up")) == "a" * 40
+    publish("b" * 40)
+    more = BARS.assign(volume=2 * BARS.volume)  # A new version with the same texts.
+    assert [revision(fs.build(name=name, source=more, reload=True)) for name in ("all", "second")] == ["a" * 40] * 2
+    assert not computed
+    assert revision(embed("third", encoder="made/up")) == "b" * 40
+    assert computed

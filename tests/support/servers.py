@@ -107,6 +107,8 @@ class OpenAI(Loopback):
             }
             lost, self.lose_next_batch_reply = self.lose_next_batch_reply, False
             return (500, {}) if lost else (200, self.batches[name])
+        if path[1:] and path[1] not in self.batches:
+            return 404, {"error": {"message": "No such batch."}}
         return 200, self.batches[path[1]] if path[1:] else {
             "data": list(self.batches.values())[::-1],
             "has_more": False,
