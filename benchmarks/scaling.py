@@ -7,7 +7,7 @@ from dataclasses import replace
 from urllib.request import Request, urlopen
 
 import featurestore as fs
-from featurestore.store.journal import Journal
+from featurestore.store.task_cache import TaskCache
 from featurestore.store.uses import keep_up
 
 from .harness import FAST, TESTS, best, measured
@@ -86,7 +86,7 @@ def _append_versions(first, count):
             return part
         part = replace(part, path=part.path.replace(part.hash, name := os.urandom(16).hex()), bytes=0)
         store.files.write(part.path, b"", durable=False)
-        Journal(store).record(name, [part])
+        TaskCache(store).record(name, [part])
         return part
 
     for version in range(2, count + 1):

@@ -33,6 +33,11 @@ def remember_cache(given: Location, store: Location) -> None:
         (root / CACHE_NOTE).write_bytes(os.fsencode(cache_folder(None, store)))
 
 
+def runs_folder() -> Path:
+    """Where runs go unless `--out` says otherwise."""
+    return absolute(os.environ.get("FEATURESTORE_RUNS") or "data/runs")
+
+
 def absolute(path: str | os.PathLike[str], base: Path = Path()) -> Path:
     """An absolute path in which symbolic links stay, so that a remembered link is followed afresh each time."""
     joined = (base / Path(path).expanduser()).absolute()

@@ -37,10 +37,10 @@ from featurestore.store import locks, uses
 from featurestore.store.catalog import write_catalog
 from featurestore.store.history import changed_settings
 from featurestore.store.integrity import intact_parts, mark_intact
-from featurestore.store.journal import Journal
 from featurestore.store.manifest import KEYS, Manifest, Table
 from featurestore.store.parts import write_part
-from featurestore.store.versions import Outrun, Store
+from featurestore.store.task_cache import TaskCache
+from featurestore.store.versions import CommitConflict, Store
 
 
 def run_build(store: Store, request: Request, shown: Progress) -> Report | None:
@@ -75,7 +75,7 @@ def run_build(store: Store, request: Request, shown: Progress) -> Report | None:
                 market.series.clear()
                 pa.default_memory_pool().release_unused()
             draft = _manifest(request, context, stages, market, tables | _begun(store, context, stages))
-            problems = _complete(draft, Journal(store, intact), context, stages, crew, watch)
+            problems = _complete(draft, TaskCache(store, intact), context, stages, crew, watch)
             with watch.stage("commit"):
                 lock.confirm()
                 if (report := _commit(store, request, draft)) is None:
@@ -115,7 +115,7 @@ def _begun(store: Store, context: Context, stages: list[Stage]) -> dict[str, Tab
 
 
 def _complete(
-    draft: Manifest, journal: Journal, context: Context, stages: list[Stage], crew: Crew, watch: Stopwatch
+    draft: Manifest, journal: TaskCache, context: Context, stages: list[Stage], crew: Crew, watch: Stopwatch
 ) -> list[str]:
     """Give the draft's tables their parts. Returns why any is incomplete."""
     tables, tools = draft.tables, Tools({s.table: s for s in stages if isinstance(s, Pipeline)}, context.feature)
@@ -161,7 +161,7 @@ def _commit(store: Store, request: Request, manifest: Manifest) -> Report | None
         manifest = replace(manifest, created=datetime.now(UTC).isoformat(timespec="seconds"))
         try:
             store.commit(manifest)
-        except Outrun:
+        except CommitConflict:
             return None
         uses.keep_up(store, manifest.name, manifest.version)
         report = Report(manifest, True, changed_settings(base.recipe, manifest.recipe) if base else {})

@@ -96,20 +96,23 @@ def gc(
     keep: Annotated[int | None, options.text("Expire all but each dataset's newest N versions.", "N")] = None,
     older_than: Annotated[float | None, options.text("Expire only versions older than this.", "DAYS")] = None,
     apply: Annotated[bool, typer.Option("--apply", help="Delete; without it, only show.")] = False,
+    forget: Annotated[list[str] | None, options.text("Count a run that gc cannot see as deleted.", "RUN")] = None,
     as_json: options.Json = False,
     store: options.Store = None,
     cache: options.Cache = None,
 ) -> None:
     """Free the parts that no kept version needs."""
-    found = fs.gc(keep=keep, older_than=older_than, apply=apply, store=store)
+    found = fs.gc(keep=keep, older_than=older_than, apply=apply, forget=forget or (), store=store)
     if as_json:
         print_json(found)
         return
     print(f"{'Freed' if apply else 'Would free'} {size(found.bytes)} in {found.files:,} files.")
     if found.versions:
         print(f"{'Expired' if apply else 'Would expire'}: {some(found.versions, 10)}")
-    if found.protected:
-        print(f"Kept for their tags: {some(found.protected, 10)}")
+    for version in found.protected:
+        reasons = [f"the tag {name}" for name in found.tags.get(version, ())]
+        reasons += [f"the run {folder}" for folder in found.runs.get(version, ())]
+        print(f"Kept {version} for {some(reasons)}")
     if not apply:
         print(
             "Nothing was deleted; --apply deletes"

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 if TYPE_CHECKING:
     import duckdb
 
+    from featurestore.store.manifest import Part
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -60,7 +62,7 @@ class Backend(Protocol):
     def require_room(self, size: int, what: str) -> None:
         """Raise unless parts of this total size can be open at once."""
 
-    def serve(self, connection: "duckdb.DuckDBPyConnection", sizes: dict[str, int]) -> None:
+    def serve(self, connection: "duckdb.DuckDBPyConnection", parts: "Iterable[Part]") -> None:
         """Let DuckDB read the addresses of these parts."""
 
     def lock(self, name: str, *, shared: bool = False) -> Lock:

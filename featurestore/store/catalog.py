@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 from featurestore.errors import FeaturestoreError, first_line
 from featurestore.locations import Location
-from featurestore.store.integrity import require_present
-from featurestore.store.manifest import KEYS, Manifest, Part, View
+from featurestore.store.integrity import require_intact, require_present
+from featurestore.store.manifest import KEYS, Manifest, Part, Table, View
 from featurestore.store.versions import Store
 
 if TYPE_CHECKING:
@@ -33,10 +33,15 @@ def literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
-def scan(store: Store, paths: list[str]) -> str:
-    """SQL that reads some parts. DuckDB takes paths as patterns, so they are escaped."""
-    files = ", ".join(literal(glob.escape(store.files.address(path))) for path in paths)
-    return f"read_parquet([{files}], hive_partitioning = false)"
+def scan(store: Store, paths: list[str], verified_as: str | None = None) -> str:
+    """SQL that reads some parts. DuckDB takes paths as patterns, so they are escaped.
+
+    With `verified_as`, a table's name, each query first calls the function `verify_table` that `connect` defines.
+    """
+    files = "[" + ", ".join(literal(glob.escape(store.files.address(path))) for path in paths) + "]"
+    if verified_as:
+        files = f"CASE WHEN verify_table({literal(verified_as)}) THEN {files} END"
+    return f"read_parquet({files}, hive_partitioning = false)"
 
 
 def session(store: Store, parts: Iterable[Part]) -> "duckdb.DuckDBPyConnection":
@@ -45,15 +50,30 @@ def session(store: Store, parts: Iterable[Part]) -> "duckdb.DuckDBPyConnection":
 
     connection = duckdb.connect(config={"autoinstall_known_extensions": False})
     connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-    store.files.serve(connection, {part.path: part.bytes for part in parts})
+    store.files.serve(connection, parts)
     return connection
 
 
 def connect(store: Store, manifest: Manifest) -> "duckdb.DuckDBPyConnection":
+    """An in-memory DuckDB with a view for each table. A query verifies the checksums of the tables that it names."""
     if not store.files.remote:  # There it would cost a request a part, and DuckDB names one that it cannot read.
         require_present(store, manifest.parts())
-    with explained():
-        return session(store, manifest.parts()).execute(";".join(_statements(store, manifest)))
+    defined: dict[str, Table] = {}
+
+    def verify_table(name: str) -> bool:
+        require_intact(store, defined[name].parts if name in defined else ())
+        return True
+
+    connection = session(store, manifest.parts())
+    try:
+        with explained():
+            connection.create_function("verify_table", verify_table)
+            connection.execute(";".join(_statements(store, manifest, verified=True)))
+    except FeaturestoreError:
+        require_intact(store, manifest.parts())  # A damaged footer stops a view from being defined.
+        raise
+    defined |= manifest.tables  # Only now, because defining a view also calls the function.
+    return connection
 
 
 @contextmanager
@@ -93,10 +113,11 @@ def refresh_catalogs(*, store: Location = None) -> list[str]:
     return [write_catalog(opened, opened.resolve(name), anew=True) for name in opened.names() or [opened.dataset(None)]]
 
 
-def _statements(store: Store, manifest: Manifest) -> Iterator[str]:
+def _statements(store: Store, manifest: Manifest, *, verified: bool = False) -> Iterator[str]:
     for name, table in manifest.tables.items():
         columns = ", ".join(map(identifier, [*table.keys, *(column.name for column in table.columns)]))
-        yield f"CREATE VIEW {identifier(name)} AS SELECT {columns} FROM {scan(store, [p.path for p in table.parts])}"
+        source = scan(store, [part.path for part in table.parts], name if verified else None)
+        yield f"CREATE VIEW {identifier(name)} AS SELECT {columns} FROM {source}"
     yield ADJUSTED_BARS
     for name, view in manifest.views.items():
         yield f"CREATE VIEW {identifier(name)} AS {_joined(view, manifest.table(view.lookup).keys[0])}"

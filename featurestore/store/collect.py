@@ -1,15 +1,17 @@
 """`gc`: freeing the parts that no kept version needs."""
 
 import re
+from collections.abc import Container, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
 from featurestore import disk
 from featurestore.errors import FeaturestoreError
 from featurestore.locations import Location
 from featurestore.store import locks
-from featurestore.store.journal import Journal
+from featurestore.store.holds import RunSearch, find_runs
+from featurestore.store.task_cache import TaskCache
 from featurestore.store.uses import Uses
 from featurestore.store.versions import Store
 
@@ -20,22 +22,72 @@ BATCH = 1000
 
 @dataclass(frozen=True)
 class Collection:
-    """What `gc` freed, or would free if not `applied`. `protected` are old versions that a tag keeps."""
+    """What `gc` freed, or would free if it was not `applied`.
+
+    Attributes
+    ----------
+    versions : tuple of str
+        The versions that expire, as `NAME@3`.
+    protected : tuple of str
+        The versions that would expire but for a tag or a run.
+    tags, runs : dict of str to tuple of str
+        For each protected version, the tags and the folders of the runs that keep it.
+    files, bytes : int
+        How many files are freed, and their total size.
+    """
 
     applied: bool
     versions: tuple[str, ...]
     protected: tuple[str, ...]
     files: int
     bytes: int
+    tags: dict[str, tuple[str, ...]]
+    runs: dict[str, tuple[str, ...]]
+
+
+@dataclass
+class _Expiry:
+    """The versions to delete, the old ones to keep with their tags, and the parts that the remaining ones use."""
+
+    expired: list[tuple[str, int]] = field(default_factory=list)
+    protected: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    needed: set[str] = field(default_factory=set)
 
 
 def gc(
-    *, keep: int | None = None, older_than: float | None = None, apply: bool = False, store: Location = None
+    *,
+    keep: int | None = None,
+    older_than: float | None = None,
+    apply: bool = False,
+    forget: Sequence[str] = (),
+    store: Location = None,
 ) -> Collection:
-    """Find unused parts, and delete them if `apply` is set.
+    """Find the parts that no kept version uses, and delete them if `apply` is set.
 
-    Versions expire only when asked: those beyond the newest `keep` of a dataset and more than `older_than`
-    days old. The newest version, tagged ones and paid replies always stay.
+    Versions expire only with `keep` or `older_than`; given both, a version must meet both. The newest version, tagged
+    versions, versions that an existing run was trained on, and paid replies always stay.
+
+    Parameters
+    ----------
+    keep : int, optional
+        Expire all but this many of each dataset's newest versions.
+    older_than : float, optional
+        Expire only versions that are more than this many days old.
+    apply : bool
+        Delete. Without it, nothing is changed.
+    forget : sequence of str
+        The folders of runs that `gc` cannot see, such as those of a machine that has gone, and may count as deleted.
+    store : str or Path, optional
+        The store. By default `FEATURESTORE_STORE`, or else `data/store`.
+
+    Returns
+    -------
+    Collection
+
+    Examples
+    --------
+    >>> fs.gc(keep=1).runs
+    {'sp500@3': ('/home/ada/project/runs/first',)}
     """
     if (keep is not None and keep < 1) or (older_than is not None and older_than < 0):
         raise FeaturestoreError("--keep must be at least 1, and --older-than at least 0.")
@@ -46,40 +98,50 @@ def gc(
     with locks.gate(opened) if apply else nullcontext() as lock:
         if running := locks.running_builds(opened):
             raise FeaturestoreError(f"A build of {running[0]} is running; run gc again when it has ended.")
-        expired, protected, needed = _triage(opened, keep, older_than)
-        garbage = _garbage(opened, needed)
+        expiring = keep is not None or older_than is not None
+        forgotten = [forget] if isinstance(forget, str) else list(map(str, forget))
+        search = find_runs(opened, forgotten) if expiring or forget else RunSearch({}, [])
+        plan = _plan_expiry(opened, keep, older_than, search.runs)
+        garbage = _garbage(opened, plan.needed)
         size = sum(found.size for found in files.map(files.stat, garbage) if found)
         if lock:  # Manifests go first, so that a crash leaves spare parts and never a broken version.
-            for doomed in (
-                [opened.manifest_key(*version) for version in expired],
-                garbage,
-                _stale_tasks(opened, needed),
-            ):
-                for start in range(0, len(doomed), BATCH):
+            manifests = [opened.manifest_key(*version) for version in plan.expired]
+            for keys in (manifests, garbage, search.stale, _stale_tasks(opened, plan.needed)):
+                for start in range(0, len(keys), BATCH):
                     lock.confirm()
-                    files.delete(doomed[start : start + BATCH])
-    versions = tuple(f"{name}@{version}" for name, version in expired)
-    return Collection(apply, versions, tuple(protected), len(garbage), size)
+                    files.delete(keys[start : start + BATCH])
+    return Collection(
+        applied=apply,
+        versions=tuple(f"{name}@{version}" for name, version in plan.expired),
+        protected=tuple(plan.protected),
+        files=len(garbage),
+        bytes=size,
+        tags={version: tags for version, tags in plan.protected.items() if tags},
+        runs={version: search.runs[version] for version in plan.protected if version in search.runs},
+    )
 
 
-def _triage(
-    store: Store, keep: int | None, older_than: float | None
-) -> tuple[list[tuple[str, int]], list[str], set[str]]:
-    expired, protected = [], []
-    needed: set[str] = set()
-    cutoff = datetime.now(UTC) - timedelta(days=older_than or 0)
+def _plan_expiry(store: Store, keep: int | None, older_than: float | None, used_by_runs: Container[str]) -> _Expiry:
+    plan, cutoff = _Expiry(), datetime.now(UTC) - timedelta(days=older_than or 0)
     for name in store.names():
-        uses, tagged = Uses.of(store, name), set(store.tags(name).values())
+        uses, tags = Uses.of(store, name), store.tags(name)
         beyond = [] if keep is None and older_than is None else list(uses.versions)[: -(keep or 1)]
-        old = {version for version in beyond if datetime.fromisoformat(uses.versions[version][2]) <= cutoff}
-        expired += [(name, version) for version in sorted(old - tagged)]
-        protected += [f"{name}@{version}" for version in sorted(old & tagged)]
-        needed |= uses.parts(uses.versions.keys() - (old - tagged))
-    return expired, protected, needed
+        expired = []
+        for version in beyond:
+            if datetime.fromisoformat(uses.versions[version][2]) > cutoff:
+                continue
+            own_tags = tuple(tag for tag, tagged in tags.items() if tagged == version)
+            if own_tags or f"{name}@{version}" in used_by_runs:
+                plan.protected[f"{name}@{version}"] = own_tags
+            else:
+                expired.append(version)
+        plan.expired += [(name, version) for version in expired]
+        plan.needed |= uses.parts(uses.versions.keys() - expired)
+    return plan
 
 
 def _garbage(store: Store, needed: set[str]) -> list[str]:
-    """Only files named as this package names them, because a store may share its folder with other things."""
+    """The unused files. Only names of the forms that we write count, because the folder may hold other things too."""
 
     def inside(*folders: str) -> list[str]:
         return [f"{folder}/{name}" for folder in folders for name in store.files.names(folder)]
@@ -90,9 +152,9 @@ def _garbage(store: Store, needed: set[str]) -> list[str]:
 
 
 def _stale_tasks(store: Store, needed: set[str]) -> list[str]:
-    """An entry whose part is gone does no harm, so they are sought only once they must be the most of the journal."""
+    """Task cache entries whose parts are gone. They do no harm, so they are sought only once they must be most."""
     keys = [key for key in store.files.names("tasks") if re.fullmatch(HASH, key)]
     if len(keys) <= 2 * len(needed):
         return []
-    entries = zip(keys, store.files.map(Journal(store).entry, keys), strict=True)
+    entries = zip(keys, store.files.map(TaskCache(store).entry, keys), strict=True)
     return [f"tasks/{key}" for key, parts in entries if not parts or any(part.path not in needed for part in parts)]

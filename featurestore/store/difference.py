@@ -7,7 +7,7 @@ from typing import Any
 from featurestore.locations import Location
 from featurestore.store.catalog import explained, identifier, scan, session
 from featurestore.store.history import changed_settings
-from featurestore.store.integrity import require_present
+from featurestore.store.integrity import require_intact, require_present
 from featurestore.store.manifest import KEYS, Manifest, Part, Table, bucket_count
 from featurestore.store.versions import Store
 
@@ -30,6 +30,8 @@ class TableChange:
 
 @dataclass(frozen=True)
 class Difference:
+    """Two versions' names, the recipe keys that differ with their old and new values, and the changed tables."""
+
     old: str
     new: str
     recipe: dict[str, tuple[Any, Any]]
@@ -37,7 +39,25 @@ class Difference:
 
 
 def diff(old: str, new: str, *, store: Location = None) -> Difference:
-    """Compare two versions, of one dataset or of two. Unchanged tables are left out."""
+    """Compare two versions, of one dataset or of two.
+
+    Parameters
+    ----------
+    old, new : str
+        The versions, each as `NAME`, `NAME@3` or `NAME@TAG`.
+    store : str or Path, optional
+        The store. By default `FEATURESTORE_STORE`, or else `data/store`.
+
+    Returns
+    -------
+    Difference
+        The recipe's changes, and for each changed table its added, removed and restated rows.
+
+    Examples
+    --------
+    >>> fs.diff("sp500@1", "sp500@2").tables["bars"].added
+    503
+    """
     opened = Store.open(store)
     before, after = opened.resolve(old), opened.resolve(new)
     tables = {}
@@ -73,6 +93,7 @@ def _compare(store: Store, a: Table, b: Table, why: list[str]) -> TableChange:
     same = set(a.parts) & set(b.parts)
     differing = [(part, side) for side, table in enumerate((a, b)) for part in table.parts if part not in same]
     require_present(store, (part for part, _ in differing))
+    require_intact(store, (part for part, _ in differing))
 
     buckets = min(bucket_count(table.rows) for table in (a, b))
 

@@ -60,7 +60,7 @@ class Folder:
     def require_room(self, size: int, what: str) -> None:
         pass
 
-    def serve(self, connection: Any, sizes: dict[str, int]) -> None:
+    def serve(self, connection: Any, parts: Iterable[Any]) -> None:
         pass
 
     def lock(self, name: str, *, shared: bool = False) -> "_FileLock":

@@ -12,6 +12,8 @@ from featurestore.store.versions import Store
 
 @dataclass(frozen=True)
 class Entry:
+    """One version in a log. `rows` counts its bars, and `change` says how it differs from the version before."""
+
     version: int
     created: str
     tags: tuple[str, ...]
@@ -21,7 +23,27 @@ class Entry:
 
 
 def log(name: str | None = None, *, store: Location = None, limit: int | None = None) -> list[Entry]:
-    """A dataset's versions, newest first."""
+    """List a dataset's versions.
+
+    Parameters
+    ----------
+    name : str, optional
+        The dataset. By default, the store's only one.
+    store : str or Path, optional
+        The store. By default `FEATURESTORE_STORE`, or else `data/store`.
+    limit : int, optional
+        The most versions to list.
+
+    Returns
+    -------
+    list of Entry
+        Newest first.
+
+    Examples
+    --------
+    >>> fs.log("demo")[-1].change
+    'first build'
+    """
     opened = Store.open(store)
     name, versions = opened.history(name and name.partition("@")[0])
     tags = opened.tags(name)
@@ -40,7 +62,27 @@ def log(name: str | None = None, *, store: Location = None, limit: int | None = 
 
 
 def tag(at: str | None, name: str, *, store: Location = None) -> str:
-    """Give a version a lasting name, which also keeps it from `gc`. Returns the version."""
+    """Give a version a lasting name, which also keeps it from `gc`.
+
+    Parameters
+    ----------
+    at : str or None
+        The version, as `NAME`, `NAME@3` or `NAME@TAG`. None is the newest version of the only dataset.
+    name : str
+        The tag. It never moves to another version.
+    store : str or Path, optional
+        The store. By default `FEATURESTORE_STORE`, or else `data/store`.
+
+    Returns
+    -------
+    str
+        The version that was tagged, as `NAME@3`.
+
+    Examples
+    --------
+    >>> fs.tag("demo", "paper")
+    'demo@1'
+    """
     from featurestore.store.locks import gate
 
     opened = Store.open(store)
@@ -52,7 +94,21 @@ def tag(at: str | None, name: str, *, store: Location = None) -> str:
 
 
 def untag(dataset: str | None, name: str, *, store: Location = None) -> None:
-    """Remove a tag, so that `gc` may expire its version."""
+    """Remove a tag, so that `gc` may expire its version.
+
+    Parameters
+    ----------
+    dataset : str or None
+        The dataset. None is the store's only one.
+    name : str
+        The tag.
+    store : str or Path, optional
+        The store. By default `FEATURESTORE_STORE`, or else `data/store`.
+
+    Examples
+    --------
+    >>> fs.untag("demo", "paper")
+    """
     opened = Store.open(store)
     opened.untag(opened.resolve(dataset).name, name)
 

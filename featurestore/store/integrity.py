@@ -16,6 +16,8 @@ from featurestore.store.versions import Store
 
 @dataclass(frozen=True)
 class Damage:
+    """A bad part: its path in the store, whether it is missing, truncated or altered, and the versions that use it."""
+
     path: str
     problem: str
     versions: tuple[str, ...]
@@ -31,7 +33,22 @@ def damage(store: Store, part: Part, *, deep: bool = True) -> str | None:
     return "altered" if altered else None
 
 
+def require_intact(store: Store, parts: Iterable[Part]) -> None:
+    """Raise unless some parts match their checksums, before DuckDB reads them.
+
+    On S3 there is nothing to do, because each range is checked as it is fetched.
+    """
+    from featurestore.store.checksums import verify_file
+
+    for part in () if store.files.remote else parts:
+        try:
+            verify_file(store.files.address(part.path), part)
+        except FileNotFoundError:
+            raise damaged_part(part.path, "missing") from None
+
+
 def require_present(store: Store, parts: Iterable[Part]) -> None:
+    """Raise unless some parts exist and have their right sizes."""
     listed = list(parts)
     for part, problem in zip(listed, store.files.map(partial(damage, store, deep=False), listed), strict=True):
         if problem:
@@ -39,7 +56,25 @@ def require_present(store: Store, parts: Iterable[Part]) -> None:
 
 
 def check_files(at: str | None = None, *, store: Location = None) -> list[Damage]:
-    """Hash every part of one version, or with no `at` of every version in the store, and list the bad ones."""
+    """Hash the stored parts, and list those that are missing or damaged.
+
+    Parameters
+    ----------
+    at : str, optional
+        One version, as `NAME`, `NAME@3` or `NAME@TAG`. By default, every version in the store.
+    store : str or Path, optional
+        The store. By default `FEATURESTORE_STORE`, or else `data/store`.
+
+    Returns
+    -------
+    list of Damage
+        Empty if all is well.
+
+    Examples
+    --------
+    >>> fs.check_files("demo")
+    []
+    """
     opened = Store.open(store)
     if at or not opened.names():
         manifests = [opened.resolve(at)]
@@ -61,7 +96,7 @@ def check_files(at: str | None = None, *, store: Location = None) -> list[Damage
 def intact_parts(store: Store, manifest: Manifest) -> set[str]:
     """The paths of a version's sound parts. Only files touched since the dataset's last build are hashed.
 
-    With no such build to go by, per-bar features are left out: the journal hashes those that a build wants.
+    With no such build to go by, per-bar features are left out: the task cache hashes those that a build wants.
     """
     stamp = store.files.stat(_stamp(store, manifest.name))
     since = stamp.changed if stamp and _is_head(store, manifest) else 0

@@ -13,13 +13,17 @@ GATE = ".gate"
 
 
 def gate(store: Store, progress: Progress = SILENT) -> AbstractContextManager[Lock]:
-    """Held by `gc` while it deletes, and passed through by whatever must not start meanwhile."""
+    """The lock that `gc` holds while it deletes. Builds, tags and new runs take it briefly, and so wait for `gc`."""
     return _held(store.files.lock(GATE), "gc", progress)
 
 
 @contextmanager
 def building(store: Store, name: str, progress: Progress = SILENT) -> Iterator[Lock]:
-    """None during `gc`. In a folder, builds of a dataset take turns; on S3 they race, and the loser goes again."""
+    """Hold a dataset's build lock. No build starts while garbage collection holds the store.
+
+    In a folder, builds of one dataset take turns. On S3 they run side by side, and the one that commits second
+    starts again.
+    """
     with _held(store.files.lock(name, shared=True), f"another build of {name}", progress) as lock:
         with gate(store, progress):
             pass

@@ -74,6 +74,8 @@ class Part:
     bytes: int
     bucket: int = 0
     period: str = ""
+    checksums: str = field(default="", compare=False, repr=False)
+    """The CRC-32 of each block of the file, as `store.checksums` writes them; empty if format 1 wrote the part."""
 
     @property
     def hash(self) -> str:

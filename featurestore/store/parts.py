@@ -1,10 +1,9 @@
 """Parquet parts: how each kind of column is encoded, written and read back."""
 
 import threading
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +13,7 @@ import pyarrow.parquet as pq
 from featurestore.errors import damaged_part
 from featurestore.hashing import hash_bytes
 from featurestore.numeric.arrays import Array, Rows
+from featurestore.store.checksums import BLOCK_BYTES, block_checksums, verify_file
 from featurestore.store.integrity import damage
 from featurestore.store.manifest import Part
 from featurestore.store.versions import Store
@@ -29,7 +29,7 @@ def write_part(store: Store, name: str, table: pa.Table, bucket: int = 0, period
     """Store a table under the hash of its bytes. `paid` parts go where `gc` never looks."""
     data = memoryview(encode(table))
     path = f"{'paid' if paid else 'parts'}/{name}/{hash_bytes(data)}.parquet"
-    part = Part(path, table.num_rows, len(data), bucket, period)
+    part = Part(path, table.num_rows, len(data), bucket, period, block_checksums(data))
     if damage(store, part):
         store.files.write(path, data)
     return part
@@ -74,12 +74,27 @@ def size_column(image: str) -> str:
     return f"{image}_bytes"
 
 
-def open_part(store: Store, part: Part, dictionary: Collection[str] = ()) -> pq.ParquetFile:
+def open_part(
+    store: Store, part: Part, dictionary: Collection[str] = (), columns: Collection[str] | None = None
+) -> pq.ParquetFile:
+    """Open a part, after checking the bytes that will be read against their checksums.
+
+    Parameters
+    ----------
+    store : Store
+        The store that holds it.
+    part : Part
+        Its entry in a manifest.
+    dictionary : collection of str
+        Columns to read dictionary-encoded.
+    columns : collection of str, optional
+        The only columns that the caller will read. By default the whole file is checked.
+    """
+
     def opener(path: str) -> pq.ParquetFile:
-        if Path(path).stat().st_size != part.bytes:
-            raise damaged_part(part.path, damage(store, part, deep=False) or "altered in the cache")
+        verify_file(path, part, None if columns is None else _spans(path, part, columns))
         # Pre-buffering hands each read to another thread, which doubles its time on a local disk.
-        return pq.ParquetFile(path, metadata=_footer(path), read_dictionary=list(dictionary), pre_buffer=False)
+        return pq.ParquetFile(path, metadata=_footer(path, part), read_dictionary=list(dictionary), pre_buffer=False)
 
     try:
         return store.files.open(part.path, opener)
@@ -88,9 +103,34 @@ def open_part(store: Store, part: Part, dictionary: Collection[str] = ()) -> pq.
 
 
 @lru_cache(maxsize=1024)
-def _footer(path: str) -> pq.FileMetaData:
-    """A part's name fixes its content, so its footer is parsed once."""
+def _footer(path: str, part: Part) -> pq.FileMetaData:
+    """A part's name fixes its content, so its footer is checked and parsed once."""
+    verify_file(path, part, [(part.bytes - 8, part.bytes)])
+    with open(path, "rb") as file:  # noqa: PTH123
+        file.seek(-8, 2)
+        length = int.from_bytes(file.read(4), "little")
+    verify_file(path, part, [(part.bytes - 8 - length, part.bytes)])
     return pq.read_metadata(path)
+
+
+def _spans(path: str, part: Part, columns: Collection[str]) -> Iterator[tuple[int, int]]:
+    """The ranges of bytes that hold some columns. For most of a file, it is quicker to check all of it."""
+    if part.bytes <= 2 * BLOCK_BYTES or 2 * len(columns) >= _footer(path, part).num_columns:
+        yield 0, part.bytes
+    else:
+        yield from _column_spans(path, part, tuple(columns))
+
+
+@lru_cache(maxsize=4096)
+def _column_spans(path: str, part: Part, columns: tuple[str, ...]) -> list[tuple[int, int]]:
+    footer, spans = _footer(path, part), []
+    # Every stored column has one leaf, so Arrow's fields are in the order of Parquet's column chunks.
+    numbers = [at for at, name in enumerate(footer.schema.to_arrow_schema().names) if name in columns]
+    for group in map(footer.row_group, range(footer.num_row_groups)):
+        for chunk in map(group.column, numbers):
+            start = chunk.dictionary_page_offset or chunk.data_page_offset
+            spans.append((start, start + chunk.total_compressed_size))
+    return spans
 
 
 def read_parts(
@@ -102,7 +142,7 @@ def read_parts(
     """
 
     def read(part: Part) -> pa.Table:
-        return open_part(store, part, dictionary).read(columns, use_threads=False)
+        return open_part(store, part, dictionary, columns).read(columns, use_threads=False)
 
     if store.files.remote:
         return pa.concat_tables(store.files.map(read, parts))

@@ -18,18 +18,21 @@ VERSION_FILE = re.compile(r"/(\d+)\.json(?=/)")
 MARKER = "featurestore.json"
 
 
-class Outrun(FeaturestoreError):
+class CommitConflict(FeaturestoreError):
     """Another build committed that version first."""
 
 
 @dataclass(frozen=True)
 class Store:
+    """A store's datasets, versions and tags. `cache` is the folder that goes with it, for replies and scratch files."""
+
     files: Backend
+    cache: Path
 
     @classmethod
     def open(cls, location: Location = None, cache: Location = None) -> "Store":
         """The store at `location`, which need not exist yet. Nothing is written."""
-        store = cls(_backend(store_root(location), cache))
+        store = cls(_backend(store_root(location), cache), cache_folder(cache))
         store.format()
         return store
 
@@ -42,8 +45,8 @@ class Store:
             require_format(found, f"The store {self.root}", STORE_FORMAT)
         except (ValueError, KeyError, TypeError):
             raise FeaturestoreError(
-                f"The store's marker {self.files.address(MARKER)} is damaged; delete it, and the next build "
-                "writes it again. It holds only the format version, so no data is lost."
+                f"The store's marker {self.files.address(MARKER)} is damaged; delete it. It holds only the format "
+                "version, and the next new version writes it again."
             ) from None
         return int(found)
 
@@ -52,32 +55,39 @@ class Store:
         return self.files.root
 
     def exists(self) -> bool:
-        return self.files.stat(MARKER) is not None
+        """Whether anything has been built here."""
+        return self.files.stat(MARKER) is not None or bool(self.names())
 
     def create(self) -> None:
-        if not self.exists():
+        """Mark the place as a store, unless it is marked already."""
+        if self.files.stat(MARKER) is None:
             self._write_marker()
 
     def _write_marker(self) -> None:
         self.files.write(MARKER, json.dumps({"format": STORE_FORMAT}).encode())
 
     def folder(self, name: str) -> str:
+        """The key of the folder that holds a dataset's manifests and tags."""
         return f"datasets/{checked('dataset', name)}"
 
     def names(self) -> list[str]:
+        """The names of the datasets that have a version, sorted."""
         return sorted(name for name in self.files.names("datasets") if self.versions(name))
 
     def versions(self, name: str) -> list[int]:
+        """A dataset's version numbers, oldest first; empty if there is no such dataset."""
         return self.numbers(self.files.names(f"{self.folder(name)}/versions")) if NAME.fullmatch(name) else []
 
     @staticmethod
     def numbers(files: Iterable[str]) -> list[int]:
+        """The version numbers that some file names stand for, sorted. Other files are ignored."""
         return sorted(map(int, VERSION_FILE.findall("/".join(["", *files, ""]))))
 
     def manifest_key(self, name: str, version: int) -> str:
         return f"{self.folder(name)}/versions/{version:06}.json"
 
     def manifest(self, name: str, version: int) -> Manifest:
+        """Read one version's manifest."""
         key = self.manifest_key(name, version)
         if (data := self.files.read(key)) is None:
             raise FeaturestoreError(
@@ -91,6 +101,7 @@ class Store:
             ) from error
 
     def head(self, name: str) -> Manifest | None:
+        """A dataset's newest manifest, or None if it has none."""
         versions = self.versions(checked("dataset", name))
         return self.manifest(name, versions[-1]) if versions else None
 
@@ -110,7 +121,7 @@ class Store:
         return self.history(name)[0]
 
     def history(self, name: str | None) -> tuple[str, list[int]]:
-        """That dataset's name, and its versions."""
+        """The name and version numbers of the dataset `name`, or of the only dataset if no name is given."""
         if name and (versions := self.versions(name)):
             return name, versions
         names = self.names()
@@ -137,13 +148,20 @@ class Store:
                 self.manifest_key(manifest.name, manifest.version), manifest.to_json().encode(), exclusive=True
             )
         except FileExistsError:
-            raise Outrun(f"Another build wrote {manifest.ref} first; run this one again.") from None
+            raise CommitConflict(f"Another build wrote {manifest.ref} first; run this one again.") from None
 
     def tags(self, name: str) -> dict[str, int]:
+        """A dataset's tags, each with its version number."""
         folder = f"{self.folder(name)}/tags"
         tags = sorted(filter(NAME.fullmatch, self.files.names(folder)))
         held = self.files.map(self.files.read, [f"{folder}/{tag}" for tag in tags])
-        return {tag: int(version) for tag, version in zip(tags, held, strict=True) if version}
+        found = {tag: version for tag, version in zip(tags, held, strict=True) if version is not None}
+        for tag, version in found.items():
+            if not version.strip().isdigit():
+                raise FeaturestoreError(
+                    f"The tag {self.files.address(f'{folder}/{tag}')} is damaged; delete it, and tag the version again."
+                )
+        return {tag: int(version) for tag, version in found.items()}
 
     def tag(self, name: str, version: int, tag: str) -> None:
         """Name a version for good. A tag never moves, because experiments cite it."""
@@ -180,7 +198,7 @@ def _backend(root: Path | str, cache: Location) -> Backend:
 
 
 def checked(kind: str, name: str) -> str:
-    """Names become file names, so they hold nothing that a path gives meaning to."""
+    """Return a dataset's or tag's name if it is safe to use as a file name, and refuse it otherwise."""
     if not NAME.fullmatch(name):
         raise FeaturestoreError(f"{name!r} cannot name a {kind}; use up to 80 letters, digits and _ . , - characters.")
     return name

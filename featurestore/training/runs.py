@@ -24,6 +24,7 @@ from featurestore.numeric.arrays import Array
 from featurestore.numeric.sections import Sections
 from featurestore.progress import SILENT, Progress
 from featurestore.snapshot import Snapshot, load
+from featurestore.store.holds import hold_version
 from featurestore.tomls import read_text
 from featurestore.training.model import Member, Model, Target
 from featurestore.training.registry import find_model
@@ -49,7 +50,7 @@ def train(model: str, snapshot: Snapshot, *, out: Location = None, progress: Pro
     runs = os.environ.get("FEATURESTORE_RUNS") or "data/runs"
     folder = absolute(out or f"{runs}/{chosen.name}-{snapshot.name}-{hash_values(record)[:8]}")
     _claim(folder, record, snapshot)
-    folds[0][0].protect()
+    hold_version(snapshot.store, snapshot.manifest, folder)
     frames = []
     for number, (training, valid, test) in enumerate(folds):
         place, target = folder / f"fold-{number}", Target.fit(training, chosen.channel)

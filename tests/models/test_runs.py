@@ -42,7 +42,6 @@ def test_a_users_network_trains_predicts_and_backtests_from_the_command_line(sna
         "predictions.parquet",
     }
     assert json.loads(cli("backtest", "run", "--json")[1])["sharpe"] > 2
-    assert "trained-1" in fs.log()[0].tags
     assert "a run with other settings" in cli("train", "my.py:Net", "--out", "run")[1]
     (home / "my.py").write_text(NET + "\n# edited")
     assert "has changed" in cli("predict", "run")[1]

@@ -82,7 +82,7 @@ def test_info_gives_definitions_and_lineage(full):
 def test_gc_expires_only_when_asked_and_spares_what_is_in_use(versions, store):
     store.files.write("parts/bars/mine.parquet", b"not ours")
     fs.tag("all@1", "paper")
-    versions[1].dataset({"x": fs.Window(["close"])}, fs.Return(1)).to_pandas()
+    fs.tag("all@2", "draft")
     assert fs.gc(apply=True).files == 0
     assert fs.gc(older_than=1, apply=True).versions == ()
     planned = fs.gc(keep=1)

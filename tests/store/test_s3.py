@@ -15,6 +15,7 @@ import featurestore as fs
 from featurestore.builder import engine
 from featurestore.store import locks
 from featurestore.store.s3 import leases, objects
+from featurestore.store.versions import Store
 from support import market, parts, s3, table
 
 BARS = market(days=120)
@@ -101,6 +102,22 @@ def test_a_lasting_failure_leaves_no_version_and_shows_no_secret(where, status, 
     assert "There is no dataset" in cli("log")[1]
     assert cli("gc", "--apply")[0] == cli("build", "--source", "bars.parquet", "--pipelines", "indicators")[0] == 0
     assert fs.check_files() == []
+
+
+def test_a_bucket_in_another_region_is_named_at_once(faulty, cli):
+    asked = []
+    faulty.append(lambda method, path: asked.append(path) or 301)
+    code, said = cli("log")
+    assert (code, "is in another region; set AWS_REGION" in said, len(asked)) == (1, True, 1), said
+
+
+def test_a_slow_transfer_that_keeps_moving_does_not_time_out(faulty, monkeypatch):
+    monkeypatch.setattr(objects, "TIMEOUT", 0.4)
+    monkeypatch.setattr(objects, "ATTEMPTS", 3)
+    files = Store.open().files
+    files.write("slow", b"0123456789" * 60)
+    faulty.append(lambda method, path: "drip")
+    assert files.read("slow") == b"0123456789" * 60
 
 
 def test_a_build_that_loses_the_race_goes_again(bucket, build, monkeypatch):

@@ -40,7 +40,7 @@ def server():
 
 @contextmanager
 def relay(target, fault):
-    """`fault(method, path)` gives None, a status, "stall", "cut" (half a reply) or "lose" (all of it)."""
+    """`fault(method, path)` gives None, a status, "stall", "cut" (half a reply), "lose" (all of it) or "drip"."""
 
     class Handler(BaseHTTPRequestHandler):
         def answer(self):
@@ -63,6 +63,11 @@ def relay(target, fault):
             for name, value in headers:
                 self.send_header(name, value)
             self.end_headers()
+            if chosen == "drip":  # The reply takes 0.6 s in all, but is never silent for long.
+                for start in range(6):
+                    self.wfile.write(data[len(data) * start // 6 : len(data) * (start + 1) // 6])
+                    time.sleep(0.1)
+                return None
             return self.wfile.write(data[: len(data) // 2] if chosen == "cut" else data)
 
         do_GET = do_PUT = do_HEAD = do_POST = do_DELETE = answer

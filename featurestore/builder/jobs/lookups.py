@@ -11,13 +11,13 @@ import pyarrow.compute as pc
 
 from featurestore.builder.plugins.stages import Lookup
 from featurestore.hashing import hash_values
-from featurestore.store.journal import Journal
 from featurestore.store.manifest import Part
 from featurestore.store.parts import distinct, read_parts, write_part
+from featurestore.store.task_cache import TaskCache
 
 
 def build_lookup(
-    journal: Journal, lookup: Lookup, identity: str, source: Sequence[Part], earlier: Sequence[Part]
+    journal: TaskCache, lookup: Lookup, identity: str, source: Sequence[Part], earlier: Sequence[Part]
 ) -> tuple[list[Part], str | None]:
     """The table's parts, and why it is incomplete if it is. `earlier` are parts whose rows may be reused."""
     store, key = journal.store, lookup.key

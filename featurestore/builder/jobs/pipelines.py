@@ -23,9 +23,9 @@ from featurestore.builder.plugins.stages import stored_values
 from featurestore.hashing import hash_values
 from featurestore.numeric.arrays import Array
 from featurestore.progress import Progress
-from featurestore.store.journal import Journal
 from featurestore.store.manifest import Part, bucket_count, by_bucket
 from featurestore.store.parts import key_columns, write_part
+from featurestore.store.task_cache import TaskCache
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Job:
                     zip(own.column_names, own.columns, strict=True)
                 )
                 part = write_part(shop.store, name, pa.table(columns), task.block.bucket, task.block.period)
-                Journal(shop.store).record(task.key, [part])
+                TaskCache(shop.store).record(task.key, [part])
                 finished.append((task, part, time.perf_counter() - started))
                 started = time.perf_counter()
                 if shop.advance:
@@ -79,7 +79,7 @@ class Job:
 
 
 def build_pipelines(
-    shop: Workshop, crew: Crew, journal: Journal, others: Collection[str], progress: Progress
+    shop: Workshop, crew: Crew, journal: TaskCache, others: Collection[str], progress: Progress
 ) -> tuple[dict[str, list[Part]], Counter[str]]:
     """Each table's parts, in the order of the bars' parts, and the thread seconds that each took.
 

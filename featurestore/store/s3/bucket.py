@@ -13,6 +13,7 @@ from typing import Any
 from featurestore.errors import FeaturestoreError, damaged_part
 from featurestore.hashing import hash_bytes
 from featurestore.store.backend import Item, Result, Stat
+from featurestore.store.manifest import Part
 from featurestore.store.s3 import leases
 from featurestore.store.s3.copies import LIMIT, Copies
 from featurestore.store.s3.objects import Objects
@@ -81,10 +82,10 @@ class Bucket:
                 f"Batches map {what} from the cache, which is too small; set {LIMIT} to {size / 0.8e9:.2g} or more."
             )
 
-    def serve(self, connection: Any, sizes: dict[str, int]) -> None:
+    def serve(self, connection: Any, parts: Iterable[Part]) -> None:
         from featurestore.store.s3.ranges import Ranges
 
-        connection.register_filesystem(Ranges(self._objects, sizes))
+        connection.register_filesystem(Ranges(self._objects, parts, self.open))
 
     def lock(self, name: str, *, shared: bool = False) -> leases.Lease:
         return leases.Lease(self._objects, name, shared)

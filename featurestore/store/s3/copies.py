@@ -26,8 +26,11 @@ class Copies:
         return self.folder / key.rpartition("/")[2]
 
     def open(self, key: str, opener: Callable[[str], Result], fetch: Callable[[], bytes]) -> Result:
-        """An open file outlives its eviction, so a new copy is opened before it gets its name."""
-        with suppress(FileNotFoundError):
+        """Give `opener` the local copy of a part. If there is none, or `opener` finds it damaged, fetch it first.
+
+        A new copy is opened before it gets its name, because an open file can still be read after it is evicted.
+        """
+        with suppress(FileNotFoundError, FeaturestoreError):
             os.utime(path := self.path(key))
             return opener(str(path))
         data = fetch()
