@@ -5,14 +5,14 @@ import os
 import tempfile
 from pathlib import Path
 
-from . import building, data, everything, formulas, reading, scaling, simulated, texts
+from . import building, data, everything, formulas, portfolios, reading, scaling, simulated, texts
 from .harness import Bench
 
 JOBS = {
     job.__name__: job
     for job in (
         building.charts, building.graphs, building.build, building.commands, reading.batches, reading.windows,
-        reading.asof, reading.backtests,
+        reading.asof, portfolios.backtests, portfolios.qlib_backtest,
         formulas.alpha158, formulas.formulas, texts.llm, texts.embeddings, everything.csv_files,
         scaling.tenfold, scaling.versions, scaling.elsewhere, everything.everything,
     )

@@ -9,6 +9,7 @@ SP500 = {
 DJIA = {"source": "us/djia_2010_2024.parquet", "members": "members/dow30.csv", "universe": "djia"}
 INDEX = {"source": "us/GSPC.csv", "universe": "all"}
 SSE50 = {"source": "cn/sse50_qfq_2010_2023.parquet", "members": "members/sse50_2010_2021.csv", "universe": "sse50"}
+CSI300 = {"source": "cn/csi300_raw_2010_2020.parquet", "members": "members/csi300.csv", "universe": "csi300"}
 MINUTES = {"source": "cn/sse_composite_1min_2015_2019.parquet", "universe": "all", "calendar": "XSHG"}
 CRYPTO = {"source": "crypto/binance_1h_2023_2024.parquet", "universe": "all", "calendar": "24/7", "stamp": "start"}
 

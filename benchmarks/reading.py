@@ -113,10 +113,3 @@ def asof(bench):
             theirs.get("rate"),
             5,
         )
-
-
-def backtests(bench):
-    scores = fs.compute({"score": "cs_rank(ref(close, 21) / close) - 0.5"}, bench.snapshot).dropna()
-    for strategy in ("deciles", "top-k", "thresholds"):
-        seconds = best(partial(fs.backtest, scores, bench.snapshot, strategy=strategy), 2)
-        bench.add(f"Backtest, {strategy}, {len(scores):,} scores", f"{seconds:.2f} s", "", "", "")

@@ -10,7 +10,7 @@ import typer
 import featurestore as fs
 from featurestore.cli import options
 from featurestore.cli.output import Bars, print_json, print_table
-from featurestore.wording import figure, with_spreads
+from featurestore.wording import counted, figure, with_spreads
 
 app = typer.Typer()
 Run = Annotated[Path, typer.Argument(help="A run's folder.")]
@@ -97,25 +97,52 @@ def predict(
 
 @app.command()
 def backtest(
-    run: Annotated[Path, typer.Argument(help="A run's folder, or a Parquet or CSV file of symbol, time and score.")],
-    strategy: Annotated[str, options.text("[default: deciles]", "deciles|top-k|thresholds")] = "deciles",
+    run: Annotated[
+        Path, typer.Argument(help="A run's folder, or a Parquet or CSV file of symbol, time and score or weight.")
+    ],
+    strategy: Annotated[
+        str | None,
+        options.text("deciles, long-only, top-k, topk-dropout, thresholds or weights. [default: deciles]", "NAME"),
+    ] = None,
+    rebalance: Annotated[
+        str | None, options.text("scores, daily, weekly or monthly. [default: scores]", "WHEN")
+    ] = None,
+    benchmark: Annotated[str | None, options.text("[default: the scored members in equal weights]", "SYMBOL")] = None,
     changes: Set = None,
+    out: Annotated[Path | None, options.text("Write the curve, positions and trades here, as Parquet.", "DIR")] = None,
     at: options.At = None,
     as_json: options.Json = False,
     store: options.Store = None,
     cache: options.Cache = None,
 ) -> None:
-    """Trade scores at the next open, with costs."""
-    from featurestore.evaluation.records import read_scores
+    """Trade scores at the next open, with costs and under the market's rules."""
+    from featurestore.evaluation.score_files import read_scores
 
-    scores, snapshot, defaults = read_scores(run, at, store)
-    result = fs.backtest(scores, snapshot, **defaults | {"strategy": strategy} | settings(changes))
+    chosen: dict[str, Any] = {"strategy": strategy, "rebalance": rebalance, "benchmark": benchmark} | settings(changes)
+    if run.is_file():
+        snapshot = fs.load(at, store=store, cache=cache)
+        result = fs.backtest(read_scores(run, snapshot), snapshot, **chosen)
+    else:
+        opened = fs.Run.open(run)
+        result = fs.backtest(opened, fs.load(at, store=store, cache=cache) if at else opened.snapshot(store), **chosen)
+    if out:
+        out.mkdir(parents=True, exist_ok=True)
+        for name in ("curve", "positions", "trades"):
+            getattr(result, name).to_parquet(out / f"{name}.parquet")
     if as_json:
         print_json(result.metrics)
         return
-    print(f"{result.settings.strategy}, {result.curve.index[0]:%Y-%m-%d} to {result.curve.index[-1]:%Y-%m-%d}")
-    rows = [*result.metrics.items(), ("benchmark's net value", float(result.curve["benchmark"].iloc[-1]))]
-    print_table(("metric", ""), [(name, figure(value)) for name, value in rows])
+    times, value = result.curve.index, result.curve["value"]
+    print(f"{result.settings.strategy}, {times[0]:%Y-%m-%d} to {times[-1]:%Y-%m-%d}")
+    print_table(
+        ("metric", "strategy", result.settings.benchmark or "equal weights"),
+        [(name, figure(ours), figure(result.benchmark.get(name))) for name, ours in result.metrics.items()],
+    )
+    print("\nTurnover is a year's purchases plus sales, in multiples of the net value.")
+    if result.left_out:
+        print(f"Left out {counted(result.left_out, 'score')} of symbols that were not members, or were halted.")
+    if value.iloc[-1] == 0:
+        print(f"The account was wiped out on {value.idxmin():%Y-%m-%d}.")
 
 
 @app.command()

@@ -1,118 +1,204 @@
 """`backtest`: trading a table of scores."""
 
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from pydantic import Field
 
-from featurestore.builder.recipe import Options
+from featurestore.datasets.asof import latest_rows
 from featurestore.datasets.index import BarIndex
 from featurestore.errors import FeaturestoreError
-from featurestore.evaluation import strategies
-from featurestore.evaluation.ledger import Prices, simulate
-from featurestore.evaluation.metrics import number, scored_rows
+from featurestore.evaluation import schedule
+from featurestore.evaluation.ledger import BOUGHT, SOLD, Account
+from featurestore.evaluation.performance import performance, sessions_per_year
+from featurestore.evaluation.quotes import Layout, Quotes, read_quotes
+from featurestore.evaluation.records import Run
+from featurestore.evaluation.scores import as_table, match_scores
+from featurestore.evaluation.settings import Fill, Rebalance, Strategy, Trading, with_horizon
+from featurestore.evaluation.simulation import equal_weights, simulate
+from featurestore.evaluation.statistics import number
+from featurestore.market.symbols import canonical
 from featurestore.numeric.arrays import Array
 from featurestore.snapshot import Snapshot, opened
-
-OWN_SETTINGS = {"deciles": {"groups"}, "top-k": {"k", "stop", "take"}, "thresholds": {"threshold"}}
-
-
-class Trading(Options):
-    """`buy_cost` and `sell_cost` are shares of the value traded; `round_trip` is charged on every position opened."""
-
-    strategy: Literal["deciles", "top-k", "thresholds"] = "deciles"
-    fill: Literal["next_open", "close"] = "next_open"
-    buy_cost: float = Field(0.0005, ge=0, lt=1)
-    sell_cost: float = Field(0.0005, ge=0, lt=1)
-    round_trip: float = Field(0, ge=0, lt=1)
-    hold: int = Field(5, gt=0, le=10_000)
-    groups: int = Field(10, ge=2)
-    k: int = Field(10, gt=0, le=10_000)
-    stop: float = Field(0.07, gt=0, le=1)
-    take: float = Field(0.2, gt=0)
-    threshold: float = Field(0.05, ge=0)
 
 
 @dataclass(frozen=True)
 class Backtest:
-    """`curve` has the net `value` and the `benchmark`, the scored symbols in equal weights, at each close."""
+    """The result of `backtest`. All amounts are in units of the starting capital.
+
+    Attributes
+    ----------
+    settings : Trading
+        The settings, with their defaults filled in.
+    curve : DataFrame
+        The net `value` and the `benchmark` at each close, indexed by time.
+    metrics : dict
+        `net_value`, `annual_return`, `drawdown`, `sharpe`, `alpha`, `beta`, `information_ratio`, `volatility`,
+        `excess_return` and `turnover`. Turnover is purchases plus sales in a year, in multiples of the net value.
+    benchmark : dict
+        The same figures for the benchmark, without turnover.
+    left_out : int
+        How many scores were ignored because the symbol was not a member, or did not trade, at that time.
+    """
 
     settings: Trading
-    curve: pd.DataFrame
+    curve: pd.DataFrame = field(repr=False)
     metrics: dict[str, float | None]
     benchmark: dict[str, float | None]
+    left_out: int
+    _layout: Layout = field(repr=False)
+    _quotes: Quotes = field(repr=False)
+    _account: Account = field(repr=False)
+
+    @cached_property
+    def positions(self) -> pd.DataFrame:
+        """What is held after each close: `time`, `date`, `symbol`, `shares`, `price`, `value` and `weight`.
+
+        Shares and prices are as traded on that day. A short position has negative shares, value and weight.
+        """
+        net_value = self.curve["value"].to_numpy()
+        time, column = np.nonzero(self._account.shares * (net_value > 0)[:, None])
+        value = self._account.shares[time, column] * self._quotes.close[time, column] / len(self._account.sleeves)
+        return self._table(time, column, self._quotes.close, value).assign(weight=value / net_value[time])
+
+    @cached_property
+    def trades(self) -> pd.DataFrame:
+        """The fills: `time`, `date`, `symbol`, `side` ("buy" or "sell"), `shares`, `price`, `value` and `cost`.
+
+        `time` is that of the bar in which the order was filled. Shares and value are positive on both sides.
+        """
+        sides, sleeves = self._account.trades[[BOUGHT, SOLD]], len(self._account.sleeves)
+        time, column, side = np.nonzero(sides.transpose(1, 2, 0))
+        value = sides[side, time, column] / sleeves
+        table = self._table(time, column, self._quotes.fill, value)
+        table.insert(3, "side", np.array(["buy", "sell"])[side])
+        return table.assign(cost=value * np.array([self.settings.buy_cost, self.settings.sell_cost])[side])
+
+    def _table(self, time: Array, column: Array, prices: Array, value: Array) -> pd.DataFrame:
+        index, times = self._layout.index, self.curve.index[time]
+        symbols = pd.Series(index.names[index.symbol[self._layout.first_rows]], dtype="str").take(column)
+        price = prices[time, column] / index.bars("price_factor")[latest_rows(index, symbols, pd.Series(times))]
+        keys = {"time": times, "date": self._layout.dates[time], "symbol": symbols.array}
+        return pd.DataFrame(keys | {"shares": value / price, "price": price, "value": value})
 
 
-def backtest(predictions: pd.DataFrame, snapshot: Snapshot | str, **settings: Any) -> Backtest:
-    """Trade a table of symbol, time and score, from its first time to its last. `settings` are those of `Trading`."""
-    trading, index = Trading.parse(settings, "backtest"), opened(snapshot).index
-    for strategy, keys in OWN_SETTINGS.items():
-        if strategy != trading.strategy and (stray := keys & settings.keys()):
-            raise FeaturestoreError(f"{stray.pop()} is a setting of another strategy; give --strategy {strategy}.")
-    scored = scored_rows(predictions, index)
-    scores, prices, steps = _panels(
-        index, scored["row"].to_numpy(), scored["score"].to_numpy(float), trading.fill == "next_open"
-    )
-    if trading.strategy == "deciles":
-        orders = strategies.deciles(scores, trading.hold, trading.groups)
-    elif trading.strategy == "top-k":
-        orders = strategies.top_k(scores, prices, trading.k, trading.stop, trading.take)
-    else:
-        orders = strategies.thresholds(scores, trading.threshold)
-    value, traded = simulate(prices, orders, trading.buy_cost, trading.sell_cost, trading.round_trip)
-    among = ~np.isnan(scores[:-1])
-    market = np.where(among, prices.mark[1:] / prices.mark[:-1] - 1, 0).sum(axis=1) / np.maximum(among.sum(axis=1), 1)
-    curve = pd.DataFrame(
-        {"value": value, "benchmark": np.append(1, np.cumprod(1 + market))},
-        pd.DatetimeIndex(index.grid[steps], tz="UTC"),
-    )
-    periods = {"24/7": 365, "weekdays": 260}.get(index.sessions.name, 252) * len(index.grid) / len(index.sessions.date)
-    measured = performance(np.append(1, value[1:]), market, periods)
-    measured["turnover"] = number((traded / value).sum() / len(market) * periods)
-    return Backtest(trading, curve, measured, performance(curve["benchmark"].to_numpy(), market, periods))
+def backtest(
+    predictions: pd.DataFrame | Run,
+    snapshot: Snapshot | str | None = None,
+    *,
+    strategy: Strategy | None = None,
+    rebalance: Rebalance | None = None,
+    fill: Fill | None = None,
+    benchmark: str | None = None,
+    buy_cost: float | None = None,
+    sell_cost: float | None = None,
+    round_trip: float | None = None,
+    hold: int | None = None,
+    groups: int | None = None,
+    k: int | None = None,
+    drop: int | None = None,
+    stop: float | None = None,
+    take: float | None = None,
+    threshold: float | None = None,
+    **unknown: Any,
+) -> Backtest:
+    """Trade a table of scores under the market's rules, with costs.
+
+    Only the scores of each date's members count. The backtest starts at the first score, and holds the last one
+    for as long as is usual between scores. A setting that the strategy does not use is refused.
+
+    Parameters
+    ----------
+    predictions : DataFrame or Run
+        The columns `symbol`, `time` (or `date`) and `score`, at any rhythm; or `weight` in place of `score`.
+    snapshot : Snapshot or str, optional
+        The version to trade on. A run knows its own.
+    strategy : {"deciles", "long-only", "top-k", "topk-dropout", "thresholds", "weights"}
+        By default "deciles", or "weights" for a table that has weights and no scores.
+    rebalance : {"scores", "daily", "weekly", "monthly"}, default "scores"
+        Decide at the scores' own times, or at the last close of each period with the latest scores.
+    fill : {"next_open", "close", "next_close"}, default "next_open"
+        The price at which an order trades.
+    benchmark : str, optional
+        A symbol of the dataset. By default the benchmark is the scored members in equal weights.
+    buy_cost, sell_cost : float, default 0.0005
+        Shares of the value traded.
+    round_trip : float, default 0
+        A share of each position that is opened or renewed, charged whatever the turnover.
+    hold, groups : int, default 5 (or a run's horizon) and 10
+        For "deciles" and "long-only": the bars for which a tranche is held, and the number of quantiles.
+    k, drop : int, default 10 and 1
+        For "top-k" and "topk-dropout": the names to hold. For the latter, the most to replace at a rebalance.
+    stop, take : float, default 0.07 and 0.2
+        For "top-k": the fall from the peak, and the rise from the entry, at which a name is sold.
+    threshold : float, default 0.05
+        For "thresholds": buy above this score, and sell below its negative.
+
+    Returns
+    -------
+    Backtest
+        With `curve`, `metrics`, `positions` and `trades`.
+
+    Examples
+    --------
+    >>> result = fs.backtest(scores, snap, strategy="topk-dropout", k=50, drop=5, benchmark="000300.SH")
+    >>> result.metrics["information_ratio"], result.positions.tail()
+    """
+    given = {name: value for name, value in locals().items() if name in Trading.model_fields and value is not None}
+    given |= unknown
+    if isinstance(predictions, Run):
+        given, snapshot = with_horizon(given, predictions.record["horizon"]), snapshot or predictions.snapshot()
+        predictions = predictions.predictions
+    table = as_table(predictions)
+    if snapshot is None:
+        raise FeaturestoreError("Give the version to trade the scores on, as in fs.backtest(scores, fs.load(NAME)).")
+    if "weight" in table and "score" not in table:
+        given.setdefault("strategy", "weights")
+    return _backtest(table, opened(snapshot).index, Trading.parse(given))
 
 
-@np.errstate(all="ignore")
-def performance(value: Array, market: Array, periods: float) -> dict[str, float | None]:
-    """Annualised by `periods` a year, with cash earning nothing."""
-    returns = value[1:] / value[:-1] - 1
-    beta = np.cov(returns, market)[0, 1] / market.var(ddof=1)
-    found = {
-        "net_value": value[-1],
-        "annual_return": value[-1] ** (periods / len(returns)) - 1,
-        "sharpe": returns.mean() / returns.std(ddof=1) * periods**0.5,
-        "alpha": (returns.mean() - beta * market.mean()) * periods,
-        "beta": beta,
-        "drawdown": (1 - value / np.maximum.accumulate(value)).max(),
-        "information_ratio": (returns - market).mean() / (returns - market).std(ddof=1) * periods**0.5,
-    }
-    return {name: number(figure) for name, figure in found.items()}
-
-
-def _panels(index: BarIndex, scored: Array, score: Array, next_open: bool) -> tuple[Array, Prices, Array]:
-    first, after = int(index.step[scored].min()), min(int(index.step[scored].max()) + 2, int(index.step.max()) + 1)
-    if after - first < 3:
+def _backtest(table: pd.DataFrame, index: BarIndex, trading: Trading) -> Backtest:
+    by_weights = trading.strategy == "weights"
+    scores = match_scores(table, index, "weight" if by_weights and "weight" in table else "score", in_halts=by_weights)
+    ranks_the_universe = trading.strategy not in ("weights", "thresholds")
+    steps = schedule.scoring_steps(scores, index) if ranks_the_universe else np.unique(scores.step)
+    layout = Layout.of(index, scores.row, int(steps[0]), int(steps[-1]) + schedule.usual_gap(steps, len(index)))
+    if len(layout.times) < 3:
         raise FeaturestoreError("A backtest needs scores over at least three bars; give more dates.")
-    listing = np.cumsum(index.age == 0) - 1
-    used = np.zeros(listing[-1] + 1, bool)
-    used[listing[scored]] = True
-    column = (np.cumsum(used) - 1)[listing]
-    rows = np.flatnonzero(used[listing] & (index.step >= first) & (index.step < after))
+    quotes = read_quotes(layout, "open" if trading.fill == "next_open" else "close")
+    signals = schedule.read_signals(scores, steps, layout, trading.rebalance)
+    times = pd.DatetimeIndex(layout.times, tz="UTC", name="time")
+    market = _symbol_curve(index, trading.benchmark, times) if trading.benchmark else equal_weights(quotes, signals)
+    value, account = simulate(quotes, signals, trading)
 
-    def panel(which: Array, values: Array) -> Array:
-        cells = np.full((after - first, used.sum()), np.nan)
-        cells[index.step[which] - first, column[which]] = values
-        return cells
-
-    fill = np.where(index.bars("volume") == 0, np.nan, index.adjusted("open" if next_open else "close"))
-    if np.isnan(fill[rows]).mean() > 0.5:  # An index has no volume, and is still a price to trade at.
-        fill = index.adjusted("open" if next_open else "close")
-    mark = pd.DataFrame(panel(rows, index.adjusted("close")[rows])).ffill().to_numpy()
-    last = index.step[np.roll(index.age == 0, -1)][used].astype(np.int64) - first
-    return (
-        panel(scored, score),
-        Prices(panel(rows, fill[rows]), np.ascontiguousarray(mark), last, int(next_open)),
-        np.arange(first, after),
+    periods = sessions_per_year(layout.sessions) * layout.bars_per_session
+    # With fill="close" the first bar already pays costs, and they belong to the first return.
+    metrics = performance(np.append(1, value[1:]), market, periods)
+    alive = np.count_nonzero(value)
+    traded = (account.trades[BOUGHT, :alive] + account.trades[SOLD, :alive]).sum(axis=1) / len(account.sleeves)
+    metrics["turnover"] = number((traded / value[:alive]).sum() / max(alive - 1, 1) * periods)
+    curve = pd.DataFrame({"value": value, "benchmark": market}, times)
+    return Backtest(
+        trading, curve, metrics, performance(market, market, periods), scores.left_out, layout, quotes, account
     )
+
+
+def _symbol_curve(index: BarIndex, symbol: str, times: pd.DatetimeIndex) -> Array:
+    """Return the value of holding one symbol, as known at each of `times`."""
+    if (name := canonical(symbol)) not in index.symbols:
+        raise FeaturestoreError(
+            f"{index.manifest.ref} has no bars of the benchmark {name}; check its spelling, or build with a formula "
+            f"such as of('{name}', close), which loads it without making it a member."
+        )
+    rows = latest_rows(index, pd.Series(name, range(len(times))), pd.Series(times))
+    own = index.date[slice(*index.starts[index.code(name) :][:2])]
+    # Another market's holidays can leave the benchmark a few days behind.
+    if rows[0] < 0 or own[-1] < times[-1].to_datetime64() - np.timedelta64(10, "D"):
+        raise FeaturestoreError(
+            f"The benchmark {name} has bars from {own[0]} to {own[-1]}, and the backtest runs from "
+            f"{times[0]:%Y-%m-%d} to {times[-1]:%Y-%m-%d}; build the missing bars, or give fewer dates."
+        )
+    close = index.bars("close")[rows] * index.bars("price_factor")[rows]
+    return close / close[0]

@@ -1,7 +1,8 @@
-"""`compare`: runs side by side, and whether any beats the first by more than luck."""
+"""`compare`: runs or tables of scores side by side, and whether any beats the first by more than luck."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,76 +11,134 @@ import pandas as pd
 from featurestore.errors import FeaturestoreError
 from featurestore.evaluation import statistics
 from featurestore.evaluation.backtesting import backtest
-from featurestore.evaluation.metrics import correlations, outcomes
+from featurestore.evaluation.metrics import correlations, evaluate, outcomes
 from featurestore.evaluation.records import Run
+from featurestore.evaluation.scores import as_table
+from featurestore.evaluation.settings import with_horizon
 from featurestore.locations import Location
+from featurestore.snapshot import Snapshot, opened
 
 WEEK = 5
 
 
-def compare(runs: Sequence[Run | Location], *, store: Location = None, **trading: Any) -> pd.DataFrame:
-    """A row for each model and settings, over its seeds and folds. The first is the baseline of the tests.
+@dataclass(frozen=True)
+class Trial:
+    """One set of scores. Trials of one `title` differ only by seed; those that are not `shown` only count as tried."""
 
-    Tests are on the backtests' returns over five bars. `trials` counts the distinct settings among all finished
-    runs of that dataset in the same folders, compared here or not.
+    title: str
+    predictions: pd.DataFrame
+    snapshot: Snapshot
+    horizon: int
+    shown: bool = True
+
+
+def compare(
+    runs: Sequence[Run | Location | pd.DataFrame] | Mapping[str, pd.DataFrame],
+    snapshot: Snapshot | str | None = None,
+    *,
+    horizon: int = 1,
+    store: Location = None,
+    **trading: Any,
+) -> pd.DataFrame:
+    """Set runs or tables of scores side by side, and test each against the first.
+
+    Runs that differ only by seed share a row. The tests use the backtests' returns over five bars.
+
+    Parameters
+    ----------
+    runs : list or dict
+        Runs, their folders, or DataFrames of symbol, time and score. A dict gives each DataFrame a name.
+    snapshot : Snapshot or str, optional
+        The version to test DataFrames on. By default it is that of the first run.
+    horizon : int, default 1
+        The bars ahead that the DataFrames predict. A run has its own.
+    store : str or Path, optional
+        Where the runs' versions are, if they have moved.
+    **trading
+        Settings of `backtest`.
+
+    Returns
+    -------
+    DataFrame
+        A row for each model and its settings. `trials` also counts the finished runs on the same dataset that lie
+        in the same folders, whether they are compared or not.
+
+    Examples
+    --------
+    >>> fs.compare({"reversal": reversal, "momentum": momentum}, snap, horizon=5)["gain_t"]
     """
-    opened = [Run.open(run) for run in runs]
-    if not opened:
-        raise FeaturestoreError("Give the runs to compare.")
-    datasets = {run.dataset for run in opened}
-    tried = {run.folder: run for run in opened}
-    for path in {path for run in opened for path in run.folder.parent.glob("*/metrics.json")} - {
-        folder / "metrics.json" for folder in tried
-    }:
-        with suppress(FeaturestoreError):
-            if (run := Run.open(path.parent)).dataset in datasets:
-                run.snapshot(store)
-                tried[run.folder] = run
-    snapshots = {run.record["content"]: run.snapshot(store) for run in tried.values()}
-    several = len({run.record["version"] for run in opened}) > 1
-    arms: dict[str, list[Run]] = {}
-    for run in tried.values():
-        arms.setdefault(
-            run.title + (f" on {run.record['version']}" if several or run not in opened else ""), []
-        ).append(run)
-
-    def weekly(run: Run) -> pd.Series:
-        settings = {"hold": run.record["horizon"]} | trading
-        return (
-            np.log(backtest(run.predictions, snapshots[run.record["content"]], **settings).curve["value"])
-            .diff()
-            .dropna()
-        )
-
-    logs = pd.DataFrame({title: pd.concat(map(weekly, group), axis=1).mean(axis=1) for title, group in arms.items()})
-    shown = [title for title, group in arms.items() if group[0] in opened]
+    arms: dict[str, list[Trial]] = {}
+    for trial in _trials(runs, snapshot, horizon, store):
+        arms.setdefault(trial.title, []).append(trial)
+    logs = pd.DataFrame(
+        {title: pd.concat([_log_returns(t, trading) for t in arm], axis=1).mean(axis=1) for title, arm in arms.items()}
+    )
+    shown = [title for title, arm in arms.items() if arm[0].shown]
     common = logs[shown].dropna()
     if len(common) < 4 * WEEK:
         raise FeaturestoreError(
             f"These runs share {len(common)} test bars, too few to compare; train them on one split."
         )
     returns = np.expm1(common.groupby(np.arange(len(common)) // WEEK).sum())
-    trials = len({run.title + run.record["version"] for run in tried.values()})
-    dispersion = float((logs.mean() / logs.std()).fillna(0).std()) * WEEK**0.5 if trials > 1 else 0.0
-    rows = {}
-    for title in shown:
-        by_fold = [
-            correlations(fold)["rank_ic"].mean()
-            for run in arms[title]
-            for _, fold in outcomes(
-                run.predictions, snapshots[run.record["content"]].index, run.record["horizon"]
-            ).groupby("fold")
-        ]
-        rows[title] = _summary(arms[title], pd.Series(by_fold)) | _tests(
-            returns[title], returns[shown[0]], trials, dispersion
-        )
+    sharpes = pd.Series(statistics.ratio(logs.mean(), logs.std())).fillna(0)
+    dispersion = float(sharpes.std()) * WEEK**0.5 if len(arms) > 1 else 0.0
+    rows = {
+        title: _summary(arms[title]) | _tests(returns[title], returns[shown[0]], len(arms), dispersion)
+        for title in shown
+    }
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("run")
 
 
-def _summary(runs: list[Run], rank_ics: pd.Series) -> dict[str, float]:
-    metrics = pd.json_normalize([run.metrics for run in runs])
-    found = {"seeds": len(runs), "folds": len(runs[0].folds()), "ic": metrics["ic"].astype(float).mean()}
-    found |= {"rank_ic": metrics["rank_ic"].astype(float).mean(), "rank_ic_spread": rank_ics.std()}
+def _trials(given: Any, snapshot: Snapshot | str | None, horizon: int, store: Location) -> list[Trial]:
+    """Return what was given, in order, and then the other finished runs that lie beside it."""
+    if not isinstance(given, Sequence | Mapping) or isinstance(given, str) or not len(given):
+        raise FeaturestoreError("Give a list of the runs or DataFrames to compare, with the baseline first.")
+    named = given if isinstance(given, Mapping) else {f"scores {at}": item for at, item in enumerate(given, 1)}
+    runs = {name: Run.open(item) for name, item in named.items() if not isinstance(item, pd.DataFrame | pd.Series)}
+    by_content = {run.record["content"]: run for run in runs.values()}
+    versions = {content: run.snapshot(store) for content, run in by_content.items()}
+    several = len({run.record["version"] for run in runs.values()}) > 1
+
+    def of_run(run: Run, shown: bool) -> Trial:
+        if run.record["content"] not in versions:
+            versions[run.record["content"]] = run.snapshot(store)
+        elsewhere = several or run.record["content"] not in by_content
+        title = f"{run.title} on {run.record['version']}" if elsewhere else run.title
+        return Trial(title, run.predictions, versions[run.record["content"]], run.record["horizon"], shown)
+
+    trials, folders = [], set()
+    for name, item in named.items():
+        if name in runs:
+            trials += [] if runs[name].folder in folders else [of_run(runs[name], True)]
+            folders.add(runs[name].folder)
+        elif version := snapshot or next(iter(versions.values()), None):
+            trials.append(Trial(str(name), as_table(item), opened(version), horizon))
+        else:
+            raise FeaturestoreError("Give the version to test the DataFrames on, as in fs.compare([a, b], snap).")
+    titles, datasets = {trial.title for trial in trials}, {run.dataset for run in runs.values()}
+    for folder in sorted({path.parent for own in folders for path in own.parent.glob("*/metrics.json")} - folders):
+        with suppress(FeaturestoreError):  # A run that is damaged, or whose version has gone, cannot be tested.
+            if (run := Run.open(folder)).dataset in datasets and (other := of_run(run, False)).title not in titles:
+                trials.append(other)
+    return trials
+
+
+def _log_returns(trial: Trial, trading: Mapping[str, Any]) -> pd.Series:
+    """An account that is wiped out loses all but a rounding error, and has no return after that."""
+    value = backtest(trial.predictions, trial.snapshot, **with_horizon(trading, trial.horizon)).curve["value"]
+    return np.log(value.clip(lower=statistics.ROUNDING)).diff().dropna()
+
+
+def _summary(trials: list[Trial]) -> dict[str, float]:
+    metrics = pd.json_normalize([evaluate(t.predictions, t.snapshot, horizon=t.horizon) for t in trials])
+    by_fold = []
+    for trial in trials:
+        known = outcomes(trial.predictions, trial.snapshot.index, trial.horizon)
+        folds = [fold for _, fold in known.groupby("fold")] if "fold" in known else [known]
+        by_fold += [correlations(fold)["rank_ic"].mean() for fold in folds]
+    found: dict[str, float] = {"seeds": len(trials), "folds": len(by_fold) // len(trials)}
+    found |= metrics[["ic", "ic_next_open", "rank_ic", "rank_ic_next_open"]].astype(float).mean().to_dict()
+    found["rank_ic_spread"] = pd.Series(by_fold).std()
     if "model.mape" in metrics:
         found |= {
             "mape": metrics["model.mape"].mean(),
@@ -90,7 +149,7 @@ def _summary(runs: list[Run], rank_ics: pd.Series) -> dict[str, float]:
 
 
 def _tests(returns: pd.Series, baseline: pd.Series, trials: int, dispersion: float) -> dict[str, float]:
-    if not returns.std() > 0:
+    if not returns.std() > statistics.ROUNDING:
         return {"trials": trials}
     sharpe, shape = returns.mean() / returns.std(), (returns.skew(), returns.kurt() + 3)
     found = {"weekly_sharpe": sharpe, "trials": trials}

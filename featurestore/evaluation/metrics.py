@@ -1,111 +1,163 @@
-"""Metrics of any table of scores, always beside the forecast that nothing changes."""
+"""`evaluate`: how well a table of scores predicts returns, always beside the forecast that nothing changes."""
 
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from featurestore.datasets.asof import latest_rows
 from featurestore.datasets.index import BarIndex
-from featurestore.datasets.labels import Return
+from featurestore.datasets.labels import PENDING, Return
 from featurestore.errors import FeaturestoreError
+from featurestore.evaluation.records import Run
+from featurestore.evaluation.scores import as_table, match_scores, numbers
+from featurestore.evaluation.statistics import ROUNDING, number, ratio
 from featurestore.numeric.arrays import Array
 from featurestore.numeric.sections import Sections
 from featurestore.snapshot import Snapshot, opened
 
+ENTRIES = {"": "close", "_next_open": "next_open"}  # The suffix of a metric's name, and where its return starts.
 
-def scored_rows(predictions: pd.DataFrame, index: BarIndex) -> pd.DataFrame:
-    """The scores, each with its `row`. A score must stand at a bar's close: a later one may know the next move."""
-    table = predictions.reset_index() if "symbol" not in predictions else predictions
-    when = "time" if "time" in table else "date"
-    if missing := {"symbol", when, "score"} - set(table):
-        raise FeaturestoreError(
-            f"Predictions need the columns symbol, time and score; {', '.join(sorted(missing))} is missing."
-        )
-    table = table[np.isfinite(table["score"].to_numpy(float, na_value=np.nan))]
-    if table.empty:
-        raise FeaturestoreError("The table has no score that is a number; check the model's output.")
-    rows = latest_rows(index, table["symbol"], table[when], "0s")
-    if (rows < 0).any():
-        example = f", such as {table['symbol'].iloc[rows.argmin()]} at {table[when].iloc[rows.argmin()]}"
-        raise FeaturestoreError(
-            f"{(rows < 0).sum():,} of {len(rows):,} scores match no bar{example}; give each a bar's time or date."
-        )
-    if np.bincount(rows).max() > 1:
-        raise FeaturestoreError("Some bars have several scores; keep one for each symbol and time.")
-    return table.assign(row=rows).sort_values("row", ignore_index=True)
+
+def forward_returns(index: BarIndex, horizon: int, entry: Any = "close") -> Array:
+    """Return each bar's return over the next `horizon` bars, or NaN where they have not all closed yet.
+
+    The returns are rounded to 13 decimals, so that those which differ only by rounding error rank as ties.
+    """
+    label = Return(horizon, entry=entry)
+    path = label.path(index)
+    return np.where(path.status == PENDING, np.nan, label.value(index, path).round(13))
 
 
 def outcomes(predictions: pd.DataFrame, index: BarIndex, horizon: int) -> pd.DataFrame:
-    """The scores whose horizon has ended, with their `step`, last `close` and `realised` return."""
-    table = scored_rows(predictions, index)
-    rows, label = table["row"].to_numpy(), Return(horizon)
-    path = label.path(index)
-    known = table.assign(
-        step=index.step[rows], close=index.bars("close")[rows], realised=label.value(index, path)[rows]
+    """Return the members' scores whose horizon has ended.
+
+    Each has its bar's `symbol`, `time` and `close`, and the returns `realised` and `realised_next_open`. The number
+    of scores that were not a member's is in `attrs["left_out"]`.
+    """
+    table = as_table(predictions)
+    scores = match_scores(table, index)
+    returns = {f"realised{end}": forward_returns(index, horizon, entry)[scores.row] for end, entry in ENTRIES.items()}
+    known = table.iloc[scores.source].assign(
+        symbol=index.names[index.symbol[scores.row]],
+        time=pd.DatetimeIndex(index.time[scores.row], tz="UTC"),
+        score=scores.value,
+        close=index.bars("close")[scores.row],
+        **returns,
     )
-    known = known[path.end[rows] <= index.step.max()]
+    known = known[~np.isnan(returns["realised"])].reset_index(drop=True)
     if known.empty:
         raise FeaturestoreError(f"No score is {horizon} bars old yet; build later bars, or shorten the horizon.")
+    known.attrs["left_out"] = scores.left_out
     return known
 
 
 def correlations(known: pd.DataFrame) -> pd.DataFrame:
-    """Each time's IC and rank IC; null with fewer than three symbols or no variation."""
-    sections, step = Sections(known["step"].to_numpy()), known["step"].to_numpy()
+    """Return each time's IC and rank IC, from the close and from the next open.
 
-    def pearson(a: Array, b: Array) -> pd.Series:
-        a, b = a - sections.mean(a), b - sections.mean(b)
-        sums = pd.DataFrame({"ab": a * b, "aa": a * a, "bb": b * b, "n": 1}).groupby(step).sum()
-        return (sums.ab / np.sqrt(sums.aa * sums.bb)).where(sums.n >= 3)
+    They are null where a time has fewer than three symbols, or its scores or returns do not vary.
+    """
+    group, times = pd.factorize(known["time"], sort=True)
+    sections, count = Sections(group), np.bincount(group)
 
-    score, realised = known["score"].to_numpy(float), known["realised"].to_numpy(float)
-    return pd.DataFrame(
-        {"ic": pearson(score, realised), "rank_ic": pearson(sections.ranks(score)[0], sections.ranks(realised)[0])}
-    )
+    def standardised(values: Array) -> Array:
+        centred = values - sections.mean(values)
+        spread, size = (np.sqrt(np.bincount(group, part * part)) for part in (centred, values))
+        return centred / np.where((spread > ROUNDING * size) & (count >= 3), spread, np.nan)[group]
+
+    def both(column: str) -> dict[str, Array]:
+        values = known[column].to_numpy(float)
+        return {"ic": standardised(values), "rank_ic": standardised(sections.ranks(values)[0])}
+
+    scores = both("score")
+    found = {
+        name + end: np.bincount(group, scores[name] * returns)
+        for end in ENTRIES
+        for name, returns in both(f"realised{end}").items()
+    }
+    return pd.DataFrame(found, times)
 
 
 def errors(forecast: pd.Series, actual: pd.Series, symbol: pd.Series) -> dict[str, float | None]:
-    """In price units, for each symbol, then averaged."""
+    """Return the errors of a price forecast, computed for each symbol and then averaged."""
     error, spread = forecast - actual, actual - actual.groupby(symbol).transform("mean")
     parts = {"e": error.abs(), "e2": error**2, "share": (error / actual).abs(), "d": spread.abs(), "d2": spread**2}
     mean = pd.DataFrame(parts).groupby(symbol).mean()
-    varied = mean[mean.d2 > 0]
+    varied = mean[mean.d > ROUNDING * actual.groupby(symbol).mean()]
     found = {"mae": mean.e, "rmse": mean.e2**0.5, "mape": mean.share, "rae": varied.e / varied.d}
     found |= {"rse": (varied.e2 / varied.d2) ** 0.5, "r2": 1 - varied.e2 / varied.d2}
     return {name: number(values.mean()) for name, values in found.items()}
 
 
-def evaluate(predictions: pd.DataFrame, snapshot: Snapshot | str, *, horizon: int = 1, top: int = 10) -> dict[str, Any]:
-    """Score a table of symbol, time and score against the returns over the next `horizon` bars.
+def evaluate(
+    predictions: pd.DataFrame | Run,
+    snapshot: Snapshot | str | None = None,
+    *,
+    horizon: int | None = None,
+    top: int = 10,
+) -> dict[str, Any]:
+    """Compare scores with the returns that followed them, among each date's members.
 
-    With a column `forecast`, the price at the horizon, it also gives price errors beside those of the last price.
+    Parameters
+    ----------
+    predictions : DataFrame or Run
+        The columns `symbol`, `time` (or `date`) and `score`. A column `forecast`, the price at the horizon, adds
+        price errors beside those of the last price.
+    snapshot : Snapshot or str, optional
+        The version whose prices are used. A run knows its own.
+    horizon : int, default 1, or a run's horizon
+        The bars over which a return is measured.
+    top : int, default 10
+        How many of each time's best scores `precision_at_TOP` looks at. It uses only the times with more symbols
+        than that, and is left out if there are none.
+
+    Returns
+    -------
+    dict
+        `ic`, `rank_ic`, `icir` and `rank_icir`, the same four with the suffix `_next_open`, `precision_at_TOP`,
+        `share_rising`, and the counts `samples`, `times` and `left_out`. A figure that is undefined is None.
+
+    Examples
+    --------
+    >>> fs.evaluate(scores, snap, horizon=5)["rank_ic_next_open"]
     """
+    if isinstance(predictions, Run):
+        snapshot = snapshot or predictions.snapshot()
+        predictions, horizon = predictions.predictions, predictions.record["horizon"] if horizon is None else horizon
+    if snapshot is None:
+        raise FeaturestoreError("Give the version to test the scores on, as in fs.evaluate(scores, fs.load(NAME)).")
+    if not isinstance(top, int | np.integer) or top < 1:
+        raise FeaturestoreError(f"top is a whole number of symbols, from 1; got {top!r}.")
+    horizon = 1 if horizon is None else horizon
     known = outcomes(predictions, opened(snapshot).index, horizon)
-    found: dict[str, Any] = {"samples": len(known), "times": int(known["step"].nunique()), "horizon": horizon}
-    for name, series in correlations(known).items():
-        found |= {
-            name: number(series.mean()),
-            f"{name}ir": number(series.mean() / series.std() if series.std() > 0 else np.nan),
-        }
-    grouped, rose = known.groupby("step")["score"], known["realised"] > 0
-    # Tied scores share their places, so that the order of the rows decides nothing.
-    best, worst = (grouped.rank(method=method, ascending=False) for method in ("min", "max"))
-    weight = ((top - best + 1) / (worst - best + 1)).clip(0, 1)
-    precision = (weight * rose).groupby(known["step"]).sum() / weight.groupby(known["step"]).sum()
-    found |= {
-        f"precision_at_{top}": number(precision.mean()),
-        "share_rising": number(rose.groupby(known["step"]).mean().mean()),
-    }
+    daily = correlations(known)
+    found: dict[str, Any] = {"samples": len(known), "times": len(daily), "horizon": horizon}
+    if known.attrs["left_out"]:
+        found["left_out"] = known.attrs["left_out"]
+    for name in ("ic", "rank_ic"):
+        found |= {name + end: number(daily[name + end].mean()) for end in ENTRIES}
+        found |= {f"{name}ir{end}": number(ratio(daily[name + end].mean(), daily[name + end].std())) for end in ENTRIES}
+    found |= _precision(known, top)
     if "forecast" in known:
-        actual = known["close"] * (1 + known["realised"])
+        actual, known["forecast"] = known["close"] * (1 + known["realised"]), numbers(known, "forecast")
         found |= {
             name: errors(known[column], actual, known["symbol"])
             for name, column in (("model", "forecast"), ("last_price", "close"))
         }
-        found["beats_last_price"] = bool(found["model"]["mape"] < found["last_price"]["mape"] * (1 - 1e-9))
+        ours, naive = found["model"]["mape"], found["last_price"]["mape"]
+        found["beats_last_price"] = ours is not None and ours < naive * (1 - 1e-9)
     return found
 
 
-def number(value: Any) -> float | None:
-    return float(value) if np.isfinite(value) else None
+def _precision(known: pd.DataFrame, top: int) -> dict[str, float | None]:
+    """Return the share of each time's `top` scores that rose, and the share of all that did at those times."""
+    wide = known[known.groupby("time")["score"].transform("size") > top]
+    chosen = known if wide.empty else wide
+    time, rose = chosen["time"], chosen["realised"] > 0
+    found = {"share_rising": number(rose.groupby(time).mean().mean())}
+    if wide.empty:
+        return found
+    # Tied scores share their places, so that the order of the rows decides nothing.
+    best, worst = (wide["score"].groupby(time).rank(method=method, ascending=False) for method in ("min", "max"))
+    weight = ((top - best + 1) / (worst - best + 1)).clip(0, 1)
+    precision = (weight * rose).groupby(time).sum() / weight.groupby(time).sum()
+    return {f"precision_at_{top}": number(precision.mean())} | found

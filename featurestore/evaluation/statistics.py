@@ -1,18 +1,32 @@
 """Tests of whether returns differ from chance."""
 
+from statistics import NormalDist
+from typing import Any
+
 import numpy as np
-from scipy import stats
 
 from featurestore.numeric.arrays import Array
 
+ROUNDING = 1e-10  # Returns or correlations that vary by less than this do not vary at all.
+
+
+def ratio(numerator: Any, divisor: Any) -> Any:
+    """Divide, and give NaN where the divisor is only rounding error."""
+    return numerator / np.where(divisor > ROUNDING, divisor, np.nan)
+
+
+def number(value: Any) -> float | None:
+    """Return a float, or None in place of NaN and infinity, which JSON cannot hold."""
+    return float(value) if np.isfinite(value) else None
+
 
 def newey_west_t(values: Array) -> float:
-    """The t of a mean, allowing for autocorrelation."""
+    """Return the t statistic of a mean, allowing for autocorrelation."""
     return intercept_t(values, np.zeros((len(values), 0)))[1]
 
 
 def intercept_t(values: Array, others: Array) -> tuple[float, float]:
-    """What is left of a mean after regressing on `others`, and its Newey-West t."""
+    """Return the intercept of a regression on the columns of `others`, and its Newey-West t statistic."""
     design = np.column_stack([np.ones(len(values)), others])
     inverse = np.linalg.pinv(design)
     coefficients = inverse @ values
@@ -21,12 +35,12 @@ def intercept_t(values: Array, others: Array) -> tuple[float, float]:
     variance = influence @ influence + 2 * sum(
         (1 - lag / (lags + 1)) * (influence[lag:] @ influence[:-lag]) for lag in range(1, lags + 1)
     )
-    return float(coefficients[0]), float(coefficients[0] / np.sqrt(variance)) if variance > 1e-30 else np.nan
+    return float(coefficients[0]), float(ratio(coefficients[0], np.sqrt(max(variance, 0))))
 
 
 def matched_gain(returns: Array, baseline: Array) -> dict[str, float]:
     """The mean gain over a baseline once both have its volatility, with its t and its value in each half."""
-    gain = returns * (baseline.std() / returns.std() if returns.std() and baseline.std() else 1) - baseline
+    gain = returns * (baseline.std() / returns.std() if min(returns.std(), baseline.std()) > ROUNDING else 1) - baseline
     first, second = np.array_split(gain, 2)
     return {
         "gain": float(gain.mean()),
@@ -46,11 +60,11 @@ def deflated_sharpe(
     luck = 0.0
     if trials > 1:
         luck = dispersion * (
-            (1 - np.euler_gamma) * stats.norm.ppf(1 - 1 / trials)
-            + np.euler_gamma * stats.norm.ppf(1 - 1 / (trials * np.e))
+            (1 - np.euler_gamma) * NormalDist().inv_cdf(1 - 1 / trials)
+            + np.euler_gamma * NormalDist().inv_cdf(1 - 1 / (trials * np.e))
         )
     return float(
-        stats.norm.cdf(
+        NormalDist().cdf(
             (sharpe - luck) * np.sqrt(periods - 1) / np.sqrt(1 - skew * sharpe + (kurtosis - 1) * sharpe**2 / 4)
         )
     )

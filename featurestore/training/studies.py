@@ -9,9 +9,10 @@ from pydantic import ConfigDict, Field
 
 from featurestore.builder.recipe import Options
 from featurestore.errors import unknown
-from featurestore.evaluation.backtesting import Trading, backtest
+from featurestore.evaluation.backtesting import backtest
 from featurestore.evaluation.comparison import compare
 from featurestore.evaluation.records import Run
+from featurestore.evaluation.settings import Trading, with_horizon
 from featurestore.locations import shipped
 from featurestore.progress import SILENT, Progress
 from featurestore.snapshot import Snapshot
@@ -149,7 +150,7 @@ def _figures(plan: Protocol, run: Run, snapshot: Snapshot) -> tuple[dict[str, An
     found = [{name: figures.get(name) for name in plan.metrics} for figures in (ours, naive)]
     for name, trade in plan.trading.items():
         pieces = [fold for _, fold in run.predictions.groupby("fold")] if trade.by_fold else [run.predictions]
-        settings = {"hold": run.record["horizon"]} | (trade.model_extra or {})
+        settings = with_horizon(trade.model_extra or {}, run.record["horizon"])
         results = [backtest(piece, snapshot, **settings) for piece in pieces]
         for figures, side in zip(found, ("metrics", "benchmark"), strict=True):
             measured = pd.DataFrame([getattr(result, side) for result in results], dtype=float)

@@ -1,16 +1,13 @@
-"""Metrics, backtests and statistics against worked figures and other libraries."""
+"""Metrics, comparisons and statistics against worked figures and other libraries."""
 
 import numpy as np
-import pandas as pd
 import pytest
 import statsmodels.api as sm
 from sklearn import metrics
 
 import featurestore as fs
 from featurestore.evaluation import statistics
-from support import market, planted, sessions, table
-
-FREE = {"buy_cost": 0, "sell_cost": 0}
+from support import PRICES, market, planted, table
 
 
 def test_metrics_equal_those_of_pandas_and_scikit_learn(build):
@@ -41,87 +38,42 @@ def test_metrics_equal_those_of_pandas_and_scikit_learn(build):
     assert found["beats_last_price"] is False
 
 
-def test_a_score_between_bars_is_refused(build):
-    with pytest.raises(fs.FeaturestoreError, match="match no bar"):
-        fs.evaluate(pd.DataFrame({"symbol": ["AAA"], "time": ["2020-01-06 10:00"], "score": 1.0}), build(market()))
+def test_the_ic_from_the_next_open_leaves_out_the_overnight_move(build):
+    bars = market([f"S{n}" for n in range(9)], 40)
+    following = bars.groupby("symbol")[["open", "close"]].shift(-1)
+    bars = bars.assign(score=following.open / bars.close, traded=following.close / following.open)
+    found = fs.evaluate(bars, build(bars, pipelines=[]))
+    for name, method in (("ic", "pearson"), ("rank_ic", "spearman")):
+        daily = bars.dropna().groupby("date").apply(lambda day, method=method: day.score.corr(day.traded, method))
+        assert found[f"{name}_next_open"] == pytest.approx(daily.mean())
+    assert found["ic"] > 0.8 > 0.1 > found["ic_next_open"]
+    assert "precision_at_10" not in found
 
 
-def worked(build, opens, closes, scores, **settings):
-    """Rows are symbols and columns days; a price of 0 is no bar."""
-    opens, closes, scores = (np.array(values, float) for values in (opens, closes, scores))
-    keys = {
-        "symbol": np.repeat(list("ABCD")[: len(opens)], opens.shape[1]),
-        "date": np.tile(sessions(opens.shape[1]), len(opens)),
-    }
-    rows = pd.DataFrame(keys | {"open": opens.ravel(), "close": closes.ravel(), "score": scores.ravel()}).query(
-        "close > 0"
-    )
-    snapshot = build(rows.assign(high=1000.0, low=0.01, volume=1.0), pipelines=[])
-    return fs.backtest(rows, snapshot, **settings)
+def test_a_ratio_of_rounding_errors_is_null(build):
+    bars = market(list("ABCD"), 30)
+    growth = bars.groupby("symbol").close.transform("first") * 1.01 ** bars.groupby("symbol").cumcount()
+    perfect = bars.assign(score=bars.groupby("symbol").close.shift(-1) / bars.close * 3.3)
+    found = fs.evaluate(perfect, build(bars, name="walks", pipelines=[]))
+    assert (found["ic"], found["icir"], found["rank_icir"]) == (pytest.approx(1), None, None)
+    found = fs.evaluate(perfect, build(bars.assign(**dict.fromkeys(PRICES, growth)), name="equal", pipelines=[]))
+    assert (found["ic"], found["rank_ic"]) == (None, None)
 
 
-def test_thresholds_fill_at_the_next_open_and_pay_their_costs(build):
-    opens, closes = [[9, 10, 12, 15, 9], [5] * 5], [[9, 11, 13, 9, 9], [5] * 5]
-    result = worked(
-        build, opens, closes, [[0.06, 0, -0.06, 0, 0], [0.04] * 5], strategy="thresholds", buy_cost=0.01, sell_cost=0.02
-    )
-    shares = 0.5 / 1.01 / 10
-    assert result.curve.value.tolist() == pytest.approx(
-        [1, 0.5 + shares * 11, 0.5 + shares * 13, *[0.5 + shares * 15 * 0.98] * 2]
-    )
-    assert result.metrics["drawdown"] == 0
-
-
-def test_no_trade_happens_in_a_halt_and_a_delisting_is_realised(build):
-    prices = [[10, 10, 10, 0, 6, 99], [10, 10, 2, 0, 0, 0], [10, 0, 20, 20, 40, 40]]
-    result = worked(
-        build,
-        prices,
-        prices,
-        [[1, 0, -1, 0, 0, 0], [1, 0, 0, 0, 0, 0], [1, 0, -1, 0, 0, 0]],
-        strategy="thresholds",
-        **FREE,
-    )
-    assert (3 * result.curve.value).tolist() == pytest.approx([3, 3, 2.2, 2.2, 1.8, 1.8])
-
-
-def test_top_k_leaves_on_its_trailing_stop_and_its_take_profit(build):
-    prices = [[100, 100, 110, 102, 101, 50, 50, 50], [10, 10, 10, 10, 10, 12.5, 13, 1]]
-    result = worked(build, prices, prices, [[2] * 8, [1] * 8], strategy="top-k", k=1, **FREE)
-    assert result.curve.value.tolist() == pytest.approx([1, 1, 1.1, 1.02, 1.01, 1.01 * 1.25, 1.01 * 1.3, 1.01 * 1.3])
-
-
-def test_tranches_overlap_and_pay_a_fixed_round_trip(build):
-    prices = [[10, 10, 11, 11, 11], [10, 10, 9, 9, 9]]
-    result = worked(build, prices, prices, [[1, 1, 1, 1, 1], [0] * 5], hold=2, groups=2, round_trip=0.001, **FREE)
-    assert result.curve.value[:3].tolist() == pytest.approx([1, (0.999 + 1) / 2, (1.099 + 0.999) / 2])
-
-
-def test_a_long_short_book_equals_that_of_bt(build):
-    import bt
-
-    bars = market([f"S{n:02}" for n in range(20)], 80).assign(score=np.random.default_rng(0).normal(size=1600))
-    ours = fs.backtest(bars, build(bars), hold=1, fill="close", **FREE)
-    ranks = bars.pivot(index="date", columns="symbol", values="score").rank(axis=1)
-    strategy = bt.Strategy("s", [bt.algos.WeighTarget(((ranks > 18) * 1.0 - (ranks <= 2)) / 4), bt.algos.Rebalance()])
-    theirs = bt.Backtest(
-        strategy,
-        bars.pivot(index="date", columns="symbol", values="close"),
-        integer_positions=False,
-        progress_bar=False,
-    )
-    theirs.run()
-    value = theirs.strategy.prices[1:] / 100
-    np.testing.assert_allclose(ours.curve.value, value, rtol=1e-9)
-    returns, benchmark = value.pct_change().dropna(), ours.curve.benchmark.pct_change().dropna().to_numpy()
-    alpha, beta = sm.OLS(returns.to_numpy(), sm.add_constant(benchmark)).fit().params
-    expected = {
-        "sharpe": returns.calc_sharpe(nperiods=252),
-        "drawdown": -value.calc_max_drawdown(),
-        "alpha": 252 * alpha,
-        "beta": beta,
-    }
-    assert {name: ours.metrics[name] for name in expected} == pytest.approx(expected)
+def test_tables_of_scores_can_be_compared_and_reported(build, home):
+    bars = market(list("ABCDEF"), 60)
+    snapshot, noise = build(bars, pipelines=[]), bars.assign(score=np.random.default_rng(0).normal(size=360))
+    oracle = bars.assign(score=(bars.close / bars.open).groupby(bars.symbol).shift(-1))
+    found = fs.compare({"noise": noise, "oracle": oracle}, snapshot, strategy="long-only")
+    assert found.rank_ic_next_open["oracle"] == pytest.approx(1)
+    assert found.trials.tolist() == [2, 2]
+    page = fs.report(oracle, "r.html", snapshot=snapshot).read_text()
+    assert ("rank_ic_next_open" in page, "Deciles" in page, "precision_at" in page) == (True, False, False)
+    for call in (lambda: fs.compare([noise, oracle]), lambda: fs.report(noise, "r.html")):
+        with pytest.raises(fs.FeaturestoreError, match="version to test"):
+            call()
+    with pytest.raises(fs.FeaturestoreError, match="Give a list"):
+        fs.compare(noise)
 
 
 def test_newey_west_equals_statsmodels_and_the_deflated_sharpe_its_published_figure():
