@@ -1,32 +1,38 @@
-"""Point-in-time joins of a user's events to stored values."""
+"""Match a user's symbols and times to the bars that were known then."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from featurestore.datasets.columns import select
 from featurestore.datasets.index import BarIndex
 from featurestore.errors import FeaturestoreError, first_line
 from featurestore.market.symbols import canonical
 from featurestore.numeric.arrays import Array
 from featurestore.numeric.durations import duration
+from featurestore.numeric.point_in_time import latest_known_by_group
+
+ZONED = r":\d\d(?:\.\d+)?\s?(?:Z|[+-]\d\d:?\d\d)$"
+MICROSECONDS = 10**13, 10**16  # Counts from May 1970 to 2286. Seconds, milliseconds and nanoseconds fall outside.
 
 
-def join(index: BarIndex, events: pd.DataFrame, columns: Sequence[str], max_age: Any) -> pd.DataFrame:
-    columns = [columns] if isinstance(columns, str) else list(columns)
-    when = "time" if "time" in events else "date"
-    if "symbol" not in events or when not in events:
+def join(index: BarIndex, events: pd.DataFrame, columns: Sequence[str], max_age: object) -> pd.DataFrame:
+    """Add to each event the latest stored values that were known at its time. See `Snapshot.asof`."""
+    if not isinstance(events, pd.DataFrame):
+        raise FeaturestoreError(f"Events are a DataFrame of symbol and time; got a {type(events).__name__}.")
+    keys = events.reset_index() if "symbol" not in events and "symbol" in events.index.names else events
+    when = "time" if "time" in keys else "date"
+    if "symbol" not in keys or when not in keys:
         raise FeaturestoreError(f"Events need the columns symbol and time; got {', '.join(map(str, events.columns))}.")
-    located = {
-        name: pair for given in columns for name, pair in index.expand(given, "number", "text", "graph", "image")
-    }
-    if clash := [name for name in located if name in events]:
-        raise FeaturestoreError(
-            f"The events already have a column {clash[0]}; rename it, or ask for {located[clash[0]][0]}.{clash[0]}."
-        )
-    rows = latest_rows(index, events["symbol"], events[when], max_age)
+    located = dict(select(index.manifest, [columns] if isinstance(columns, str) else columns))
+    for name, (table, column) in located.items():
+        if name in events:
+            raise FeaturestoreError(
+                f"The events already have a column {name}; rename it, or ask for {table}.{column.name}."
+            )
+    rows = latest_rows(index, keys["symbol"], keys[when], max_age)
     values: dict[str, pa.ChunkedArray] = {}
     for table in dict.fromkeys(table for table, _ in located.values()):
         wanted = {name: column.name for name, (home, column) in located.items() if home == table}
@@ -37,52 +43,99 @@ def join(index: BarIndex, events: pd.DataFrame, columns: Sequence[str], max_age:
     return pd.concat([events.reset_index(drop=True), found], axis=1).set_axis(events.index)
 
 
-def latest_rows(index: BarIndex, symbols: pd.Series, times: pd.Series, max_age: Any = None) -> Array:
-    """For each event, the row of its symbol's last bar that had closed by then, or -1."""
-    code, distinct = pd.factorize(symbols)
-    position = {symbol: at for at, symbol in enumerate(index.symbols)}
-    code = np.array([*(position.get(canonical(str(symbol)), -1) for symbol in distinct), -1])[code]
-    instants, dates = _moments(times, index)
-    is_date = ~np.isnat(dates)
+def latest_rows(index: BarIndex, symbols: pd.Series, times: pd.Series, max_age: object = None) -> Array:
+    """Find, for each event, the last bar of its symbol that had closed by its time.
+
+    Parameters
+    ----------
+    index : BarIndex
+        The version's bars.
+    symbols, times : Series
+        The events. A plain date means the close of that symbol's session, a time with no zone is in the zone of that
+        symbol's exchange, and an integer counts microseconds since 1970 in UTC, as a DataLoader gives them.
+    max_age : str or timedelta, optional
+        A bar that is older than this is not found.
+
+    Returns
+    -------
+    ndarray of shape (events,)
+        Rows of `index`, and -1 where there is no such bar.
+    """
+    code = symbol_codes(index, symbols)
+    stamps, is_date = read_times(times, index, code)
+    limit = None if max_age is None else duration(max_age)
     rows = np.full(len(code), -1)
-    order = np.argsort(code.astype(np.min_scalar_type(-len(position) - 1)), kind="stable")
-    cuts = code[order].searchsorted(np.arange(len(position) + 1))
-    for symbol in np.flatnonzero(np.diff(cuts)):
-        mine, bars = order[cuts[symbol] : cuts[symbol + 1]], slice(*index.starts[symbol : symbol + 2])
-        for keys, moments, which in (
-            (index.date, dates, mine[is_date[mine]]),
-            (index.time, instants, mine[~is_date[mine]]),
-        ):
-            if len(which):
-                count = keys[bars].view(np.int64).searchsorted(moments[which].view(np.int64), side="right")
-                rows[which] = np.where(
-                    count > 0, bars.start + count - 1, -1
-                )  # NaT is the least integer, and finds none.
-    if max_age is not None:
-        rows[np.where(is_date, dates - index.date[rows], instants - index.time[rows]) > duration(max_age)] = -1
+    for known_at, which in ((index.date, is_date), (index.time, ~is_date)):
+        if which.any():
+            asked = stamps[which].astype(known_at.dtype, copy=False)
+            rows[which] = latest_known_by_group(known_at, index.starts, code[which], asked, max_age=limit)
     return rows
 
 
-def _moments(times: pd.Series, index: BarIndex) -> tuple[Array, Array]:
-    """Each event as a UTC instant, or else as a plain date."""
-    nothing = np.full(len(times), np.datetime64("NaT", "D"))
-    plain = None
-    if not pd.api.types.is_datetime64_any_dtype(times):
-        texts = times.astype("str")
-        plain = ~texts.str.contains(":", na=False).to_numpy(bool)
-        zoned = bool(texts.dropna().str.contains(r":\d\d(?:\.\d+)?\s?(?:Z|[+-]\d\d:?\d\d)$").all())
-        try:
-            times = pd.to_datetime(texts, format="ISO8601", utc=zoned)
-        except ValueError as error:
-            raise FeaturestoreError(
-                f"An event's time cannot be read ({first_line(error)[:80]}); write all as 2020-01-31 10:00."
-            ) from None
+def find_bar(index: BarIndex, symbol: str, when: object) -> int:
+    """Find the row of a symbol's last bar on a date, or of its bar that closes at a time."""
+    code = index.code(symbol)
+    try:
+        given = pd.Timestamp(when) if isinstance(when, str) and ":" not in when else when  # Dates may be in any form.
+        stamps, is_date = read_times(pd.Series([given]), index, np.array([code]))
+    except (FeaturestoreError, ValueError):
+        stamps = np.array(["NaT"], "M8[us]")
+    if np.isnat(stamps[0]):
+        raise FeaturestoreError(f"{when!r} is no date; write it as 2020-01-31.")
+    start, stop = index.starts[code : code + 2]
+    keys = (index.date if is_date[0] else index.time)[start:stop]
+    if not len(matches := np.flatnonzero(keys == stamps[0])):
+        nearest = np.datetime_as_string(keys[np.abs(keys - stamps[0]).argmin()], "D" if is_date[0] else "m", "UTC")
+        raise FeaturestoreError(f"{index.symbols[code]} has no bar on {when}; the nearest is {nearest}.")
+    return int(start + matches[-1])
+
+
+def symbol_codes(index: BarIndex, symbols: pd.Series) -> Array:
+    """Find each symbol's position in `index.symbols`, however it is spelled, or -1."""
+    code, distinct = pd.factorize(symbols)
+    position = {symbol: at for at, symbol in enumerate(index.symbols)}
+    return np.array([*(position.get(canonical(str(symbol)), -1) for symbol in distinct), -1])[code]
+
+
+def read_times(times: pd.Series, index: BarIndex, code: Array) -> tuple[Array, Array]:
+    """Read a user's times as `latest_rows` describes, for the symbols at the positions `code`.
+
+    Returns
+    -------
+    stamps : ndarray of shape (events,)
+        Each time as a UTC instant, or the midnight of a plain date.
+    is_date : ndarray of shape (events,)
+        Which of them are plain dates.
+    """
+    times, is_date = _as_datetimes(times)
+    stamps = times.to_numpy("M8[us]")
     if times.dt.tz is not None:
-        return times.to_numpy("M8[us]"), nothing
-    wall = times.to_numpy("M8[us]")
-    if plain is None:  # Midnight is a time like any other, unless the whole column is at midnight.
-        plain = np.full(len(wall), ((wall == wall.astype("M8[D]")) | np.isnat(wall)).all())
-    if plain.all():
-        return wall, wall.astype("M8[D]")
-    local = times.dt.tz_localize(index.sessions.zone, ambiguous=True, nonexistent="shift_backward")
-    return local.to_numpy("M8[us]"), np.where(plain, wall.astype("M8[D]"), nothing)
+        return stamps, np.zeros(len(stamps), bool)
+    if is_date is None:  # Midnight is a time like any other, unless the whole column is at midnight.
+        is_date = np.full(len(stamps), ((stamps == stamps.astype("M8[D]")) | np.isnat(stamps)).all())
+    if is_date.all():
+        return stamps, is_date
+    instants = np.empty_like(stamps)
+    for number, which in index.by_calendar(code):
+        zone = index.calendars[number].zone
+        local = pd.DatetimeIndex(stamps[which]).tz_localize(zone, ambiguous=True, nonexistent="shift_backward")
+        instants[which] = local.to_numpy("M8[us]")
+    return np.where(is_date, stamps, instants), is_date
+
+
+def _as_datetimes(times: pd.Series) -> tuple[pd.Series, Array | None]:
+    """Convert any column to datetimes. For text, also say which values were written with no time of day."""
+    times = times.infer_objects()
+    if pd.api.types.is_datetime64_any_dtype(times):
+        return times, None
+    if pd.api.types.is_numeric_dtype(times) and times.dropna().abs().between(*MICROSECONDS).all():
+        return pd.to_datetime(times.astype("Int64"), unit="us", utc=True), None
+    texts = times.astype("str")
+    zoned = bool(texts.dropna().str.contains(ZONED).all())
+    try:
+        parsed = pd.to_datetime(texts, format="ISO8601", utc=zoned)
+    except ValueError as error:
+        raise FeaturestoreError(
+            f"An event's time cannot be read ({first_line(error)[:80]}); write all as 2020-01-31 10:00."
+        ) from None
+    return parsed, ~texts.str.contains(":", na=False).to_numpy(bool)

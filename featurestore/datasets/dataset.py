@@ -1,124 +1,143 @@
-"""A dataset: some inputs and a label over a set of samples, and the ways to divide and read it."""
+"""A dataset: inputs and a label over a set of samples, with the ways to divide it and to read it."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from featurestore.datasets import splits, tables
+from featurestore.datasets.asof import find_bar
 from featurestore.datasets.index import BarIndex
-from featurestore.datasets.inputs import Batch, Input, Reader
-from featurestore.datasets.labels import PENDING, Label, Outcome
-from featurestore.datasets.order import Order
+from featurestore.datasets.inputs import Input
+from featurestore.datasets.labels import PENDING, Label
+from featurestore.datasets.readers import Batch
+from featurestore.datasets.relations import Relations
+from featurestore.datasets.sampler import BatchSampler, Layout
+from featurestore.datasets.samples import LoadedColumns, Samples
 from featurestore.datasets.scalers import Scaler
 from featurestore.errors import FeaturestoreError
 from featurestore.numeric.arrays import Array
 
 if TYPE_CHECKING:
-    from featurestore.datasets.loaders import TorchDataset
+    from featurestore.datasets.loaders import BatchLoader, TorchDataset
     from featurestore.datasets.picture import Sample
-    from featurestore.datasets.relations import Relations
 
-By = Literal["sample", "date", "panel"]
-RESERVED = ("y", "symbol", "time", "date", "mask")
-
-
-@dataclass(eq=False)
-class Loaded:
-    """The columns behind a dataset, shared by its parts. A spawned worker loads them anew rather than receive them."""
-
-    index: BarIndex
-    inputs: dict[str, Input]
-    label: Label | None
-
-    @cached_property
-    def readers(self) -> dict[str, Reader]:
-        return {name: spec.open(self.index) for name, spec in self.inputs.items()}
-
-    @cached_property
-    def outcome(self) -> Outcome | None:
-        return self.label.compute(self.index) if self.label else None
-
-    @cached_property
-    def ready(self) -> Array:
-        return np.logical_and.reduce([self.index.member, *(reader.ready for reader in self.readers.values())])
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Loaded, (self.index, self.inputs, self.label)
+RESERVED = ("y", "symbol", "time", "date", "mask", "label_end", "label_status")
 
 
 @dataclass(eq=False, repr=False)
-class Dataset:
-    """`rows` are its samples. `scalers` is plain data, fitted by a split; without any, values are unscaled."""
+class Dataset(Samples):
+    """Samples to split, scale and read. `Snapshot.dataset` makes one.
 
-    loaded: Loaded
-    rows: Array
-    scalers: dict[str, Scaler] = field(default_factory=dict)
-    labelled: bool = True
-    trained: "Dataset | None" = None
+    Examples
+    --------
+    >>> ds = snap.dataset({"x": fs.Window(["close", "rsi_14"], 30)}, fs.Return(5))
+    >>> train, test = ds.split(test=0.2)
+    >>> next(train.batches(256))["x"].shape
+    torch.Size([256, 30, 2])
+    """
+
+    # The scalers of this dataset's splits. Two different ones are enough to know that `latest` is ambiguous.
+    _fitted: list[dict[str, Scaler]] = field(default_factory=list, init=False)
 
     @classmethod
     def of(cls, index: BarIndex, inputs: Mapping[str, Input], label: Label | None) -> "Dataset":
+        """Make the dataset of every member's bar that has all the inputs. See `Snapshot.dataset`."""
         if not isinstance(inputs, Mapping) or not (label is None or isinstance(label, Label)):
             raise FeaturestoreError("Write it as snap.dataset({'x': fs.Window(['close'], 30)}, label=fs.Return(5)).")
         for name, spec in inputs.items():
             if name in RESERVED or not str(name).isidentifier() or not isinstance(spec, Input):
                 raise FeaturestoreError(
-                    f"The input {name!r} must be an fs.Window, Chart, Graph or Text, under a "
+                    f"The input {name!r} must be an fs.Window, Chart, Graph, Text or Vector, under a "
                     f"plain name other than {', '.join(RESERVED)}."
                 )
-        loaded = Loaded(index, dict(inputs), label)
-        # Pending labels are whole dates at the end, so leaving them out says nothing about any one symbol.
+        loaded = LoadedColumns(index, dict(inputs), label)
+        # A label is pending because later bars have not arrived, so leaving it out says nothing about its outcome.
         usable = loaded.ready & (loaded.outcome.status != PENDING) if loaded.outcome else loaded.ready
         if not loaded.ready.any():
             empty = [name for name, reader in loaded.readers.items() if not reader.ready.any()] or list(inputs)
             raise FeaturestoreError(f"No bar has all of {', '.join(empty)}; shorten the window, or give nulls='mask'.")
         return cls(loaded, np.flatnonzero(usable).astype(np.int32), labelled=label is not None)
 
-    @property
-    def index(self) -> BarIndex:
-        return self.loaded.index
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def __repr__(self) -> str:
-        span = f", {self.days[0]} to {self.days[-1]}" if len(self) else ""
-        return f"<{len(self):,} samples of {', '.join(self.loaded.inputs)} from {self.index.manifest.ref}{span}>"
-
-    @cached_property
-    def days(self) -> Array:
-        return np.sort(pd.unique(self.index.date[self.rows].view(np.int64))).view("M8[D]")
-
-    @cached_property
-    def ordered(self) -> Array:
-        """The samples by time, then symbol: the order of unshuffled batches and of tables."""
-        return self.rows[np.argsort(self.index.time[self.rows], kind="stable")]
-
     def between(self, start: object = None, end: object = None) -> "Dataset":
-        """The samples from `start` to `end`, both inclusive."""
+        """Select the samples between two dates.
+
+        Parameters
+        ----------
+        start, end : str or date, optional
+            The first and the last session date, both included.
+
+        Returns
+        -------
+        Dataset
+
+        Examples
+        --------
+        >>> ds.between("2020-01-01", "2020-12-31")
+        """
         date = self.index.date[self.rows]
         first, last = (splits.as_day(day or default) for day, default in ((start, "1800"), (end, "2200")))
         return self.only(self.rows[(date >= first) & (date <= last)])
 
     def only(self, rows: Array) -> "Dataset":
-        """Some of the samples, as a selection from `rows`."""
-        return replace(self, rows=rows, trained=None)
+        """Select some of the samples.
+
+        Parameters
+        ----------
+        rows : ndarray of shape (samples,)
+            A selection from `self.rows`.
+
+        Returns
+        -------
+        Dataset
+
+        Examples
+        --------
+        >>> ds.only(ds.rows[::10])
+        """
+        return replace(self, rows=rows)
 
     def with_scalers(self, scalers: Mapping[str, Scaler]) -> "Dataset":
-        """The same samples, scaled by the saved `scalers` of a split."""
-        return replace(self, scalers=dict(scalers), trained=None)
+        """Scale the same samples as an earlier split did.
+
+        Parameters
+        ----------
+        scalers : dict
+            The `scalers` of a part of that split, which can be saved as JSON.
+
+        Returns
+        -------
+        Dataset
+
+        Examples
+        --------
+        >>> ds.with_scalers(train.scalers).latest()
+        """
+        return replace(self, scalers=dict(scalers))
 
     def split(self, valid: object = None, test: object = None, *, embargo: int = 0) -> tuple["Dataset", ...]:
-        """Train, then valid and test as given: by first dates ("2020-01-01") or by shares of the dates (0.2).
+        """Split by date into train, and then valid and test as given. All are scaled as fitted on train.
 
-        A sample is purged if its label ends in a later part, or within `embargo` bars of it. All parts are
-        scaled as fitted on train.
+        A sample is purged if its label ends at or after the first bar of a later part.
+
+        Parameters
+        ----------
+        valid, test : str, date or float, optional
+            Each part's first date, such as "2020-01-01", or its share of the dates, such as 0.2.
+        embargo : int
+            Also purge samples whose label ends within this many bars of a later part.
+
+        Returns
+        -------
+        tuple of Dataset
+            Two or three parts.
+
+        Examples
+        --------
+        >>> train, valid, test = ds.split("2019-01-01", "2021-01-01")
         """
         if not len(self):
             raise FeaturestoreError("No sample has a label yet; shorten the horizon.")
@@ -133,53 +152,106 @@ class Dataset:
         start: object = None,
         embargo: int = 0,
     ) -> Iterator[tuple["Dataset", ...]]:
-        """Successive splits, each scaled from its own past. With no `train` length, training data expands.
+        """Make successive splits whose tests follow one another. Each is scaled from its own past.
 
-        Lengths are sessions, or like "163d", "10mo" and "2y"; `valid` may be a share of the training dates.
-        `start` is the first test date.
+        A length is a number of sessions, or like "163d", "1w", "10mo" and "2y". A test span in which the market was
+        closed is passed over.
+
+        Parameters
+        ----------
+        test : int or str
+            The length of each test.
+        train : int or str, optional
+            The length of each training part. Without it, training starts at the first sample and expands.
+        valid : int, str or float, optional
+            The length of each validation part, or its share of the training dates.
+        start : str or date, optional
+            The first test date. By default it follows the first `train` and `valid`.
+        embargo : int
+            As for `split`.
+
+        Yields
+        ------
+        tuple of Dataset
+            Train, valid if it was asked for, and test.
+
+        Examples
+        --------
+        >>> for train, test in ds.walk_forward(train="5y", test="1y"):
+        ...     print(test.days[0])
         """
+        if not len(self):
+            raise FeaturestoreError("No sample has a label yet; shorten the horizon.")
         return (self._parts(bounds, embargo) for bounds in splits.folds(self.days, train, valid, test, start))
 
     def latest(self) -> "Dataset":
-        """The members at the version's last bar time, with no label, scaled as by this dataset's last split."""
-        return self.at(None)
+        """Select the members at their latest bar, with no label, scaled as in training.
+
+        A part of a split uses its own scalers. A whole dataset uses those of its split, and refuses once it has been
+        split in two ways that scale differently.
+
+        Returns
+        -------
+        Dataset
+
+        Examples
+        --------
+        >>> today = next(train.latest().batches(by="date"))
+        """
+        return self._unlabelled(self.index.newest(), "latest()")
 
     def at(self, date: object) -> "Dataset":
-        """As `latest`, on any date."""
-        index = self.index
-        now = index.time == index.time.max() if date is None else index.date == splits.as_day(date)
-        return Dataset(
-            self.loaded, np.flatnonzero(now & self.loaded.ready), (self.trained or self).scalers, labelled=False
-        )
+        """Select the members' bars of any date, prepared as `latest` prepares them.
+
+        Parameters
+        ----------
+        date : str, date or None
+            A session date. None means the latest bar.
+
+        Returns
+        -------
+        Dataset
+
+        Examples
+        --------
+        >>> train.at("2021-03-01").to_pandas()
+        """
+        if date is None:
+            return self.latest()
+        return self._unlabelled(np.flatnonzero(self.index.date == splits.as_day(date)), "at(date)")
 
     def sample(self, symbol: str, date: object) -> "Sample":
-        """One sample as a batch gives it, with its prompt, reply and label dates. It shows itself in a notebook."""
+        """Look at one sample as a batch gives it, with its texts and its label's end. A notebook shows it.
+
+        Parameters
+        ----------
+        symbol : str
+            A member.
+        date : str, date or Timestamp
+            A session date, or the closing time of a bar. A time with no zone is in the zone of the symbol's exchange.
+
+        Returns
+        -------
+        Sample
+
+        Examples
+        --------
+        >>> ds.sample("AAPL", "2012-03-01").save("sample.png")
+        """
         from featurestore.datasets.picture import Sample
 
-        row = self.index.find(symbol, date)
+        row = find_bar(self.index, symbol, date)
         if not self.loaded.ready[row]:
             lacking = [name for name, reader in self.loaded.readers.items() if not reader.ready[row]]
             raise FeaturestoreError(
                 f"{symbol} on {date} is no sample: it {f'lacks {lacking[0]}' if lacking else 'was not a member'}."
             )
-        return Sample.of(self.trained or self, row)
+        return Sample.of(self.with_scalers(self._training_scalers("sample(symbol, date)")), row)
 
     @property
-    def relations(self) -> "Relations":
+    def relations(self) -> Relations:
         """Graphs between symbols, fitted on no data later than this part's last sample."""
-        from featurestore.datasets.relations import Relations
-
-        return Relations(self.index, int(self.index.step[self.rows].max()))
-
-    def read(self, rows: Array) -> Batch:
-        """The NumPy batch of some rows. Every other way of reading goes through this one."""
-        loaded, rows = self.loaded, np.asarray(rows, np.intp)  # one type, so that kernels compile once
-        batch: Batch = {}
-        for name, reader in loaded.readers.items():
-            batch |= reader.read(name, rows, self.scalers.get(name))
-        if self.labelled and loaded.outcome:
-            batch["y"] = loaded.outcome.value[rows]
-        return batch | {"symbol": loaded.index.names[loaded.index.symbol[rows]], "time": loaded.index.time[rows]}
+        return Relations(self.index, self.index.time[self.rows].max())
 
     def batches(
         self,
@@ -187,75 +259,191 @@ class Dataset:
         *,
         shuffle: bool = False,
         seed: int = 0,
-        by: By = "sample",
+        epoch: int = 0,
+        by: Layout = "sample",
         rank: int = 0,
         world_size: int = 1,
         skip: int = 0,
         drop_last: bool = False,
         pin_memory: bool = False,
     ) -> Iterator[dict[str, Any]]:
-        """Dictionaries of torch tensors, with `symbol` and `time` as NumPy arrays.
+        """Read one epoch as batches of torch tensors.
 
-        `by="date"` gives each bar time's cross-section; `by="panel"` gives `size` times as [B, symbols, ...] with a
-        `mask`. `rank` and `world_size` shard an epoch, and `skip` resumes it after that many batches.
+        Parameters
+        ----------
+        size : int
+            The samples in a batch, or with `by="panel"` the bar times.
+        shuffle : bool
+            Shuffle the samples, or the bar times. Otherwise they come in time order.
+        seed, epoch : int
+            The shuffle is seeded with their sum.
+        by : {"sample", "date", "panel"}
+            "date" gives one bar time's cross-section at a time. "panel" gives [size, symbols, ...] with a `mask`.
+        rank, world_size : int
+            Read only this rank's share. Ranks that train get equally many batches.
+        skip : int
+            Resume the epoch after this many of this rank's batches.
+        drop_last : bool
+            Leave out a last batch that is not full.
+        pin_memory : bool
+            Put the tensors in page-locked memory, for a faster copy to a GPU.
+
+        Yields
+        ------
+        dict
+            A tensor of shape [B, ...] for each input and for the label `y`. `symbol` is a NumPy array of strings, and
+            `time` is one of Timestamps in UTC.
+
+        Examples
+        --------
+        >>> for batch in train.batches(256, shuffle=True, epoch=3):
+        ...     loss = mse_loss(model(batch["x"]), batch["y"])
         """
-        from featurestore.datasets.loaders import iterate
+        from featurestore.datasets.prefetch import iterate
 
-        self.protect()
-        return iterate(Order(self, size, shuffle, seed, by, rank, world_size, skip, drop_last), pin_memory)
+        sampler = BatchSampler(self, size, shuffle, seed, by, rank, world_size, skip, drop_last, epoch)
+        return iterate(sampler, pin_memory)
 
-    def torch(self, batch_size: int | None = None, **order: Any) -> "TorchDataset":
-        """For a DataLoader: of samples, or with a `batch_size` of whole batches, ordered as by `batches`."""
-        from featurestore.datasets.loaders import TorchDataset
+    def torch(
+        self,
+        batch_size: int | None = None,
+        *,
+        shuffle: bool = False,
+        seed: int = 0,
+        epoch: int = 0,
+        by: Layout = "sample",
+        rank: int | None = None,
+        world_size: int | None = None,
+        skip: int = 0,
+        drop_last: bool = False,
+    ) -> "TorchDataset":
+        """Wrap the samples for a torch DataLoader. There, `time` is int64 microseconds since 1970 in UTC.
 
-        self.protect()
-        return TorchDataset(Order(self, batch_size or 1, **order), batched=batch_size is not None or "by" in order)
+        Parameters
+        ----------
+        batch_size : int, optional
+            With it, or with `by`, items are whole batches, for `DataLoader(..., batch_size=None)`. Otherwise they are
+            single samples.
+        shuffle, seed, by, drop_last
+            As for `batches`. Each pass is shuffled anew, unless `set_epoch` chooses the epoch.
+        epoch, skip : int
+            The epoch to start at, and how many of its batches to leave out. Later epochs are whole.
+        rank, world_size : int, optional
+            As for `batches`. A shuffled or resumed dataset takes them from torch.distributed by default.
+
+        Returns
+        -------
+        torch.utils.data.Dataset
+            It is an IterableDataset if it shuffles, shards or resumes by itself.
+
+        Examples
+        --------
+        >>> loader = DataLoader(train.torch(256, shuffle=True), batch_size=None, num_workers=2)
+        """
+        from featurestore.datasets.loaders import TorchDataset, TorchStream
+
+        size, ranks = (1 if given is None else given for given in (batch_size, world_size))
+        sampler = BatchSampler(self, size, shuffle, seed, by, rank or 0, ranks, skip, drop_last, epoch)
+        batched = batch_size is not None or by != "sample"
+        if shuffle or skip or ranks > 1:
+            return TorchStream(sampler, batched=batched, find_rank=world_size is None)
+        return TorchDataset(sampler, batched=batched)
+
+    def loader(
+        self,
+        batch_size: int = 256,
+        *,
+        shuffle: bool = False,
+        seed: int = 0,
+        by: Layout = "sample",
+        drop_last: bool = False,
+        workers: int = 0,
+        pin_memory: bool = False,
+    ) -> "BatchLoader":
+        """Make a DataLoader that shards by torch.distributed's rank, and that a checkpoint resumes at the very batch.
+
+        Parameters
+        ----------
+        batch_size, shuffle, seed, by, drop_last, pin_memory
+            As for `batches`. Each pass is the next epoch.
+        workers : int
+            How many worker processes read the batches.
+
+        Returns
+        -------
+        torch.utils.data.DataLoader
+            Its `state_dict` and `load_state_dict` save and restore its position. Lightning calls them by itself.
+
+        Examples
+        --------
+        >>> trainer.fit(model, train.loader(256, shuffle=True), valid.loader(256), ckpt_path="last")
+        """
+        from featurestore.datasets.loaders import BatchLoader, TorchStream
+
+        sampler = BatchSampler(self, batch_size, shuffle, seed, by, drop_last=drop_last)
+        return BatchLoader(TorchStream(sampler, batched=True, find_rank=True), workers, pin_memory)
 
     def to_numpy(self) -> Batch:
-        """All samples as one batch of NumPy arrays."""
-        self.protect()
+        """Read all samples, in time order, as one batch of NumPy arrays.
+
+        Returns
+        -------
+        dict
+            The keys of a batch, each with an array of shape (samples, ...).
+
+        Examples
+        --------
+        >>> test.to_numpy()["x"].shape
+        (5000, 30, 2)
+        """
         return self.read(self.ordered)
 
     def to_arrow(self) -> pa.Table:
-        """A row for each sample, with each input as one nested column; charts stay PNG."""
-        self.protect()
+        """Read all samples as an Arrow table, with each input as one nested column. Images stay encoded.
+
+        Returns
+        -------
+        pyarrow.Table
+            A row for each sample, in time order.
+
+        Examples
+        --------
+        >>> test.to_arrow().column_names
+        ['symbol', 'time', 'x', 'y', 'label_end', 'label_status']
+        """
         return pa.concat_tables(tables.arrow_chunks(self))
 
     def to_pandas(self) -> pd.DataFrame:
-        """A flat table, indexed by symbol and time. Earlier bars of a window are the columns `NAME_lag1`, ..."""
-        self.protect()
+        """Read all samples as a flat table. The earlier bars of a window are the columns `NAME_lag1` and so on.
+
+        Returns
+        -------
+        DataFrame
+            A row for each sample, indexed by symbol and time.
+
+        Examples
+        --------
+        >>> list(snap.dataset({"x": fs.Window(["close"], 2)}, fs.Return(1)).to_pandas())
+        ['close_lag1', 'close', 'y']
+        """
         return tables.flat(self)
 
-    def protect(self) -> None:
-        """Tag a version whose labels are read as `trained-N`, which keeps it from `gc`."""
-        if self.labelled:
-            manifest = self.index.manifest
-            with suppress(OSError, FeaturestoreError):  # A read-only store cannot be collected either.
-                if f"trained-{manifest.version}" not in self.index.store.tags(manifest.name):
-                    self.index.store.tag(manifest.name, manifest.version, f"trained-{manifest.version}")
+    def _unlabelled(self, rows: Array, call: str) -> "Dataset":
+        return Dataset(self.loaded, rows[self.loaded.ready[rows]], self._training_scalers(call), labelled=False)
+
+    def _training_scalers(self, call: str) -> dict[str, Scaler]:
+        if self.scalers or not self._fitted:
+            return self.scalers
+        if len(self._fitted) > 1:
+            raise FeaturestoreError(
+                f"This dataset has been split in ways that scale it differently; call `train.{call}` on the part "
+                f"that the model was trained on, or `ds.with_scalers(saved).{call}`."
+            )
+        return self._fitted[0]
 
     def _parts(self, bounds: list[np.datetime64], embargo: int) -> tuple["Dataset", ...]:
-        if not isinstance(embargo, int | np.integer) or embargo < 0:
-            raise FeaturestoreError(f"An embargo is a whole number of bars; got {embargo!r}.")
-        index, outcome = self.index, self.loaded.outcome
-        date = index.date[self.rows]
-        names = ["train", "valid", "test"] if len(bounds) == 4 else ["train", "held-out"]
-        parts = []
-        for name, first, after in zip(names, bounds, bounds[1:], strict=False):
-            rows = self.rows[(date >= first) & (date < after)]
-            if name != names[-1]:
-                session = min(int(index.sessions.date.searchsorted(after)), len(index.sessions.date) - 1)
-                boundary = index.grid.searchsorted(index.sessions.open[session], side="right")
-                rows = rows[(outcome.end if outcome else index.step)[rows] + embargo < boundary]
-                rows = rows[~np.isnan(outcome.value[rows])] if outcome else rows
-            if not len(rows):
-                raise FeaturestoreError(
-                    f"The {name} part, from {first} to before {after}, has no samples; "
-                    f"they run from {self.days[0]} to {self.days[-1]}, so move the split."
-                )
-            parts.append(rows)
-        del date  # before the scalers take their memory
+        parts = splits.purged_parts(self, bounds, embargo)
         scalers = {name: scaler for name, reader in self.loaded.readers.items() if (scaler := reader.fit(parts[0]))}
-        result = tuple(replace(self, rows=rows, scalers=scalers, trained=None) for rows in parts)
-        self.trained = result[0]
-        return result
+        if scalers not in self._fitted and len(self._fitted) < 2:
+            self._fitted.append(scalers)
+        return tuple(replace(self, rows=rows, scalers=scalers, training=rows is parts[0]) for rows in parts)

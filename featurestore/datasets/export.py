@@ -14,24 +14,28 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from featurestore.datasets import tables
-from featurestore.datasets.dataset import Dataset
-from featurestore.datasets.inputs import ChartReader, WindowReader
+from featurestore.datasets.images import ImageReader
 from featurestore.datasets.qlib import write_qlib
+from featurestore.datasets.readers import WindowReader
+from featurestore.datasets.samples import Samples
 from featurestore.errors import FeaturestoreError, unknown
 from featurestore.formats import FORMAT
 from featurestore.hashing import hash_file
+from featurestore.numeric.arrays import Array
 from featurestore.progress import SILENT, Advance, Progress
+from featurestore.store.manifest import qualified
 
-Splits = Mapping[str, Dataset]
+Splits = Mapping[str, Samples]
 
 
 def write(splits: Splits, out: str | Path, format: str = "parquet", progress: Progress = SILENT) -> dict[str, Any]:
     """Write the splits into a new or empty folder, which appears whole or not at all. Returns the card."""
     if format not in WRITERS:
         raise unknown("format", format, WRITERS)
+    if empty := [name for name, part in splits.items() if not len(part)]:
+        raise FeaturestoreError(f"The split {empty[0]} has no samples; leave it out, or widen its dates.")
     out = require_free(Path(out))
     out.parent.mkdir(parents=True, exist_ok=True)
-    next(iter(splits.values())).protect()
     with tempfile.TemporaryDirectory(prefix=f".{out.name}.", dir=out.parent) as scratch:
         (folder := Path(scratch) / "export").mkdir()
         with progress.stage("export", sum(map(len, splits.values()))) as advance:
@@ -45,6 +49,7 @@ def write(splits: Splits, out: str | Path, format: str = "parquet", progress: Pr
 
 
 def require_free(out: Path) -> Path:
+    """Refuse a folder that holds anything, and give its absolute path."""
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise FeaturestoreError(f"{out} exists and is not empty; give --out a new folder.")
     return out.resolve()
@@ -69,8 +74,8 @@ def _write_parquet(
 def _write_hugging_face(splits: Splits, folder: Path, advance: Advance) -> None:
     """Parquet with charts marked as images, and the header by which `datasets.load_dataset` finds the splits."""
 
-    def with_images(chunk: pa.Table, dataset: Dataset) -> pa.Table:
-        images = [name for name, reader in dataset.loaded.readers.items() if isinstance(reader, ChartReader)]
+    def with_images(chunk: pa.Table, dataset: Samples) -> pa.Table:
+        images = [name for name, reader in dataset.loaded.readers.items() if isinstance(reader, ImageReader)]
         for name in images:
             fields = [chunk[name].combine_chunks(), pa.nulls(len(chunk), pa.string())]
             chunk = chunk.set_column(
@@ -87,20 +92,24 @@ def _write_hugging_face(splits: Splits, folder: Path, advance: Advance) -> None:
     (folder / "README.md").write_text(f"{header}\nSamples from featurestore; card.json gives their definitions.\n")
 
 
+def _plain(values: Array) -> Array:
+    """Make an array loadable without pickle. Times become text that ends in Z, since datetime64 has no zone."""
+    if values.dtype.kind == "M":
+        return np.datetime_as_string(values, "s", "UTC").astype("U20")
+    return values.astype("U8") if values.dtype == object else values
+
+
 def _write_npy(splits: Splits, folder: Path, advance: Advance) -> None:
+    """Write a folder for each split, with a file for each key of a batch."""
     for name, dataset in splits.items():
         (folder / name).mkdir()
         symbols = np.array(dataset.index.symbols)  # fixed-width text, which loads without pickle
         with ExitStack() as stack:
             files = {}
             for rows in tables.chunks(dataset):
-                batch = (
-                    dataset.read(rows)
-                    | tables.label_dates(dataset, rows)
-                    | {"symbol": symbols[dataset.index.symbol[rows]]}
-                )
-                for key, values in batch.items():
-                    values = values.astype("U8") if values.dtype == object else values
+                keys = {"symbol": symbols[dataset.index.symbol[rows]], "time": dataset.index.time[rows]}
+                for key, given in (dataset.values(rows) | tables.label_dates(dataset, rows) | keys).items():
+                    values = _plain(given)
                     if key not in files:
                         files[key] = stack.enter_context((folder / name / f"{key}.npy").open("wb"))
                         header = np.lib.format.header_data_from_array_1_0(values) | {
@@ -120,13 +129,17 @@ WRITERS: dict[str, Callable[[Splits, Path, Advance], None]] = {
 
 
 def described(spec: object) -> dict[str, Any] | None:
+    """Describe an input or a label as plain data: its type and its arguments."""
     return {"type": type(spec).__name__, **asdict(spec)} if is_dataclass(spec) and not isinstance(spec, type) else None
 
 
 def _card(splits: Splits, format: str, folder: Path) -> dict[str, Any]:
     first = next(iter(splits.values()))
     loaded, manifest = first.loaded, first.index.manifest
-    windows = [reader for reader in loaded.readers.values() if isinstance(reader, WindowReader)]
+    definitions = {}
+    for reader in loaded.readers.values():
+        labels = reader.columns if isinstance(reader, WindowReader) else [qualified(*pair) for pair in reader.located]
+        definitions |= {label: asdict(column) for label, (_, column) in zip(labels, reader.located, strict=True)}
     return {
         "format": FORMAT,
         "layout": format,
@@ -135,9 +148,7 @@ def _card(splits: Splits, format: str, folder: Path) -> dict[str, Any]:
         "caveats": manifest.caveats,
         "inputs": {name: described(spec) for name, spec in loaded.inputs.items()},
         "label": described(loaded.label),
-        "definitions": {
-            name: asdict(column) for w in windows for name, (_, column) in zip(w.columns, w.located, strict=True)
-        },
+        "definitions": definitions,
         "splits": {
             name: {"samples": len(part), "first": str(part.days[0]), "last": str(part.days[-1])}
             for name, part in splits.items()

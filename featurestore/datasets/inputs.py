@@ -1,50 +1,56 @@
-"""What a sample can hold: a window of numbers, a chart, graphs, a text vector."""
+"""What a sample can hold: a window of numbers, an image, graphs, a vector, or the embeddings of texts."""
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from functools import partial
 from typing import Literal
 
 import numpy as np
-import pyarrow.compute as pc
 
-from featurestore.datasets import gather, scalers
-from featurestore.datasets.asof import duration
+from featurestore.datasets import scalers
+from featurestore.datasets.columns import default_column, select, text_vectors
+from featurestore.datasets.images import ImageReader
 from featurestore.datasets.index import BarIndex
-from featurestore.datasets.mapped import MappedImages
-from featurestore.datasets.scalers import Scaler
+from featurestore.datasets.readers import GraphReader, Reader, WindowReader
+from featurestore.datasets.vectors import PooledVectorReader, VectorReader
 from featurestore.errors import FeaturestoreError, unknown
-from featurestore.numeric.arrays import Array, ages, changes, runs
-from featurestore.store.parts import read_parts
+from featurestore.numeric.durations import duration
 
-Batch = dict[str, Array]
-LONGEST_GRAPH = 65
-
-
-class Reader:
-    """An input, loaded. `ready` marks the rows at which it is whole."""
-
-    ready: Array
-
-    def fit(self, rows: Array) -> Scaler | None:
-        return None
-
-    def read(self, name: str, rows: Array, scaler: Scaler | None) -> Batch:
-        raise NotImplementedError
+LONGEST_WINDOW, LONGEST_GRAPH = 100_000, 65
 
 
 class Input:
+    """The base class of a dataset's inputs. An input says what to read, and `open` loads it."""
+
     def open(self, index: BarIndex) -> Reader:
+        """Load this input's columns from one version."""
         raise NotImplementedError
 
 
 @dataclass(frozen=True)
 class Window(Input):
-    """[B, length, columns] float32, oldest first, with prices and shares restated to the last bar.
+    """The last `length` bars of some number columns, as [B, length, columns] float32, oldest first.
 
-    `scale`: "zscore", "minmax" and "robust" are fitted by a split, on its training rows; "rank" is within the
-    date's members; "window" z-scores each window, and adds `NAME_mean` and `NAME_std` to undo it.
-    `nulls`: "drop" omits samples that have any, "keep" passes NaN, and "mask" gives 0 with a `NAME_mask`.
+    Prices and share counts are restated to the window's last bar, so a split makes no jump.
+
+    Parameters
+    ----------
+    columns : sequence of str
+        Each is `TABLE.COLUMN`, a bare name that is unique, or a pattern such as "alpha158.*".
+    length : int
+        How many bars.
+    scale : {"zscore", "minmax", "robust", "rank", "window", None}
+        The first three are fitted by a split, on its training rows. "rank" ranks among the members at each bar time.
+        "window" z-scores each window, and adds `NAME_mean` and `NAME_std` to undo that.
+    clip : float, optional
+        A bound on the scaled values.
+    nulls : {"drop", "keep", "mask"}
+        "drop" leaves out samples that have a null, "keep" gives NaN, and "mask" gives 0 and adds `NAME_mask`.
+    within_session : bool
+        Keep each window of intraday bars inside one session.
+
+    Examples
+    --------
+    >>> snap.dataset({"x": fs.Window(["close", "indicators.rsi_14"], 30)})
     """
 
     columns: Sequence[str]
@@ -56,7 +62,7 @@ class Window(Input):
     within_session: bool = False
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "columns", _names(self.columns, self.length, 100_000))
+        object.__setattr__(self, "columns", _names(self.columns, self.length, LONGEST_WINDOW))
         if self.scale not in scalers.METHODS:
             raise unknown("scale", self.scale, filter(None, scalers.METHODS))
         if self.clip is not None and not (isinstance(self.clip, int | float) and self.clip > 0):
@@ -65,12 +71,32 @@ class Window(Input):
             raise unknown("null policy", self.nulls, ("drop", "keep", "mask"))
 
     def open(self, index: BarIndex) -> Reader:
-        return WindowReader(self, index)
+        return WindowReader(
+            index,
+            select(index.manifest, self.columns, "number"),
+            self.length,
+            scale=self.scale,
+            clip=self.clip,
+            nulls=self.nulls,
+            within_session=self.within_session,
+        )
 
 
 @dataclass(frozen=True)
 class Graph(Input):
-    """[B, series, length, length] float32: each series' symmetric visibility graph over the window."""
+    """Each series' visibility graph over the last `length` bars, as [B, series, length, length] float32.
+
+    Parameters
+    ----------
+    series : sequence of str
+        Graph columns, named as for `Window`.
+    length : int
+        How many bars, up to 65.
+
+    Examples
+    --------
+    >>> snap.dataset({"graph": fs.Graph(["close", "volume"], 30)})
+    """
 
     series: Sequence[str]
     length: int
@@ -79,27 +105,81 @@ class Graph(Input):
         object.__setattr__(self, "series", _names(self.series, self.length, LONGEST_GRAPH))
 
     def open(self, index: BarIndex) -> Reader:
-        return GraphReader(self, index)
+        return GraphReader(index, [place for _, place in select(index.manifest, self.series, "graph")], self.length)
 
 
 @dataclass(frozen=True)
 class Chart(Input):
-    """[B, 3, height, width] uint8 RGB; one channel for a black-and-white image."""
+    """An image of each bar, as [B, 3, height, width] uint8 RGB, or with one channel if the column is grey.
 
-    column: str = "png"
+    Parameters
+    ----------
+    column : str, optional
+        An image column, or a table that has one. Its images may be any PNG or JPEG, all of one size. By default it is
+        the standard chart, `png`.
+
+    Examples
+    --------
+    >>> snap.dataset({"chart": fs.Chart(), "big": fs.Chart("big.png")})
+    """
+
+    column: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.column is not None:
+            _require_name(self.column)
 
     def open(self, index: BarIndex) -> Reader:
-        return ChartReader(self, index)
+        if self.column:
+            return ImageReader(index, *select(index.manifest, [self.column], "image")[0][1])
+        charts = [pair for pair in index.manifest.columns("bar") if (pair[1].name, pair[1].kind) == ("png", "image")]
+        return ImageReader(index, *default_column(index.manifest, charts, "charts"))
+
+
+@dataclass(frozen=True)
+class Vector(Input):
+    """A vector of each bar, such as the embedding of its chart, as [B, width] float32.
+
+    Parameters
+    ----------
+    column : str
+        A vector column, or a table that has one.
+    mask : bool
+        Keep the bars that have no vector. They get zeros, and are false in `NAME_mask`.
+
+    Examples
+    --------
+    >>> snap.dataset({"look": fs.Vector("look")})
+    """
+
+    column: str
+    _: KW_ONLY
+    mask: bool = False
+
+    def __post_init__(self) -> None:
+        _require_name(self.column)
+
+    def open(self, index: BarIndex) -> Reader:
+        return VectorReader(index, *select(index.manifest, [self.column], "vector")[0][1], mask=self.mask)
 
 
 @dataclass(frozen=True)
 class Text(Input):
-    """[B, width] float32: the embedding of the bar's analysis.
+    """The embedding of a bar's text, or the mean embedding of recent events' texts, as [B, width] float32.
 
-    With `mask`, a bar without one gives zeros and `NAME_mask`.
+    Parameters
+    ----------
+    data : str, optional
+        A table or column of texts, or the table that embeds them. By default, each bar's analysis.
+    lookback : str
+        For events, such as added news: pool the texts that became known within this time. It always reaches back to
+        the symbol's previous bar at least, so a weekend's news is read on Monday.
+    mask : bool
+        Keep the bars that have no text. They get zeros, and are false in `NAME_mask`. Events always have this mask.
 
-    Given the name of added `data`, it is the mean embedding of the texts that became known within `lookback`, and
-    always has a mask.
+    Examples
+    --------
+    >>> snap.dataset({"analysis": fs.Text(), "news": fs.Text("news", "3D")})
     """
 
     data: str | None = None
@@ -107,8 +187,18 @@ class Text(Input):
     _: KW_ONLY
     mask: bool = False
 
+    def __post_init__(self) -> None:
+        if self.data is not None:
+            _require_name(self.data)
+        duration(self.lookback)
+
     def open(self, index: BarIndex) -> Reader:
-        return PooledTextReader(self.data, self.lookback, index) if self.data else TextReader(self.mask, index)
+        table, column = text_vectors(index.manifest, self.data)
+        if not index.manifest.reaches_bars(table):
+            return PooledVectorReader(index, table, column, duration(self.lookback))
+        if self.lookback != Text.lookback:
+            raise FeaturestoreError(f"A look-back pools events, and {table} has one text for each bar; leave it out.")
+        return VectorReader(index, table, column, mask=self.mask)
 
 
 def _names(names: Sequence[str], length: int, longest: int) -> tuple[str, ...]:
@@ -122,144 +212,6 @@ def _names(names: Sequence[str], length: int, longest: int) -> tuple[str, ...]:
     return listed
 
 
-def _whole(present: Array, length: int) -> Array:
-    """Rows at which the last `length` rows are all present."""
-    return present & (ages(np.append(True, ~present[:-1])) >= length - 1)
-
-
-class WindowReader(Reader):
-    def __init__(self, spec: Window, index: BarIndex) -> None:
-        self.spec = spec
-        expanded = [pair for name in spec.columns for pair in index.expand(name, "number")]
-        self.columns, self.located = tuple(name for name, _ in expanded), [place for _, place in expanded]
-        self.values = index.matrix(self.located)
-        units = [("price", "shares", "none").index(column.unit) for _, column in self.located]
-        if spec.scale == "rank":
-            for column in self.values.T:
-                column[:] = index.sections.centred_ranks(column.astype(float))
-        self.units, self.factors, self.steps = np.array(units), np.zeros((0, 2)), np.zeros(0, np.int64)
-        self.steady = np.full(len(index), spec.length, np.int32)
-        if spec.scale != "rank" and spec.length > 1 and min(units) < 2:
-            factors = index.all_bars(["price_factor", "volume_factor"]).values()
-            stepped = changes(*factors)
-            self.factors, self.steady = np.column_stack([values[stepped] for values in factors]), ages(stepped)
-            self.steps = np.flatnonzero(stepped)
-        age = np.minimum(index.age, ages(changes(index.date))) if spec.within_session else index.age
-        self.ready = age >= spec.length - 1
-        if spec.nulls == "drop":
-            self.ready &= _whole(~np.isnan(self.values @ np.zeros(len(units), np.float32)), spec.length)
-        self._tiled: tuple[Scaler | None, Array, Array] | None = None
-
-    def fit(self, rows: Array) -> Scaler | None:
-        method = self.spec.scale
-        return scalers.fit(method, self.columns, self.values, rows) if method in scalers.FITTED else None
-
-    def read(self, name: str, rows: Array, scaler: Scaler | None) -> Batch:
-        spec, out = self.spec, np.empty((len(rows), self.spec.length, len(self.units)), np.float32)
-        gather.windows(self.values, self.factors, self.steps, self.steady, self.units, rows, *self._affine(scaler), out)
-        batch = {name: out}
-        if spec.scale == "window":
-            known = np.maximum((~np.isnan(out)).sum(axis=1, dtype=np.float32), 1)
-            mean = (np.nansum(out, axis=1, dtype=float) / known).astype(np.float32)
-            out -= mean[:, None]
-            deviation = np.sqrt(np.nansum(out * out, axis=1) / known)
-            out /= np.where(deviation > 0, deviation, 1)[:, None]
-            batch |= {f"{name}_mean": mean, f"{name}_std": deviation}
-        if spec.clip is not None and (scaler or spec.scale not in scalers.FITTED):
-            np.clip(out, -spec.clip, spec.clip, out=out)
-        if spec.nulls == "mask":
-            batch[f"{name}_mask"] = known = ~np.isnan(out)
-            out[~known] = 0
-        return batch
-
-    def _affine(self, scaler: Scaler | None) -> tuple[Array, Array]:
-        tiled = self._tiled
-        if tiled is None or tiled[0] is not scaler:
-            if scaler and tuple(scaler["columns"]) != self.columns:
-                raise FeaturestoreError("The saved scaler was fitted on other columns; split the dataset again.")
-            shift, scale = (
-                (scaler["shift"], scaler["scale"]) if scaler else (np.zeros(len(self.units)), np.ones(len(self.units)))
-            )
-            shift, gain = (
-                np.tile(values, self.spec.length).astype(np.float32) for values in (shift, np.reciprocal(scale))
-            )
-            tiled = self._tiled = scaler, shift, gain
-        return tiled[1:]
-
-
-class GraphReader(Reader):
-    def __init__(self, spec: Graph, index: BarIndex) -> None:
-        located = [index.locate(name, "graph") for name in spec.series]
-        self.masks, self.length = index.matrix(located, np.uint64), spec.length
-        # Neighbours always see each other, so within a listing bit 0 is clear only at or just after a null.
-        linked = np.bitwise_and.reduce(self.masks, axis=1) & np.uint64(1) == 1
-        self.ready = _whole(linked, spec.length - 1) if spec.length > 1 else np.ones(len(index), bool)
-
-    def read(self, name: str, rows: Array, scaler: Scaler | None) -> Batch:
-        out = np.empty((len(rows), self.masks.shape[1], self.length, self.length), np.float32)
-        gather.adjacency(self.masks, rows, out)
-        return {name: out}
-
-
-class ChartReader(Reader):
-    def __init__(self, spec: Chart, index: BarIndex) -> None:
-        table, column = index.locate(spec.column, "image")
-        self.images = MappedImages(index, table, column.name)
-        self.ready = self.images.present
-
-    def read(self, name: str, rows: Array, scaler: Scaler | None) -> Batch:
-        return {name: self.images.pixels(rows)}
-
-
-def _vectors(index: BarIndex, table: str) -> Array:
-    """A table's vectors, and a last one of zeros for the row -1."""
-    held = index.manifest.table(table)
-    width = held.lineage["width"]
-    flat = pc.list_flatten(read_parts(index.store, held.parts, ["vector"])["vector"]).to_numpy()
-    return np.concatenate([flat, np.zeros(width, np.float32)], dtype=np.float32).reshape(-1, width)
-
-
-class TextReader(Reader):
-    def __init__(self, mask: bool, index: BarIndex) -> None:
-        if "embeddings" not in index.manifest.tables:
-            raise index.lacks("embeddings", "analyses,embeddings")
-        self.vectors, self.row, self.mask = _vectors(index, "embeddings"), index.lookup_rows("embeddings"), mask
-        self.ready = (self.row >= 0) | mask
-
-    def read(self, name: str, rows: Array, scaler: Scaler | None) -> Batch:
-        at = self.row[rows]
-        return {name: self.vectors[at]} | ({f"{name}_mask": at >= 0} if self.mask else {})
-
-
-class PooledTextReader(Reader):
-    def __init__(self, data: str, lookback: str, index: BarIndex) -> None:
-        tables = index.manifest.tables
-        if f"{data}_embeddings" not in tables:
-            raise unknown(
-                "text data", data, [name for name in tables if f"{name}_embeddings" in tables], index.manifest.ref
-            )
-        self._read = partial(read_parts, index.store, tables[data].parts)
-        texts = self._read(["symbol", "known_at", "text_id"]).drop_null()
-        held = read_parts(index.store, tables[f"{data}_embeddings"].parts, ["text_id"])["text_id"].combine_chunks()
-        self.vectors, self.vector_of = (
-            _vectors(index, f"{data}_embeddings"),
-            pc.index_in(texts["text_id"], held).to_numpy(),
-        )
-        self.ready, self.spans = np.ones(len(index), bool), np.zeros((len(index), 2), np.int64)
-        symbols, known = texts["symbol"].to_numpy(), texts["known_at"].to_numpy()
-        where = {symbols[run.start]: run for run in runs(symbols)}
-        for code, symbol in enumerate(index.symbols):
-            if run := where.get("*", where.get(symbol)):
-                bars = slice(*index.starts[code : code + 2])
-                edges = np.column_stack([index.time[bars] - duration(lookback), index.time[bars]])
-                self.spans[bars] = run.start + known[run].searchsorted(edges, side="right")
-
-    def read(self, name: str, rows: Array, scaler: Scaler | None) -> Batch:
-        spans, out = self.spans[rows], np.zeros((len(rows), self.vectors.shape[1]), np.float32)
-        gather.pooled(self.vectors, self.vector_of, spans, out)
-        return {name: out, f"{name}_mask": spans[:, 1] > spans[:, 0]}
-
-    def texts(self, row: int) -> list[str]:
-        """Those that a row pools, each after its time."""
-        found = self._read(["known_at", "text"]).drop_null()[slice(*self.spans[row])].to_pylist()
-        return [f"{text['known_at']:%Y-%m-%d %H:%M} UTC: {text['text']}" for text in found]
+def _require_name(name: object) -> None:
+    if not isinstance(name, str) or not name or name.endswith("*"):
+        raise FeaturestoreError(f"This input takes the name of one column or table; got {name!r}.")

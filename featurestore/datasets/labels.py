@@ -1,7 +1,7 @@
 """Labels: the only values that look forward. Each knows when it ends, and how.
 
-A horizon counts the calendar's bars, not a symbol's rows, so a halt does not stretch it. A symbol that is halted
-or delisted when the horizon ends is valued at its last price, so that losers do not vanish.
+A horizon counts the bars of the symbol's own calendar, not its rows, so a halt does not stretch it. A symbol that is
+halted or delisted when the horizon ends is valued at its last price, so that losers do not vanish.
 """
 
 from dataclasses import KW_ONLY, dataclass
@@ -9,10 +9,12 @@ from itertools import pairwise
 from typing import Literal
 
 import numpy as np
+import pandas as pd
 
 from featurestore.datasets.index import BarIndex
 from featurestore.errors import FeaturestoreError, unknown
 from featurestore.numeric.arrays import Array
+from featurestore.numeric.sections import Sections
 
 STATUSES = ("ok", "halted", "delisted", "pending")
 OK, HALTED, DELISTED, PENDING = range(4)
@@ -20,7 +22,7 @@ OK, HALTED, DELISTED, PENDING = range(4)
 
 @dataclass(frozen=True)
 class Outcome:
-    """For each row: the label, the step of the calendar on which it ends, and an index into STATUSES."""
+    """For each row: the label, the step of its own calendar on which it ends, and an index into STATUSES."""
 
     value: Array
     end: Array
@@ -29,7 +31,7 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Path:
-    """For each row: the adjusted entry price, and the `exit` row, the last one within the horizon."""
+    """For each row: the adjusted entry price, the last row within the horizon, and the `end` and `status`."""
 
     entry: Array
     exit: Array
@@ -39,7 +41,16 @@ class Path:
 
 @dataclass(frozen=True)
 class Label:
-    """With `entry="next_open"`, a position that cannot be opened because of a halt earns nothing."""
+    """The base class of labels. A subclass defines `value`.
+
+    Parameters
+    ----------
+    horizon : int
+        How many bars of the symbol's own calendar the label looks ahead.
+    entry : {"close", "next_open"}
+        Enter at the sample's own close, or at the next bar's open. A position that cannot be opened because of a halt
+        earns nothing.
+    """
 
     horizon: int
     _: KW_ONLY
@@ -52,14 +63,17 @@ class Label:
             raise unknown("entry", self.entry, ("close", "next_open"))
 
     def compute(self, index: BarIndex) -> Outcome:
+        """Compute the label of every row. A pending label is NaN."""
         path = self.path(index)
         value = np.where(path.status == PENDING, np.nan, self.value(index, path))
         return Outcome(value.astype(np.float32), path.end, path.status)
 
     def value(self, index: BarIndex, path: Path) -> Array:
+        """Compute the label of every row from its path, as an array of shape (rows,)."""
         raise NotImplementedError
 
     def path(self, index: BarIndex) -> Path:
+        """Find where each row's position is entered and left."""
         first, step = index.age == 0, index.step
         end, exit_row = step + self.horizon, _last_within(index, self.horizon)
         ended = np.where(np.roll(first, -1)[exit_row], np.int8(DELISTED), np.int8(HALTED))
@@ -69,15 +83,16 @@ class Label:
             np.copyto(entry[:-1], index.adjusted("open")[1:], where=opens[:-1])
             exit_row[~opens] = np.flatnonzero(~opens)
             status[~opens & (status == OK)] = HALTED
-        status[end > index.step.max()] = PENDING
+        status[end > index.known_until] = PENDING
         return Path(entry, exit_row, end, status)
 
     def growth(self, index: BarIndex, path: Path) -> Array:
+        """Divide each row's adjusted exit price by its entry price."""
         return index.adjusted("close")[path.exit] / path.entry
 
 
 def _last_within(index: BarIndex, horizon: int) -> Array:
-    """Each row's last one in its listing that is at most `horizon` steps later."""
+    """Find, for each row, the last row of its listing that is at most `horizon` steps later."""
     found = np.empty(len(index), np.int32)
     for start, stop in pairwise([*np.flatnonzero(index.age == 0).tolist(), len(index)]):
         steps = index.step[start:stop]
@@ -86,45 +101,132 @@ def _last_within(index: BarIndex, horizon: int) -> Array:
 
 
 class Return(Label):
-    """The adjusted close at the horizon over the entry price, less 1."""
+    """The adjusted close at the horizon over the entry price, less 1.
+
+    Parameters
+    ----------
+    horizon : int
+        How many bars of the symbol's own calendar the label looks ahead.
+    entry : {"close", "next_open"}
+        Enter at the sample's own close, or at the next bar's open.
+
+    Examples
+    --------
+    >>> snap.dataset(inputs, fs.Return(5, entry="next_open"))
+    """
 
     def value(self, index: BarIndex, path: Path) -> Array:
         return self.growth(index, path) - 1
 
 
 class LogReturn(Label):
-    """The logarithm of the adjusted close at the horizon over the entry price."""
+    """The logarithm of the adjusted close at the horizon over the entry price.
+
+    Parameters
+    ----------
+    horizon : int
+        How many bars of the symbol's own calendar the label looks ahead.
+    entry : {"close", "next_open"}
+        Enter at the sample's own close, or at the next bar's open.
+
+    Examples
+    --------
+    >>> snap.dataset(inputs, fs.LogReturn(5))
+    """
 
     def value(self, index: BarIndex, path: Path) -> Array:
         return np.log(self.growth(index, path))
 
 
 class Direction(Label):
-    """1 if the return is positive, else 0."""
+    """1 if the return is positive, else 0.
+
+    Parameters
+    ----------
+    horizon : int
+        How many bars of the symbol's own calendar the label looks ahead.
+    entry : {"close", "next_open"}
+        Enter at the sample's own close, or at the next bar's open.
+
+    Examples
+    --------
+    >>> snap.dataset(inputs, fs.Direction(5))
+    """
 
     def value(self, index: BarIndex, path: Path) -> Array:
         return self.growth(index, path) > 1 + 1e-12
 
 
 class Price(Label):
-    """The close at the horizon, in the sample's own traded units, so that a split is no forecast error."""
+    """The close at the horizon, in the sample's own traded units, so that a split is no forecast error.
+
+    Parameters
+    ----------
+    horizon : int
+        How many bars of the symbol's own calendar the label looks ahead.
+    entry : {"close", "next_open"}
+        Enter at the sample's own close, or at the next bar's open.
+
+    Examples
+    --------
+    >>> snap.dataset(inputs, fs.Price(1))
+    """
 
     def value(self, index: BarIndex, path: Path) -> Array:
         return index.adjusted("close")[path.exit] / index.bars("price_factor")
 
 
 class Rank(Label):
-    """The return's rank among the date's members, from -0.5 to 0.5."""
+    """The return's rank, from -0.5 to 0.5, among the members whose returns start and end at the same times.
+
+    Parameters
+    ----------
+    horizon : int
+        How many bars of the symbol's own calendar the label looks ahead.
+    entry : {"close", "next_open"}
+        Enter at the sample's own close, or at the next bar's open.
+
+    Examples
+    --------
+    >>> snap.dataset(inputs, fs.Rank(5))
+    """
+
+    def path(self, index: BarIndex) -> Path:
+        """A rank is pending until the returns of all its peers are known."""
+        path = super().path(index)
+        peers = self._peers(index, path)
+        path.status[np.isin(peers, np.unique(peers[(path.status == PENDING) & index.member]))] = PENDING
+        return path
 
     def value(self, index: BarIndex, path: Path) -> Array:
-        return index.sections.centred_ranks(self.growth(index, path))
+        sections = index.sections if len(index.calendars) == 1 else Sections(self._peers(index, path))
+        return sections.centred_ranks(self.growth(index, path))
+
+    def _peers(self, index: BarIndex, path: Path) -> Array:
+        """Number the groups of members that are ranked together. Other rows get -1."""
+        groups = index.moment
+        if len(index.calendars) > 1:  # Markets that close together may have different holidays.
+            end, ends = pd.factorize(index.step_time(np.arange(len(index)), path.end).view(np.int64))
+            groups = groups.astype(np.int64) * len(ends) + end
+        return np.where(index.member, groups, -1)
 
 
 @dataclass(frozen=True)
 class TripleBarrier(Label):
-    """1 if a close gains `up` before one loses `down`, -1 the other way round, 0 if neither does.
+    """1 if a close gains `up` before one loses `down`, -1 the other way round, and 0 if neither does.
 
-    It ends at the touch.
+    Parameters
+    ----------
+    horizon : int
+        How many bars of the symbol's own calendar the label looks ahead.
+    up, down : float
+        The barriers, as fractions of the entry price. The label ends when one is touched.
+    entry : {"close", "next_open"}
+        Enter at the sample's own close, or at the next bar's open.
+
+    Examples
+    --------
+    >>> snap.dataset(inputs, fs.TripleBarrier(20, up=0.1, down=0.05))
     """
 
     up: float = 0.05

@@ -1,10 +1,10 @@
-"""One bar or one sample, drawn for a person to check."""
+"""Draw one bar or one sample for a person to check."""
 
 import io
 import textwrap
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,130 +12,109 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from featurestore.datasets import tables
+from featurestore.datasets.columns import embedded_text
+from featurestore.datasets.images import ImageReader
 from featurestore.datasets.index import BarIndex
-from featurestore.datasets.inputs import (
-    ChartReader,
-    Graph,
-    GraphReader,
-    PooledTextReader,
-    TextReader,
-    Window,
-    WindowReader,
-)
+from featurestore.datasets.one_bar import bar_graphs, bar_texts, bar_values
+from featurestore.datasets.readers import GraphReader, Reader, WindowReader
+from featurestore.datasets.samples import Samples
+from featurestore.datasets.vectors import PooledVectorReader, VectorReader
 from featurestore.numeric.arrays import Array
+from featurestore.png.decoding import open_image
 
-if TYPE_CHECKING:
-    from featurestore.datasets.dataset import Dataset
-
-WINDOW = 30
-MOST_VALUES = 72
+MOST_VALUES, MOST_LINES, PANELS_ACROSS = 72, 12, 3
 MONOSPACE: dict[str, Any] = {"family": "monospace", "fontsize": 8, "va": "top", "parse_math": False}
 
 
-def bar_values(index: BarIndex, row: int) -> dict[str, Any]:
-    """Every stored number of one bar, the bars' own columns first."""
-    found: dict[str, Any] = {}
-    for name, table in index.manifest.tables.items():
-        names = [column.name for column in table.columns if column.kind == "number"]
-        if names and index.manifest.reaches_bars(name):
-            found |= {
-                key: values[0].as_py()
-                for key, values in zip(names, index.take(name, names, np.array([row])), strict=True)
-            }
-    return found
-
-
-def bar_texts(index: BarIndex, row: int) -> dict[str, str | None]:
-    """The prompt, if a model was asked, and the text."""
-    if "analyses" not in index.manifest.views:
-        return {}
-    prompt, text = (
-        index.take(table, [name], np.array([row]))[0][0].as_py()
-        for table, name in (("prompts", "prompt"), ("texts", "text"))
-    )
-    analyst = index.manifest.views["analyses"].constants["analyst"]
-    return {"analyst": analyst, "text": text} | ({} if analyst == "rules" else {"prompt": prompt})
-
-
 def draw_bar(index: BarIndex, row: int) -> Image.Image:
-    figure = Figure(figsize=(12, 8.4), layout="constrained")
-    axes = figure.subplot_mosaic([["chart", "graph"], ["values", "text"]], width_ratios=[1, 1], height_ratios=[1, 1])
-    rows, stored = np.array([row]), index.manifest.tables
-    png = index.take("charts", ["png"], rows)[0][0].as_py() if "charts" in stored else None
-    _picture(axes["chart"], "chart", png and np.asarray(Image.open(io.BytesIO(png)).convert("RGB")))
-    length = min(WINDOW, int(index.age[row]) + 1)
-    series = [column.name for column in stored["visibility"].columns] if "visibility" in stored else []
-    if "close" in series:
-        closes = Window(["close"], length).open(index).read("x", rows, None)["x"][0, :, 0]
-        _arcs(axes["graph"], closes, Graph(["close"], length).open(index).read("x", rows, None)["x"][0, 0])
-    else:
-        _picture(axes["graph"], "graph", None)
+    """Draw a bar's images and graphs, and below them its numbers and texts."""
+    images, graphs = bar_values(index, row, "image"), bar_graphs(index, row)
+    panels = len(images) + len(graphs)
+    lines = -(-panels // PANELS_ACROSS)
+    figure = Figure(figsize=(12, 4.2 * (lines + 1)), layout="constrained")
+    grid = figure.add_gridspec(lines + 1, 1)
+    if panels:
+        pictures = list(figure.add_subfigure(grid[:-1]).subplots(lines, -(-panels // lines), squeeze=False).flat)
+        for name, file in images.items():
+            _picture(pictures.pop(0), name, np.asarray(open_image(file, name).convert("RGB")) if file else None)
+        for name, (series, edges) in graphs.items():
+            _arcs(pictures.pop(0), name, series, edges)
+        for unused in pictures:
+            unused.set_axis_off()
+    numbers, texts = figure.add_subfigure(grid[-1]).subplots(1, 2)
     cells = [
         f"{name[:22]:<22}{'null' if value is None else format(value, '.6g'):>12}"
-        for name, value in bar_values(index, row).items()
+        for name, value in bar_values(index, row, "number").items()
     ]
     half = (min(len(cells), MOST_VALUES) + 1) // 2
-    lines = [f"{left}    {right}" for left, right in zip(cells[:half], [*cells[half : 2 * half], ""], strict=False)]
-    _words(axes["values"], "values", "\n".join(lines), fontsize=6.5)
-    _words(axes["text"], "text", _paragraphs(bar_texts(index, row)))
+    pairs = [f"{left}    {right}" for left, right in zip(cells[:half], [*cells[half : 2 * half], ""], strict=False)]
+    _words(numbers, "values", "\n".join(pairs), fontsize=6.5)
+    _words(texts, "text", _paragraphs(bar_texts(index, row)))
     return _rendered(figure, _title(index, row))
 
 
 @dataclass(frozen=True)
 class Sample:
-    """`values` is a batch of one, less its first axis. `facts` has the label's dates, the prompt and the text."""
+    """One sample, as `Dataset.sample` gives it. `sample[name]` looks among its values and its facts.
+
+    Attributes
+    ----------
+    values : dict
+        A batch of this one sample, without the batch's first axis.
+    facts : dict
+        The label's end and status, and the texts behind its text inputs.
+    picture : PIL.Image.Image
+        A drawing of both.
+    """
 
     values: dict[str, Any]
     facts: dict[str, Any]
     picture: Image.Image
 
     @classmethod
-    def of(cls, dataset: "Dataset", row: int) -> "Sample":
-        rows, readers = np.array([row]), dataset.loaded.readers
-        values = {name: array[0] for name, array in dataset.read(rows).items()}
-        facts = {name: array[0] for name, array in tables.label_dates(dataset, rows).items()}
+    def of(cls, samples: Samples, row: int) -> "Sample":
+        """Read and draw one row of a dataset."""
+        rows, readers, index = np.array([row]), samples.loaded.readers, samples.index
+        values = {name: array[0] for name, array in samples.read(rows).items()}
+        facts = {name: array[0] for name, array in tables.label_dates(samples, rows).items()}
         for name, reader in readers.items():
-            if isinstance(reader, TextReader):
-                facts |= bar_texts(dataset.index, row)
-            elif isinstance(reader, PooledTextReader):
+            if isinstance(reader, VectorReader) and embedded_text(index.manifest, *reader.located[0]):
+                facts |= bar_texts(index, row)
+            elif isinstance(reader, PooledVectorReader):
                 facts[f"{name}_pooled"] = "\n".join(reader.texts(row)) or "nothing within the look-back"
         figure = Figure(figsize=(4.2 * max(len(readers), 2), 7), layout="constrained")
         grid = figure.add_gridspec(2, 1, height_ratios=[3, 2])
-        top, bottom = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
-        for axes, (name, reader) in zip(
-            top.subplots(1, max(len(readers), 1), squeeze=False)[0], readers.items(), strict=False
-        ):
-            if isinstance(reader, WindowReader):
-                axes.plot(
-                    values[name][:, :12],
-                    marker=".",
-                    label=list(reader.columns[:12]) if reader.columns[1:] else reader.columns[0],
-                )
-                axes.set_title(name).axes.legend(fontsize=7)
-            elif isinstance(reader, ChartReader | GraphReader):
-                _picture(
-                    axes,
-                    name,
-                    values[name].transpose(1, 2, 0) if isinstance(reader, ChartReader) else np.hstack(values[name]),
-                )
-            else:
-                axes.plot(values[name], linewidth=0.5)
-                axes.set_title(name)
-        _words(
-            bottom.subplots(),
-            "",
-            _paragraphs(({"y": values["y"]} if "y" in values else {}) | facts, 55 * max(len(readers), 2)),
-        )
-        return cls(values, facts, _rendered(figure, _title(dataset.index, row)))
+        panels = figure.add_subfigure(grid[0]).subplots(1, max(len(readers), 1), squeeze=False)[0]
+        for axes, (name, reader) in zip(panels, readers.items(), strict=False):
+            _draw_input(axes, name, reader, values[name])
+        words = _paragraphs(({"y": values["y"]} if "y" in values else {}) | facts, 55 * max(len(readers), 2))
+        _words(figure.add_subfigure(grid[1]).subplots(), "", words)
+        return cls(values, facts, _rendered(figure, _title(index, row)))
 
     def __getitem__(self, name: str) -> Any:
         return (self.facts | self.values)[name]
 
     def save(self, file: str | Path) -> None:
+        """Write the picture to a file, such as "sample.png"."""
         self.picture.save(file)
 
     def _repr_png_(self) -> bytes | None:
         return self.picture._repr_png_()
+
+
+def _draw_input(axes: Axes, name: str, reader: Reader, values: Array) -> None:
+    if isinstance(reader, WindowReader):
+        labels = list(reader.columns[:MOST_LINES]) if reader.columns[1:] else reader.columns[0]
+        axes.plot(values[:, :MOST_LINES], marker=".", label=labels)
+        axes.set_title(name)
+        axes.legend(fontsize=7)
+    elif isinstance(reader, ImageReader):
+        _picture(axes, name, values.transpose(1, 2, 0))
+    elif isinstance(reader, GraphReader):
+        _picture(axes, name, np.hstack(list(values)))
+    else:
+        axes.plot(values, linewidth=0.5)
+        axes.set_title(name)
 
 
 def _title(index: BarIndex, row: int) -> str:
@@ -159,19 +138,19 @@ def _words(axes: Axes, title: str, text: str, **style: Any) -> None:
 
 def _picture(axes: Axes, title: str, pixels: Array | None) -> None:
     if pixels is None:
-        _words(axes, title, "none for this bar or dataset")
+        _words(axes, title, "none for this bar")
         return
     axes.imshow(pixels, interpolation="nearest", cmap="gray")
     axes.set_axis_off()
     axes.set_title(title, loc="left")
 
 
-def _arcs(axes: Axes, values: Array, graph: Array) -> None:
+def _arcs(axes: Axes, name: str, values: Array, graph: Array) -> None:
     bars = np.arange(len(values)) - len(values) + 1
     for a, b in zip(*np.nonzero(np.triu(graph)), strict=True):
         axes.plot(bars[[a, b]], values[[a, b]], color="tab:blue", linewidth=0.6, alpha=0.6)
     axes.plot(bars, values, "o", color="black", markersize=3)
-    axes.set_title(f"visibility graph of the close: {int(graph.sum()) // 2} edges", loc="left")
+    axes.set_title(f"graph {name}: {int(graph.sum()) // 2} edges", loc="left")
 
 
 def _rendered(figure: Figure, title: str) -> Image.Image:

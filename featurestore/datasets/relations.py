@@ -8,30 +8,57 @@ import pandas as pd
 from featurestore.datasets.index import BarIndex
 from featurestore.errors import FeaturestoreError
 from featurestore.numeric.arrays import Array, lagged
+from featurestore.numeric.point_in_time import latest_known
 
 YEAR = 252
 
 
 @dataclass(frozen=True)
 class Relations:
-    """`until` is the last step of the calendar that may be read."""
+    """Graphs between symbols, fitted on the bars that were known by the UTC time `until`.
+
+    Examples
+    --------
+    >>> train.relations.correlation(top=10).shape
+    (500, 500)
+    """
 
     index: BarIndex
-    until: int
+    until: np.datetime64
 
     @property
     def symbols(self) -> list[str]:
+        """The symbols along the first axis of every array."""
         return self.index.symbols
 
     def sectors(self) -> Array:
-        """The incidence matrix [symbols, sectors] of the sector hypergraph. A symbol with no sector has no edge."""
+        """Make the incidence matrix of the sector hypergraph.
+
+        Returns
+        -------
+        ndarray of shape (symbols, sectors)
+            1 where a symbol is in a sector. A symbol with no sector has only zeros.
+        """
         sectors = self.index.membership[1]
         if not sectors:
             raise FeaturestoreError(f"{self.index.manifest.ref} has no sectors; build it with --sectors FILE.")
         return pd.get_dummies(pd.Series(self.symbols).map(sectors)).to_numpy(np.float32)
 
     def correlation(self, bars: int = YEAR, top: int | None = None) -> Array:
-        """[symbols, symbols] correlations of log returns, with a zero diagonal; with `top`, each row's strongest."""
+        """Correlate the members' log returns.
+
+        Parameters
+        ----------
+        bars : int
+            How many of the latest bars to use.
+        top : int, optional
+            Keep only this many of each row's strongest correlations.
+
+        Returns
+        -------
+        ndarray of shape (symbols, symbols)
+            The diagonal is zero, and so are the rows of symbols with too few returns.
+        """
         known, returns = self._returns(bars)
         graph = np.zeros((len(known), len(known)), np.float32)
         graph[np.ix_(known, known)] = _correlations(returns, returns)
@@ -41,8 +68,23 @@ class Relations:
         return graph
 
     def lead_lag(self, bars: int = YEAR, clusters: int = 11, lags: int = 5, seed: int = 0) -> Array:
-        """The incidence matrix [symbols, clusters] of symbols that lead and lag alike (Bennett, Cucuringu and
-        Reinert).
+        """Cluster the members that lead and lag alike, by the method of Bennett, Cucuringu and Reinert.
+
+        Parameters
+        ----------
+        bars : int
+            How many of the latest bars to use.
+        clusters : int
+            How many clusters to make.
+        lags : int
+            The longest lag, in bars.
+        seed : int
+            The seed of the k-means step.
+
+        Returns
+        -------
+        ndarray of shape (symbols, clusters)
+            1 where a symbol is in a cluster.
         """
         from sklearn.cluster import KMeans
 
@@ -60,12 +102,27 @@ class Relations:
         return incidence
 
     def weights(self, incidence: Array, market_value: str | None = None) -> Array:
-        """Each edge's share of the members' last known `market_value`, a stored column; equal shares without one."""
+        """Weigh the edges of a hypergraph by their members' market value.
+
+        Parameters
+        ----------
+        incidence : ndarray of shape (symbols, edges)
+            The result of `sectors` or `lead_lag`.
+        market_value : str, optional
+            A stored column, read at each calendar's last bar. Without it, the edges weigh the same.
+
+        Returns
+        -------
+        ndarray of shape (edges,)
+            Shares that sum to 1.
+        """
         totals = np.ones(incidence.shape[1])
         if market_value:
             index = self.index
-            values = index.matrix([index.locate(market_value, "number")])[:, 0]
-            rows = np.flatnonzero((index.step == self.until) & index.member & ~np.isnan(values))
+            values = index.matrix([index.manifest.find(market_value, "number")])[:, 0]
+            last = np.array([latest_known(grid, np.array([self.until]))[0] for grid in index.grids])
+            newest = index.step == last[index.calendar_number][index.symbol]
+            rows = np.flatnonzero(newest & index.member & ~np.isnan(values))
             totals = values[rows].astype(float) @ incidence[index.symbol[rows]]
         return (totals / max(totals.sum(), 1e-12)).astype(np.float32)
 
@@ -73,10 +130,12 @@ class Relations:
         """Which symbols are members with returns for most of the last `bars`, and those returns [bars, known]."""
         index = self.index
         change = np.where(index.age > 0, np.log(index.adjusted("close") / lagged(index.adjusted("close"))), np.nan)
-        first = max(self.until - bars, int(index.step.min())) + 1
-        rows = np.flatnonzero((index.step >= first) & (index.step <= self.until))
-        panel = np.full((self.until - first + 1, len(self.symbols)), np.nan)
-        panel[index.step[rows] - first, index.symbol[rows]] = change[rows]
+        past = index.time <= self.until
+        last = int(index.period[past].max())
+        first = max(last - bars, int(index.period.min())) + 1
+        rows = np.flatnonzero(past & (index.period >= first))
+        panel = np.full((last - first + 1, len(self.symbols)), np.nan)
+        panel[index.period[rows] - first, index.symbol[rows]] = change[rows]
         known = np.isin(np.arange(len(self.symbols)), index.symbol[rows[index.member[rows]]])
         known &= (~np.isnan(panel)).sum(axis=0) >= max(0.6 * len(panel), 10)
         if known.sum() < 2:

@@ -13,7 +13,7 @@ Scaler = dict[str, Any]
 
 
 def fit(method: str, columns: tuple[str, ...], values: Array, rows: Array) -> Scaler:
-    """From the given rows alone. A constant or empty column keeps a scale of 1."""
+    """Fit a scaler for each column of `values` on the given rows alone. A constant or empty column has a scale of 1."""
     shifts, scales = [], []
     width = int(np.clip(CELLS // len(rows), 1, 16))
     for start in range(0, len(columns), width):

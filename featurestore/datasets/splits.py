@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from featurestore.datasets.samples import Samples
 from featurestore.errors import FeaturestoreError
 from featurestore.numeric.arrays import Array
 
@@ -14,6 +15,7 @@ UNITS = {"d": "days", "w": "weeks", "mo": "months", "y": "years"}
 
 
 def as_day(value: object) -> np.datetime64:
+    """Read a date that a user gave."""
     try:
         return np.datetime64(pd.Timestamp(str(value)).date())
     except (ValueError, NotImplementedError):
@@ -21,7 +23,7 @@ def as_day(value: object) -> np.datetime64:
 
 
 def cuts(days: Array, valid: object, test: object) -> list[np.datetime64]:
-    """From first dates, or from the shares of the dates that the parts should have."""
+    """Find the first date of each later part, from dates or from the shares of `days` that the parts should have."""
     given = [value for value in (valid, test) if value is not None]
     if not given:
         raise FeaturestoreError("A split needs `valid`, `test` or both: first dates, or shares such as 0.2.")
@@ -43,7 +45,7 @@ def cuts(days: Array, valid: object, test: object) -> list[np.datetime64]:
 def folds(
     days: Array, train: Length | None, valid: Length | float | None, test: Length, start: object
 ) -> Iterator[list[np.datetime64]]:
-    """Each fold's first date, its cuts, and the day after its last. Tests follow one another with no gap."""
+    """Yield each fold's first date, its cuts, and the day after its last. Tests with no samples are passed over."""
     if start is not None:
         first = as_day(start)
     elif train is None:
@@ -58,15 +60,79 @@ def folds(
     origin, number = first, 0
     while first <= days[-1]:
         number += 1
-        middle = [_moved(days, first, valid, -1)] if valid and not isinstance(valid, float) else []
-        begin = days[0] if train is None else _moved(days, (middle or [first])[0], train, -1)
-        middle = cuts(days[(days >= begin) & (days < first)], valid, None) if isinstance(valid, float) else middle
         after = _moved(days, origin, test, number)
-        yield [begin, *middle, first, after]
+        if days[days.searchsorted(first)] < after:
+            middle = [_reaching_back(days, first, valid)] if valid and not isinstance(valid, float) else []
+            begin = days[0] if train is None else _reaching_back(days, (middle or [first])[0], train)
+            middle = cuts(days[(days >= begin) & (days < first)], valid, None) if isinstance(valid, float) else middle
+            yield [begin, *middle, first, after]
         first = after
 
 
+def purged_parts(samples: Samples, bounds: list[np.datetime64], embargo: int) -> list[Array]:
+    """Divide samples by date, and purge those whose label overlaps a later part.
+
+    Parameters
+    ----------
+    samples : Samples
+        The samples to divide.
+    bounds : list of datetime64
+        Each part's first date, and then the day after the last part.
+    embargo : int
+        How many more bars of each sample's own calendar must pass between its label's end and the later part.
+
+    Returns
+    -------
+    list of ndarray
+        The rows of each part.
+    """
+    if not isinstance(embargo, int | np.integer) or embargo < 0:
+        raise FeaturestoreError(f"An embargo is a whole number of bars; got {embargo!r}.")
+    index, outcome = samples.index, samples.loaded.outcome
+    date = index.date[samples.rows]
+    names = ["train", "valid", "test"] if len(bounds) == 4 else ["train", "held-out"]
+    parts = []
+    for name, first, after in zip(names, bounds, bounds[1:], strict=False):
+        rows = samples.rows[(date >= first) & (date < after)]
+        if name != names[-1]:
+            rows = rows[_ends_before(samples, rows, embargo, _first_bar_time(samples, after))]
+            rows = rows[~np.isnan(outcome.value[rows])] if outcome else rows
+        if not len(rows):
+            raise FeaturestoreError(
+                f"The {name} part, from {first} to before {after}, has no samples; "
+                f"they run from {samples.days[0]} to {samples.days[-1]}, so move the split."
+            )
+        parts.append(rows)
+    return parts
+
+
+def _ends_before(samples: Samples, rows: Array, embargo: int, boundary: np.datetime64) -> Array:
+    """Mark the rows whose label, and the embargo after it, end before a UTC time."""
+    index, outcome = samples.index, samples.loaded.outcome
+    end = (outcome.end if outcome else index.step)[rows] + min(embargo, max(map(len, index.grids)))
+    if len(index.calendars) == 1:  # Steps take less time and memory to compare.
+        return np.less(end, index.grid.searchsorted(boundary))
+    return index.step_time(rows, end) < boundary
+
+
+def _first_bar_time(samples: Samples, day: np.datetime64) -> np.datetime64:
+    """Find the earliest time at which a bar dated `day` or later closes, on any of the samples' calendars."""
+    index, times = samples.index, []
+    for number, _ in index.by_calendar(index.symbol[samples.rows]):
+        sessions, grid = index.calendars[number], index.grids[number]
+        session = min(int(sessions.date.searchsorted(day)), len(sessions.date) - 1)
+        times.append(grid[grid.searchsorted(sessions.open[session], side="right")])
+    return np.datetime64(min(times), "us")
+
+
+def _reaching_back(days: Array, end: np.datetime64, length: Length) -> np.datetime64:
+    """Find the start of a part that ends before `end`. If the market was closed throughout, it ends before the closure."""
+    start, earlier = _moved(days, end, length, -1), days[days < end]
+    return _moved(days, earlier[-1] + 1, length, -1) if len(earlier) and earlier[-1] < start else start
+
+
 def _moved(days: Array, day: np.datetime64, length: Length, times: int) -> np.datetime64:
+    """Move a date by a length, `times` times. A number of sessions counts the samples' dates."""
     if isinstance(length, int) and length > 0:
         at = int(days.searchsorted(day)) + length * times
         return days[max(at, 0)] if at < len(days) else days[-1] + 1

@@ -1,46 +1,46 @@
 """A dataset as tables: flat for pandas, nested for Arrow."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from featurestore.datasets.inputs import ChartReader, WindowReader
+from featurestore.datasets.images import ImageReader
 from featurestore.datasets.labels import STATUSES
+from featurestore.datasets.readers import WindowReader
+from featurestore.datasets.samples import Samples
 from featurestore.numeric.arrays import Array
 from featurestore.store.parts import TIME
-
-if TYPE_CHECKING:
-    from featurestore.datasets.dataset import Dataset
 
 CHUNK_BYTES = 64 << 20
 
 
-def chunks(dataset: "Dataset") -> Iterator[Array]:
-    """The samples in order, in pieces whose batches are of a bounded size."""
-    one = sum(values.nbytes for values in dataset.read(dataset.ordered[:1]).values())
-    size = max(CHUNK_BYTES // max(one, 1), 1)
+def chunks(dataset: Samples) -> Iterator[Array]:
+    """Yield the samples' rows in time order, in pieces whose batches are of a bounded size."""
+    size = max(CHUNK_BYTES // dataset.sample_bytes(), 1)
     return (dataset.ordered[start : start + size].astype(np.intp) for start in range(0, max(len(dataset), 1), size))
 
 
-def label_dates(dataset: "Dataset", rows: Array) -> dict[str, Array]:
-    outcome, grid = dataset.loaded.outcome, dataset.index.grid
+def label_dates(dataset: Samples, rows: Array) -> dict[str, Array]:
+    """Give some rows' `label_end`, in UTC, and their `label_status`, or nothing if there is no label."""
+    outcome = dataset.loaded.outcome
     if not dataset.labelled or outcome is None:
         return {}
-    end = np.append(grid, np.datetime64("NaT", "us")).take(outcome.end[rows], mode="clip")
+    end = dataset.index.step_time(rows, outcome.end[rows])
     return {"label_end": end, "label_status": np.array(STATUSES, object)[outcome.status[rows]]}
 
 
-def arrow_chunks(dataset: "Dataset") -> Iterator[pa.Table]:
+def arrow_chunks(dataset: Samples) -> Iterator[pa.Table]:
+    """Yield the samples as Arrow tables of a bounded size, with each input as one nested column."""
     readers = dataset.loaded.readers
     for rows in chunks(dataset):
         columns = {"symbol": pa.array(dataset.index.names[dataset.index.symbol[rows]], pa.string())}
         columns["time"] = pa.array(dataset.index.time[rows], TIME)
         for name, reader in readers.items():
-            if isinstance(reader, ChartReader):
-                columns[name] = pa.array(reader.images.encoded(rows), pa.binary())
+            if isinstance(reader, ImageReader):
+                columns[name] = pa.array(reader.encoded(rows), pa.binary())
             else:
                 columns |= {
                     key: _nested(values) for key, values in reader.read(name, rows, dataset.scalers.get(name)).items()
@@ -62,14 +62,15 @@ def _nested(values: Array) -> pa.Array:
     return array
 
 
-def flat(dataset: "Dataset") -> pd.DataFrame:
+def flat(dataset: Samples) -> pd.DataFrame:
+    """Lay the samples out with a column for each number, indexed by symbol and time."""
     rows, index, readers = dataset.ordered.astype(np.intp), dataset.index, dataset.loaded.readers
     keys = index.keys(rows)
     windows = [name for name, reader in readers.items() if isinstance(reader, WindowReader)]
     frames = []
     for name, reader in readers.items():
-        if isinstance(reader, ChartReader):
-            frames.append(pd.DataFrame({name: reader.images.encoded(rows)}, keys))
+        if isinstance(reader, ImageReader):
+            frames.append(pd.DataFrame({name: reader.encoded(rows)}, keys))
             continue
         for key, values in reader.read(name, rows, dataset.scalers.get(name)).items():
             names: Any = (
@@ -77,7 +78,7 @@ def flat(dataset: "Dataset") -> pd.DataFrame:
             )
             if isinstance(reader, WindowReader):
                 lags = (
-                    [f"_lag{lag}" if lag else "" for lag in range(reader.spec.length - 1, -1, -1)]
+                    [f"_lag{lag}" if lag else "" for lag in range(reader.length - 1, -1, -1)]
                     if values.ndim == 3
                     else [""]
                 )

@@ -4,10 +4,11 @@ import struct
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
-from deflate import deflate_decompress
+from deflate import zlib_decompress
 
 from featurestore.numeric.arrays import Array
 from featurestore.numeric.kernels import kernel
@@ -22,6 +23,7 @@ def _chunk(tagged: bytes) -> bytes:
 
 
 END = np.frombuffer(_chunk(b"IEND"), np.uint8)
+FRAMING = 12 + len(END)  # The length, tag and checksum of the chunk of pixels, and the end.
 IDAT = np.frombuffer(b"IDAT", np.uint8)
 # What each byte adds to a CRC when 0 to 3 more bytes follow it.
 CRC = np.array(
@@ -46,15 +48,32 @@ class Format:
         return 1 + (self.width + 1) // 2
 
     @property
+    def channels(self) -> int:
+        """1 for a grey palette, and otherwise 3."""
+        return 1 if all(red == green == blue for red, green, blue in self.palette) else 3
+
+    @cached_property
     def head(self) -> bytes:
+        """The bytes with which every PNG of this format starts, up to its chunk of pixels."""
         header = _chunk(b"IHDR" + struct.pack(">IIBBBBB", self.width, self.height, 4, 3, 0, 0, 0))
         return SIGNATURE + header + _chunk(b"PLTE" + bytes(value for colour in self.palette for value in colour))
 
     @classmethod
-    def of(cls, png: bytes) -> "Format":
-        width, height = struct.unpack_from(">II", png, 16)
-        (length,) = struct.unpack_from(">I", png, 33)
-        return cls(height, width, list(struct.iter_unpack("BBB", png[41 : 41 + length])))
+    def of(cls, file: bytes | memoryview) -> "Format | None":
+        """Read the format of an image file, if it is a PNG laid out as `render` writes them."""
+        if len(file) < 41 or file[37:41] != b"PLTE":
+            return None
+        (width, height), (length,) = struct.unpack_from(">II", file, 16), struct.unpack_from(">I", file, 33)
+        if not 0 < length <= min(48, len(file) - 41) or length % 3:
+            return None
+        found = cls(height, width, list(struct.iter_unpack("BBB", file[41 : 41 + length])))
+        return found if found.matches(file) else None
+
+    def matches(self, file: bytes | memoryview) -> bool:
+        """Whether a file is `head`, one chunk of pixels and the end, with nothing else."""
+        size = len(self.head)
+        length = max(len(file) - size - FRAMING, 0)
+        return bytes(file[: size + 8]) == self.head + length.to_bytes(4) + b"IDAT"
 
     def render(self, draw: Callable[[Array, Array], None], rows: Array, ready: Array) -> pa.Array:
         """A PNG for each of `rows` that is `ready`, and null for the others.
@@ -75,25 +94,23 @@ class Format:
         encoded = pa.Array.from_buffers(pa.large_binary(), len(drawn), buffers)
         return encoded if ready.all() else encoded.take(pa.array(np.cumsum(ready) - 1, mask=~ready))
 
-    def decode(self, streams: Sequence[memoryview]) -> Array:
-        """uint8 [B, 3, height, width], or one channel for a grey palette, from what `stream_span` locates."""
-        size = self.height * self._line
-        colours = np.array(self.palette, np.uint8).T
-        colours = colours[: 1 if (colours == colours[0]).all() else 3].copy()
-        out = np.empty((len(streams), len(colours), self.height, self.width), np.uint8)
-        for start in range(0, len(streams), AT_A_TIME):
-            lines = b"".join([deflate_decompress(stream, size) for stream in streams[start : start + AT_A_TIME]])
-            _expand(
-                np.frombuffer(lines, np.uint8).reshape(-1, self.height, self._line),
-                colours,
-                out[start : start + AT_A_TIME],
-            )
-        return out
+    def decode(self, files: Sequence[bytes | memoryview]) -> Array | None:
+        """Decode files that this format `matches`, as uint8 of shape (files, channels, height, width).
 
-    @property
-    def stream_span(self) -> tuple[int, int]:
-        """How many bytes of a PNG come before its raw deflate stream, and how many after."""
-        return len(self.head) + 8 + 2, 4 + 4 + len(END)
+        The result is None if their scanlines use PNG's filters, which `render` never does.
+        """
+        size, start = self.height * self._line, len(self.head) + 8
+        colours = np.array(self.palette, np.uint8).T[: self.channels].copy()
+        out = np.empty((len(files), len(colours), self.height, self.width), np.uint8)
+        for first in range(0, len(files), AT_A_TIME):
+            some = files[first : first + AT_A_TIME]
+            inflated = b"".join([zlib_decompress(file[start : 8 - FRAMING], size) for file in some])
+            if len(inflated) != size * len(some):
+                return None
+            lines = np.frombuffer(inflated, np.uint8).reshape(-1, self.height, self._line)
+            if not _expand(lines, colours, out[first : first + AT_A_TIME]):
+                return None
+        return out
 
 
 @kernel
@@ -143,12 +160,17 @@ def pack(pixels: Array, lines: Array) -> None:
 
 
 @kernel
-def _expand(lines: Array, colours: Array, out: Array) -> None:
-    """A pass for each colour vectorises, where a look-up for each pixel would not."""
+def _expand(lines: Array, colours: Array, out: Array) -> bool:
+    """Turn unfiltered scanlines into pixels, or return False on meeting a filtered one.
+
+    It makes a pass for each colour, which vectorises, where a look-up for each pixel would not.
+    """
     height, width = out.shape[2:]
     indices = np.empty(height * width + 1, np.uint8)
     for image in range(len(lines)):
         for y in range(height):
+            if lines[image, y, 0]:
+                return False
             line, row = lines[image, y, 1:], indices[y * width :]
             for x in range(len(line)):
                 row[2 * x], row[2 * x + 1] = line[x] >> 4, line[x] & 15
@@ -160,6 +182,7 @@ def _expand(lines: Array, colours: Array, out: Array) -> None:
                 index, change = np.uint8(number), np.uint8(colours[channel, number] ^ background)
                 for at in range(len(plane) if change else 0):
                     plane[at] ^= change if indices[at] == index else np.uint8(0)
+    return True
 
 
 @kernel
@@ -174,6 +197,7 @@ def height_of(value: float, bottom: float, top: float, panel: tuple[int, int]) -
 
 @kernel
 def column(pixels: Array, x: int, one_end: int, other_end: int, colour: int) -> None:
+    """Draw a vertical line between two pixel rows, both included."""
     for y in range(min(one_end, other_end), max(one_end, other_end) + 1):
         pixels[y, x] = colour
 

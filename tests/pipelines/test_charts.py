@@ -76,6 +76,6 @@ def test_any_image_survives_encoding_by_pillows_reading_and_ours(seed, height, w
     (png,) = form.render(lambda rows, lines: pack(even, lines[0]), np.zeros(1), np.ones(1, bool)).to_pylist()
     Image.open(io.BytesIO(png)).verify()
     np.testing.assert_array_equal(pixels(png), image)
-    before, after = form.stream_span
-    assert len(zlib.decompress(png[before - 2 : 4 - after])) == height * (1 + len(even[0]) // 2)
-    np.testing.assert_array_equal(form.decode([png[before:-after]])[0, 1], 2 * image)
+    assert Format.of(png) == form
+    assert len(zlib.decompress(png[len(form.head) + 8 : -16])) == height * (1 + len(even[0]) // 2)
+    np.testing.assert_array_equal(form.decode([png])[0, 1], 2 * image)
