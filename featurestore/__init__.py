@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from featurestore.datasets.inputs import Chart as Chart
     from featurestore.datasets.inputs import Graph as Graph
     from featurestore.datasets.inputs import Text as Text
+    from featurestore.datasets.inputs import Vector as Vector
     from featurestore.datasets.inputs import Window as Window
     from featurestore.datasets.labels import Direction as Direction
     from featurestore.datasets.labels import LogReturn as LogReturn

@@ -1,6 +1,7 @@
 """One version of one dataset, open for reading."""
 
 from collections.abc import Mapping, Sequence
+from datetime import timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -22,17 +23,48 @@ if TYPE_CHECKING:
 
 
 def load(at: str | None = None, *, store: Location = None, cache: Location = None) -> "Snapshot":
-    """Open `NAME`, `NAME@3` or `NAME@TAG`; with no name, the store's only dataset."""
+    """Open one version of a dataset for reading.
+
+    Parameters
+    ----------
+    at : str, optional
+        `NAME` for its newest version, `NAME@3` or `NAME@TAG`. By default, the store's only dataset.
+    store : str or Path, optional
+        A folder or `s3://bucket/prefix`. By default `$FEATURESTORE_STORE`, or `data/store`.
+    cache : str or Path, optional
+        The cache's folder. By default `$FEATURESTORE_CACHE`, or `data/cache`.
+
+    Returns
+    -------
+    Snapshot
+
+    Examples
+    --------
+    >>> snap = fs.load("demo@1")
+    """
     opened = Store.open(store, cache)
     return Snapshot(opened, opened.resolve(at))
 
 
 def opened(snapshot: "Snapshot | str") -> "Snapshot":
+    """Open a version that is given by name, or pass on one that is already open."""
     return load(snapshot) if isinstance(snapshot, str) else snapshot
 
 
 class Snapshot:
-    """It never changes and takes no lock, whatever is built meanwhile."""
+    """One version of a dataset, as `fs.load` opens it. It never changes, and reading it takes no lock.
+
+    Attributes
+    ----------
+    name : str
+        The dataset's name.
+    version : int
+        The version's number.
+
+    Examples
+    --------
+    >>> fs.load("demo").sql("SELECT count(*) FROM bars")
+    """
 
     def __init__(self, store: Store, manifest: Manifest) -> None:
         self.store, self.manifest = store, manifest
@@ -46,43 +78,173 @@ class Snapshot:
     def __reduce__(self) -> tuple[Any, ...]:
         return Snapshot, (self.store, self.manifest)
 
+    @property
+    def tables(self) -> "pd.DataFrame":
+        """A DataFrame with a row for each table and view, indexed by its name.
+
+        Its columns are `table`, `grain` (a row is a bar, an event, one distinct content, or static), `rows`, `columns`,
+        `bytes`, `keys`, and `reads`, the tables that it is computed from.
+
+        Examples
+        --------
+        >>> snap.tables.loc["embeddings", "reads"]
+        ('texts',)
+        """
+        from featurestore.datasets.columns import list_tables
+
+        return list_tables(self.manifest)
+
+    @property
+    def columns(self) -> "pd.DataFrame":
+        """A DataFrame with a row for each column, indexed by its `TABLE.COLUMN` name.
+
+        Its columns are `table`, `column`, `kind`, `unit`, `lookback` (null if it reads all earlier bars), `width` (of a
+        vector), `inputs` and `definition`.
+
+        Examples
+        --------
+        >>> snap.columns.query("kind == 'image'").index.tolist()
+        ['charts.png']
+        """
+        from featurestore.datasets.columns import list_columns
+
+        return list_columns(self.manifest)
+
     def connect(self) -> "duckdb.DuckDBPyConnection":
-        """A new in-memory DuckDB connection with a view for each table."""
+        """Open a new in-memory DuckDB connection with a view for each table.
+
+        Returns
+        -------
+        duckdb.DuckDBPyConnection
+
+        Examples
+        --------
+        >>> snap.connect().execute("COPY indicators TO 'indicators.parquet'")
+        """
         return catalog.connect(self.store, self.manifest)
 
     def sql(self, query: str, parameters: Sequence[Any] | Mapping[str, Any] | None = None) -> "pd.DataFrame":
-        """Run a query. Pass values as `parameters` (`?` or `$name`), so that text stays text."""
+        """Run a DuckDB query over this version's tables.
+
+        Parameters
+        ----------
+        query : str
+            The SQL.
+        parameters : sequence or mapping, optional
+            Values for `?` or `$name` in the query. Text that is passed this way is never read as SQL.
+
+        Returns
+        -------
+        DataFrame
+
+        Examples
+        --------
+        >>> snap.sql("SELECT date, close FROM bars WHERE symbol = ?", ["AAPL"])
+        """
         with catalog.explained():
             return self._connection.cursor().execute("SET TimeZone = 'UTC'").execute(query, parameters).df()
 
     def info(self) -> dict[str, Any]:
-        """The recipe, the caveats, and each column's definition, unit, inputs and lineage."""
+        """Describe this version: its recipe, its caveats, and each column's definition, unit, inputs and lineage.
+
+        Returns
+        -------
+        dict
+            What `featurestore info --json` prints.
+
+        Examples
+        --------
+        >>> snap.info()["market"]["calendar"]
+        'XNYS'
+        """
         return history.describe(self.store, self.manifest)
 
-    def asof(self, events: "pd.DataFrame", columns: Sequence[str], *, max_age: Any = None) -> "pd.DataFrame":
-        """`events` (symbol, time), whole and in order, with the latest values that were known at each time.
+    def asof(
+        self, events: "pd.DataFrame", columns: Sequence[str], *, max_age: str | timedelta | None = None
+    ) -> "pd.DataFrame":
+        """Add to each event the latest values that were known at its time.
 
-        A plain date means that session's close, and a time with no zone is the exchange's. Values older than
-        `max_age` (such as "5D") are null.
+        Parameters
+        ----------
+        events : DataFrame
+            It has `symbol` and `time` as columns or as its index. A plain date means the close of that symbol's
+            session, and a time with no zone is in the zone of that symbol's exchange. The `time` of a batch, a
+            DataLoader or an export is read as the same instant.
+        columns : sequence of str
+            Each is `TABLE.COLUMN`, a bare name that is unique, or a pattern such as "indicators.*".
+        max_age : str or timedelta, optional
+            Values older than this, such as "5D", are null.
+
+        Returns
+        -------
+        DataFrame
+            All the events, in their order, with the columns added.
+
+        Examples
+        --------
+        >>> snap.asof(pd.DataFrame({"symbol": ["AAPL"], "time": ["2012-03-01 10:00"]}), ["rsi_14"])
         """
         from featurestore.datasets.asof import join
 
         return join(self.index, events, columns, max_age)
 
     def dataset(self, inputs: "Mapping[str, Input]", label: "Label | None" = None) -> "Dataset":
-        """A sample for each member's bar at which every input is available."""
+        """Make a dataset with a sample for each member's bar at which every input is available.
+
+        Parameters
+        ----------
+        inputs : mapping
+            Each input's name in a batch, and its `fs.Window`, `fs.Chart`, `fs.Graph`, `fs.Text` or `fs.Vector`.
+        label : Label, optional
+            Such as `fs.Return(5)`. A batch holds it as `y`.
+
+        Returns
+        -------
+        Dataset
+
+        Examples
+        --------
+        >>> snap.dataset({"x": fs.Window(["close"], 30), "chart": fs.Chart()}, fs.Return(5))
+        """
         from featurestore.datasets.dataset import Dataset
 
         return Dataset.of(self.index, inputs, label)
 
     def show(self, symbol: str, date: object) -> "Image":
-        """One bar's chart, graph, values and text, as a picture."""
+        """Draw one bar's images, graphs, numbers and texts.
+
+        Parameters
+        ----------
+        symbol : str
+            Such as "AAPL".
+        date : str, date or Timestamp
+            A session date, or the closing time of a bar. A time with no zone is in the zone of the symbol's exchange.
+
+        Returns
+        -------
+        PIL.Image.Image
+
+        Examples
+        --------
+        >>> snap.show("AAPL", "2012-03-01").save("bar.png")
+        """
+        from featurestore.datasets.asof import find_bar
         from featurestore.datasets.picture import draw_bar
 
-        return draw_bar(self.index, self.index.find(symbol, date))
+        return draw_bar(self.index, find_bar(self.index, symbol, date))
 
     def check_data(self) -> "pd.DataFrame":
-        """What looks wrong in the bars: symbol, date, fault, serious, detail."""
+        """List what looks wrong in the bars, as `featurestore check data` does.
+
+        Returns
+        -------
+        DataFrame
+            A row for each finding, with `symbol`, `date`, `fault`, `serious` and `detail`.
+
+        Examples
+        --------
+        >>> snap.check_data().query("serious")
+        """
         import pandas as pd
 
         from featurestore.market import checks
@@ -98,6 +260,7 @@ class Snapshot:
 
     @cached_property
     def index(self) -> "BarIndex":
+        """The bars in order of symbol and time, which every reader but SQL goes through."""
         from featurestore.datasets.index import BarIndex
 
         return BarIndex(self.store, self.manifest)

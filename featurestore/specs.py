@@ -14,17 +14,21 @@ from featurestore.progress import SILENT, Progress
 from featurestore.snapshot import Snapshot
 from featurestore.tomls import read_toml
 
-INPUTS = ("Window", "Chart", "Graph", "Text", "ScaledWindow")
+INPUTS = ("Window", "Chart", "Graph", "Text", "Vector", "ScaledWindow")
 LABELS = ("Return", "LogReturn", "Direction", "Price", "Rank", "TripleBarrier", "Formula")
 
 
 class Split(Options):
+    """The `split` table of a spec: the arguments of `Dataset.split`."""
+
     valid: Any = None
     test: Any = None
     embargo: int = 0
 
 
 class Spec(Options):
+    """A dataset described as data. Each input and the label is a table of its `type` and its arguments."""
+
     inputs: dict[str, dict[str, Any]]
     label: dict[str, Any] | None = None
     split: dict[str, Any] | None = None
@@ -38,9 +42,31 @@ def materialize(
     format: str = "parquet",
     progress: Progress = SILENT,
 ) -> dict[str, Any]:
-    """Write a dataset's splits as parquet, npy, hf or qlib, and return their card.
+    """Write a dataset's splits as files for other tools, in a folder that appears whole or not at all.
 
-    `spec` is a TOML file, the same as a dictionary, a model's name, or datasets by split name (with no `snapshot`).
+    Parameters
+    ----------
+    spec : str, Path or mapping
+        A TOML file of `inputs`, `label` and `split`, the same as a dictionary, a model's name, or datasets by the
+        names of their splits.
+    snapshot : Snapshot, optional
+        The version to read. By default, the store's only dataset.
+    out : str or Path
+        A new or empty folder.
+    format : {"parquet", "npy", "hf", "qlib"}
+        The layout of the files.
+    progress : Progress
+        Receives the progress of the export.
+
+    Returns
+    -------
+    dict
+        The card, which is also written as `card.json`: the version, definitions, split dates, scalers and checksums.
+
+    Examples
+    --------
+    >>> fs.materialize({"train": train, "test": test}, out="export")["splits"]["test"]["samples"]
+    5000
     """
     export.require_free(Path(out))
     if (
@@ -52,8 +78,8 @@ def materialize(
     snapshot = snapshot or featurestore.load()
     if isinstance(spec, Mapping) or Path(spec).suffix or Path(spec).is_file():
         wanted = Spec.parse(spec if isinstance(spec, Mapping) else read_toml(Path(spec)), "spec")
-        inputs = {name: made(table, INPUTS) for name, table in wanted.inputs.items()}
-        dataset = snapshot.dataset(inputs, made(wanted.label, LABELS) if wanted.label else None)
+        inputs = {name: from_table(table, INPUTS) for name, table in wanted.inputs.items()}
+        dataset = snapshot.dataset(inputs, from_table(wanted.label, LABELS) if wanted.label else None)
         split = Split.parse(wanted.split, "split") if wanted.split else None
     else:
         from featurestore.training.registry import find_model
@@ -67,10 +93,10 @@ def materialize(
     return export.write(dict(zip(names, parts, strict=True)), out, format, progress)
 
 
-def made(table: Mapping[str, Any], kinds: tuple[str, ...]) -> Any:
-    """The input or label that a table describes by its `type` and its arguments.
+def from_table(table: Mapping[str, Any], kinds: tuple[str, ...]) -> Any:
+    """Make the input or label that a table describes by its `type` and its arguments.
 
-    TOML has no null, so "none" is None.
+    TOML has no null, so "none" stands for None.
     """
     arguments = {key: None if value == "none" else value for key, value in table.items()}
     by_name = {kind.lower(): kind for kind in kinds}

@@ -27,7 +27,7 @@ def sql(
     """Query a version."""
     from featurestore.store import results
 
-    connection = fs.load(at, store=store).connect()
+    connection = fs.load(at, store=store, cache=cache).connect()
     if output == "table":
         names, rows, total = results.preview(connection, query)
         print_table(names, rows)
@@ -47,7 +47,7 @@ def info(
     cache: options.Cache = None,
 ) -> None:
     """Describe a version: its recipe, tables, columns, lineage and caveats."""
-    described = fs.load(name or at, store=store).info()
+    described = fs.load(name or at, store=store, cache=cache).info()
     tables, views = described["tables"], described["views"]
     if table and table not in tables | views:
         raise unknown("table", table, tables | views)
@@ -97,10 +97,11 @@ def _overview(described: dict[str, Any]) -> None:
 def _columns(name: str, table: dict[str, Any]) -> None:
     print(f"{name}: {table['rows']:,} rows, keyed by {', '.join(table['keys'])}")
     print_table(
-        ("column", "unit", "look-back", "inputs", "definition"),
+        ("column", "kind", "unit", "look-back", "inputs", "definition"),
         [
             (
                 c["name"],
+                c["kind"],
                 c["unit"],
                 "all" if c["lookback"] is None else c["lookback"],
                 ", ".join(c["inputs"]),
@@ -123,16 +124,19 @@ def show(
     store: options.Store = None,
     cache: options.Cache = None,
 ) -> None:
-    """Draw one bar's chart, graph, values and text."""
-    from featurestore.datasets.picture import bar_texts
+    """Draw one bar's images, graphs, numbers and texts."""
+    from featurestore.datasets.asof import find_bar
+    from featurestore.datasets.one_bar import written_texts
 
     if out and out.suffix.lower() != ".png":
         raise FeaturestoreError(f"The picture is a PNG; name it {out.with_suffix('.png')}.")
-    snapshot = fs.load(at, store=store)
+    snapshot = fs.load(at, store=store, cache=cache)
     out = out or Path(re.sub(r"[^\w.^-]", "_", f"{symbol}-{date}.png").lstrip("."))
     snapshot.show(symbol, date).save(out)
-    if text := bar_texts(snapshot.index, snapshot.index.find(symbol, date)).get("text"):
-        print(printable(text))
+    texts = written_texts(snapshot.index, find_bar(snapshot.index, symbol, date))
+    for column, text in texts.items():
+        if text:
+            print(printable(f"{column}: {text}" if len(texts) > 1 else text))
     print(f"Wrote {out}")
 
 

@@ -73,7 +73,7 @@ def text_vectors(manifest: Manifest, name: str | None) -> Located:
         return default_column(manifest, found, f"embeddings of {name}")
     if text := match_column(columns, name, ["text"]):
         raise FeaturestoreError(
-            f"No table embeds {qualified(*text)}; add one to the recipe, with `input = \"{qualified(*text)}\"`."
+            f'No table embeds {qualified(*text)}; add one to the recipe, with `input = "{qualified(*text)}"`.'
         )
     raise unknown("text data", name, [qualified(*text).partition(".")[0] for _, text in embedded], manifest.ref)
 
@@ -92,17 +92,18 @@ def list_tables(manifest: Manifest) -> pd.DataFrame:
         (name, table.grain, table.rows, len(table.columns), table.bytes, table.keys, table.reads)
         for name, table in manifest.tables.items()
     ]
-    return pd.DataFrame(rows, columns=["table", "grain", "rows", "columns", "bytes", "keys", "reads"])
+    for name, view in manifest.views.items():
+        table, width = manifest.tables[view.table], len(view.columns) + len(view.constants)
+        rows.append((name, table.grain, table.rows, width, 0, table.keys, (view.table, view.lookup)))
+    return pd.DataFrame(rows, [row[0] for row in rows], ["table", "grain", "rows", "columns", "bytes", "keys", "reads"])
 
 
 def list_columns(manifest: Manifest) -> pd.DataFrame:
     """List a version's columns. See `Snapshot.columns`."""
     facts = ["kind", "unit", "lookback", "width", "inputs", "definition"]
-    rows = [
-        (table, column.name, qualified(table, column), *(getattr(column, fact) for fact in facts))
-        for table, column in manifest.columns()
-    ]
-    listed = pd.DataFrame(rows, columns=["table", "column", "name", *facts])
+    columns = list(manifest.columns())
+    rows = [(table, column.name, *(getattr(column, fact) for fact in facts)) for table, column in columns]
+    listed = pd.DataFrame(rows, [qualified(*pair) for pair in columns], ["table", "column", *facts])
     return listed.astype({"lookback": "Int64", "width": "Int64"})
 
 

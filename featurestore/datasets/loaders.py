@@ -146,7 +146,7 @@ class BatchLoader(DataLoader[Item]):
         return len(self.dataset._sampler)
 
     def __iter__(self) -> Iterator[Item]:  # type: ignore[override]
-        if self._started and self._batches_read or self._batches_read >= len(self):
+        if (self._started and self._batches_read) or self._batches_read >= len(self):
             self._epoch, self._batches_read = self._epoch + 1, 0
         self._started = True
         self.dataset.resume(self._epoch, self._batches_read)

@@ -1,4 +1,4 @@
-"""Write a dataset as a Qlib data folder. Qlib cuts its own windows and fits its own scalers, so it gets plain columns."""
+"""Write a dataset as a Qlib data folder. Qlib cuts windows and fits scalers itself, so it gets plain columns."""
 
 import re
 from collections.abc import Mapping

@@ -102,9 +102,7 @@ class WindowReader(Reader):
             shift, scale = (
                 (scaler["shift"], scaler["scale"]) if scaler else (np.zeros(len(self.units)), np.ones(len(self.units)))
             )
-            shift, gain = (
-                np.tile(values, self.length).astype(np.float32) for values in (shift, np.reciprocal(scale))
-            )
+            shift, gain = (np.tile(values, self.length).astype(np.float32) for values in (shift, np.reciprocal(scale)))
             tiled = self._tiled = scaler, shift, gain
         return tiled[1:]
 
@@ -124,9 +122,6 @@ class GraphReader(Reader):
         return {name: out}
 
 
-
 def _whole(present: Array, length: int) -> Array:
     """Mark the rows at which the last `length` rows are all present."""
     return present & (ages(np.append(True, ~present[:-1])) >= length - 1)
-
-

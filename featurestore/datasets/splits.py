@@ -126,7 +126,7 @@ def _first_bar_time(samples: Samples, day: np.datetime64) -> np.datetime64:
 
 
 def _reaching_back(days: Array, end: np.datetime64, length: Length) -> np.datetime64:
-    """Find the start of a part that ends before `end`. If the market was closed throughout, it ends before the closure."""
+    """Find the start of a part that ends before `end`, reaching past a closure that would leave it empty."""
     start, earlier = _moved(days, end, length, -1), days[days < end]
     return _moved(days, earlier[-1] + 1, length, -1) if len(earlier) and earlier[-1] < start else start
 

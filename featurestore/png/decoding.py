@@ -77,7 +77,9 @@ def open_image(file: Encoded, name: str) -> "Image":
         image.load()
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         reason = "" if isinstance(error, Image.UnidentifiedImageError) else f" ({first_line(error)})"
-        raise FeaturestoreError(f"{name} holds a file that is no whole PNG or JPEG{reason}; mend its pipeline.") from None
+        raise FeaturestoreError(
+            f"{name} holds a file that is no whole PNG or JPEG{reason}; mend its pipeline."
+        ) from None
     image.info.pop("transparency", None)
     # Pillow would clip 16-bit grey to 255, where it scales 16-bit colour.
     return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8)) if image.mode.startswith("I") else image

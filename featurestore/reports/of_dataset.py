@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from featurestore.datasets.one_bar import written_texts
 from featurestore.llm.budget import cost, listed_price
 from featurestore.llm.cache import ReplyCache
 from featurestore.llm.model import Model
@@ -19,12 +20,14 @@ SAMPLE_ROWS, MOST_COLUMNS, GALLERY = 20_000, 24, 4
 
 
 def summary(snapshot: Snapshot) -> list[str]:
+    """Write the lines that open the report: what the version covers, and its caveats."""
     market = snapshot.manifest.market
     span = f"{market['symbols']:,} symbols, {market['interval']} bars, {market['first_date']} to {market['last_date']}."
     return [span, *snapshot.manifest.caveats]
 
 
 def sections(snapshot: Snapshot, cache: Path) -> Iterator[Section]:
+    """Make the report's sections: coverage, tables, data checks, LLM spending, distributions and a few bars."""
     index, tables, rng = snapshot.index, snapshot.manifest.tables, np.random.default_rng(0)
     coverage = snapshot.sql("SELECT date, members, members - unpriced AS priced FROM coverage ORDER BY date")
     note = "The gap between the lines is the members that have no prices."
@@ -49,8 +52,7 @@ def sections(snapshot: Snapshot, cache: Path) -> Iterator[Section]:
         "" if faults else "No faults.",
         rows=[("fault", "count", "such as", "on"), *faults] if faults else (),
     )
-    if tables.get("texts") and "server" in tables["texts"].lineage:
-        yield _spending(snapshot, cache)
+    yield from (_spending(snapshot, name, cache) for name, table in tables.items() if "server" in table.lineage)
     rows = rng.integers(0, len(index), SAMPLE_ROWS)
     for name, table in tables.items():
         numbers = [column.name for column in table.columns if column.kind == "number" and column.unit == "none"]
@@ -71,8 +73,8 @@ def sections(snapshot: Snapshot, cache: Path) -> Iterator[Section]:
     for row in rng.choice(np.flatnonzero(index.age >= min(60, index.age.max())), GALLERY):
         symbol = index.symbols[index.symbol[row]]
         snapshot.show(symbol, f"{index.time[row]}Z").save(png := io.BytesIO(), "PNG")
-        texts = index.take("texts", ["text"], np.array([row]))[0][0].as_py() if "texts" in tables else ""
-        yield Section(f"{symbol} on {index.date[row]}", (texts or "")[:600], png.getvalue())
+        texts = " ".join(filter(None, written_texts(index, int(row)).values()))
+        yield Section(f"{symbol} on {index.date[row]}", texts[:600], png.getvalue())
 
 
 def _histograms(grid: Any, columns: dict[str, Any]) -> None:
@@ -89,22 +91,16 @@ def _histograms(grid: Any, columns: dict[str, Any]) -> None:
         axes.tick_params(labelsize=6, left=False, labelleft=False)
 
 
-def _spending(snapshot: Snapshot, cache: Path) -> Section:
-    lineage = snapshot.manifest.table("texts").lineage
-    model = Model(lineage["server"], lineage["request"])
-    keys = list(
-        map(
-            model.key,
-            distinct(snapshot.store, snapshot.manifest.table("prompts").parts, "prompt_id", ["prompt"])[
-                "prompt"
-            ].to_pylist(),
-        )
-    )
+def _spending(snapshot: Snapshot, name: str, cache: Path) -> Section:
+    """Add up the cached replies' tokens for a table that an LLM wrote."""
+    manifest, table = snapshot.manifest, snapshot.manifest.table(name)
+    model, (link,) = Model(table.lineage["server"], table.lineage["request"]), table.keys
+    prompt = link.removesuffix("_id")
+    prompts = distinct(snapshot.store, manifest.table(table.source or name).parts, link, [prompt])[prompt]
+    keys = list(map(model.key, prompts.to_pylist()))
     counts = [ReplyCache(cache).lookup("replies", f"coalesce({side}_tokens, 0)", keys) for side in ("input", "output")]
-    tokens, price = (
-        [sum(count.values()) for count in counts],
-        snapshot.manifest.recipe["analyses"].get("price") or listed_price(model.name),
-    )
+    tokens = [sum(count.values()) for count in counts]
+    price = _given_price(manifest.recipe, model.name) or listed_price(model.name)
     rows = [
         ("distinct prompts", f"{len(keys):,}"),
         ("with a reply in this cache", f"{len(counts[0]):,}"),
@@ -114,4 +110,12 @@ def _spending(snapshot: Snapshot, cache: Path) -> Section:
         ("output tokens", f"{tokens[1]:,}"),
         ("dollars, at the listed price", f"{cost(price, *tokens):,.4f}" if price else "unknown"),
     ]
-    return Section("LLM spend", rows=[(model.name, ""), *rows])
+    return Section("LLM spend", f"For the table {name}.", rows=[(model.name, ""), *rows])
+
+
+def _given_price(options: dict[str, Any], model: str) -> Any:
+    """Find the price that a recipe gives for a model, in whichever of its tables names that model."""
+    if options.get("llm") == model and options.get("price"):
+        return options["price"]
+    prices = (_given_price(inner, model) for inner in options.values() if isinstance(inner, dict))
+    return next(filter(None, prices), None)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from featurestore.builder.plugins.context import Context
 from featurestore.builder.recipe import Options
 from featurestore.datasets.index import BarIndex
-from featurestore.datasets.inputs import Batch, Input, Reader, Window
+from featurestore.datasets.inputs import Input, Window
+from featurestore.datasets.readers import Batch, Reader
 from featurestore.datasets.scalers import Scaler
 from featurestore.numeric.arrays import Array
 
@@ -74,6 +75,7 @@ class ScaledWindow(Input):
 class _Reshaped(Reader):
     def __init__(self, flat: Reader, length: int) -> None:
         self.flat, self.length, self.ready = flat, length, flat.ready
+        self.located = flat.located
 
     def read(self, name: str, rows: Array, scaler: Scaler | None) -> Batch:
         return {name: self.flat.read(name, rows, None)[name].reshape(len(rows), self.length, len(CHANNELS))}

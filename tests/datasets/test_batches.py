@@ -31,9 +31,9 @@ def dataset(full):
 
 def keys(batches):
     return [
-        (symbol, int(time))
+        (symbol, pd.Timestamp(time, unit="us", tz="UTC") if isinstance(time, int) else time)
         for batch in batches
-        for symbol, time in zip(batch["symbol"], np.asarray(batch["time"]).view(np.int64), strict=True)
+        for symbol, time in zip(batch["symbol"], batch["time"].tolist(), strict=True)
     ]
 
 
@@ -50,7 +50,7 @@ def test_every_modality_of_a_shuffled_batch_belongs_to_its_key(dataset, world, b
         transformers.AutoModel.from_pretrained(encoder),
         transformers.AutoTokenizer.from_pretrained(encoder),
     )
-    days = batch["time"].astype("M8[D]")
+    days = pd.DatetimeIndex(batch["time"]).to_numpy("M8[D]")
     across_the_split = np.flatnonzero(
         (batch["symbol"] == "AAA") & (days >= np.datetime64(world.date[195])) & (days < np.datetime64(world.date[228]))
     )
@@ -87,9 +87,7 @@ def test_an_epoch_is_seeded_complete_shardable_and_resumable(full):
     assert epoch == keys(dataset.batches(64, shuffle=True, seed=1)) != keys(dataset.batches(64, shuffle=True, seed=2))
     assert sorted(epoch) == sorted(set(keys(dataset.batches())))
     assert keys(dataset.batches(64, shuffle=True, seed=1, skip=3)) == epoch[192:]
-    resumed = dataset.torch(64, shuffle=True, seed=0, skip=3)
-    resumed.set_epoch(1)
-    assert keys(resumed) == epoch
+    assert keys(dataset.batches(64, shuffle=True, epoch=1)) == epoch
     shards = [keys(dataset.batches(64, shuffle=True, rank=rank, world_size=4)) for rank in range(4)]
     assert {len(shard) for shard in shards} == {len(epoch) // 4}
     assert len(set().union(*shards)) == len(epoch) // 4 * 4

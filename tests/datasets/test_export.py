@@ -59,7 +59,8 @@ def test_parquet_and_its_card(export, expected, home):
 def test_npy(export, expected):
     export("npy")
     for name, values in expected.items():
-        np.testing.assert_array_equal(np.load(f"out/test/{name}.npy"), values)
+        found = np.load(f"out/test/{name}.npy")
+        np.testing.assert_array_equal(pd.to_datetime(found).to_numpy() if name == "time" else found, values)
 
 
 def test_hugging_face(export, expected, home, monkeypatch):
