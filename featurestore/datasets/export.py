@@ -136,7 +136,7 @@ def described(spec: object) -> dict[str, Any] | None:
 def _card(splits: Splits, format: str, folder: Path) -> dict[str, Any]:
     first = next(iter(splits.values()))
     loaded, manifest = first.loaded, first.index.manifest
-    definitions = {}
+    definitions: dict[str, Any] = {}
     for reader in loaded.readers.values():
         labels = reader.columns if isinstance(reader, WindowReader) else [qualified(*pair) for pair in reader.located]
         definitions |= {label: asdict(column) for label, (_, column) in zip(labels, reader.located, strict=True)}

@@ -57,7 +57,7 @@ class TorchStream(TorchDataset, IterableDataset[Item]):
     def __init__(self, sampler: BatchSampler, *, batched: bool, find_rank: bool) -> None:
         super().__init__(replace(sampler, skip=0), batched=batched)
         self._first_epoch, self._find_rank, self._passes = sampler.epoch, find_rank, 0
-        self._shared = torch.tensor([-1, -1, sampler.skip, 0]).repeat(RANK_SLOTS, 1).share_memory_()  # type: ignore[no-untyped-call]
+        self._shared = torch.tensor([-1, -1, sampler.skip, 0]).repeat(RANK_SLOTS, 1).share_memory_()
         self._latest = sampler
 
     def set_epoch(self, epoch: int) -> None:

@@ -48,7 +48,7 @@ class BatchSampler:
 
     def sizes(self, number: int, count: int) -> list[int]:
         """Count the units in each of `count` successive batches, from the batch `number` on."""
-        return np.diff(self._cuts[number + self.skip : number + self.skip + count + 1]).tolist()  # type: ignore[no-any-return]
+        return np.diff(self._cuts[number + self.skip : number + self.skip + count + 1]).tolist()
 
     def batch(self, number: int, count: int = 1, *, integer_times: bool = False) -> Batch:
         """Read one batch, or by sample `count` successive batches as one.

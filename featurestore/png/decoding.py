@@ -70,13 +70,13 @@ class ImageDecoder:
 
 def open_image(file: Encoded, name: str) -> "Image":
     """Decode one PNG or JPEG of the column `name` as a Pillow image with 8 bits to a channel."""
-    from PIL import Image
+    from PIL import Image, UnidentifiedImageError
 
     try:
         image: Image.Image = Image.open(io.BytesIO(file), formats=("PNG", "JPEG"))
         image.load()
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        reason = "" if isinstance(error, Image.UnidentifiedImageError) else f" ({first_line(error)})"
+        reason = "" if isinstance(error, UnidentifiedImageError) else f" ({first_line(error)})"
         raise FeaturestoreError(
             f"{name} holds a file that is no whole PNG or JPEG{reason}; mend its pipeline."
         ) from None
