@@ -1,7 +1,6 @@
 """Qlib's Alpha158 and Alpha360, as formulas. They equal Qlib's wherever its window is full."""
 
-from featurestore.builder.plugins.context import Context
-from featurestore.builder.recipe import Options
+from featurestore.plugin import Context, Options
 
 from .pipeline import FormulaTable
 

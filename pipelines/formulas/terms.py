@@ -6,18 +6,19 @@ from its own window alone: no running sum drifts, a huge offset cancels, and an 
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, reduce
 
-from . import machine as m
+from . import vm
 
 REF = -1
 
 
 @dataclass(frozen=True, eq=False)
 class Term:
-    """`reach` counts the earlier rows that it reads of its leaves.
+    """One instruction applied to other terms.
 
-    A leaf's `source` says where its values come from.
+    `reach` counts the earlier rows that it reads of its inputs. A leaf has no operands, and its `source` says where its
+    values come from.
     """
 
     op: int
@@ -28,16 +29,16 @@ class Term:
     reach: int = 0
 
     def __add__(self, other: "Term | float") -> "Term":
-        return apply(m.ADD, self, other)
+        return apply(vm.ADD, self, other)
 
     def __sub__(self, other: "Term | float") -> "Term":
-        return apply(m.SUB, self, other)
+        return apply(vm.SUB, self, other)
 
     def __mul__(self, other: "Term | float") -> "Term":
-        return apply(m.MUL, self, other)
+        return apply(vm.MUL, self, other)
 
     def __truediv__(self, other: "Term | float") -> "Term":
-        return apply(m.DIV, self, other)
+        return apply(vm.DIV, self, other)
 
 
 @cache
@@ -47,19 +48,30 @@ def _term(op: int, operands: tuple[Term, ...], window: int, constant: float, sou
 
 
 def number(value: float) -> Term:
-    return _term(m.CONSTANT, (), 0, float(value), None)
+    """Return a constant."""
+    return _term(vm.CONSTANT, (), 0, float(value), None)
 
 
 def leaf(source: Hashable) -> Term:
-    return _term(m.LOAD, (), 0, 0.0, source)
+    """Return the term that loads an input."""
+    return _term(vm.LOAD, (), 0, 0.0, source)
 
 
 def apply(op: int, *operands: Term | float, window: int = 0, constant: float = 0.0) -> Term:
+    """Return an instruction applied to terms or numbers."""
     return _term(op, tuple(x if isinstance(x, Term) else number(x) for x in operands), window, constant, None)
 
 
+def power(x: Term, exponent: Term) -> Term:
+    """Return `x` to a power. Small whole powers and square roots avoid the general instruction, which is slow."""
+    if exponent.op == vm.CONSTANT and exponent.constant in range(1, 9):
+        return reduce(Term.__mul__, [x] * int(exponent.constant))
+    return apply(vm.SQRT, x) if exponent is number(0.5) else apply(vm.POWER, x, exponent)
+
+
 def ref(x: Term, bars: int) -> Term:
-    if bars == 0 or x.op == m.CONSTANT:
+    """Return `x` as it was some bars earlier."""
+    if bars == 0 or x.op == vm.CONSTANT:
         return x
     return ref(x.operands[0], bars + x.window) if x.op == REF else _term(REF, (x,), bars, 0.0, None)
 
@@ -72,17 +84,22 @@ def _halves(statistic: Callable[..., Term], n: int, *series: Term) -> tuple[Term
 
 @cache
 def total(x: Term, n: int) -> Term:
-    return x if n == 1 else apply(m.ADD, *_halves(total, n, x)[:2])
+    return x if n == 1 else apply(vm.ADD, *_halves(total, n, x)[:2])
+
+
+@cache
+def product(x: Term, n: int) -> Term:
+    return x if n == 1 else apply(vm.MUL, *_halves(product, n, x)[:2])
 
 
 @cache
 def highest(x: Term, n: int) -> Term:
-    return x if n == 1 else apply(m.GREATEST, *_halves(highest, n, x)[:2])
+    return x if n == 1 else apply(vm.GREATEST, *_halves(highest, n, x)[:2])
 
 
 @cache
 def lowest(x: Term, n: int) -> Term:
-    return x if n == 1 else apply(m.LEAST, *_halves(lowest, n, x)[:2])
+    return x if n == 1 else apply(vm.LEAST, *_halves(lowest, n, x)[:2])
 
 
 @cache
@@ -90,7 +107,7 @@ def mean(x: Term, n: int) -> Term:
     if n == 1:
         return x
     older, newer, _, b = _halves(mean, n, x)
-    return apply(m.BLEND, older, newer, constant=b / n)
+    return apply(vm.BLEND, older, newer, constant=b / n)
 
 
 @cache
@@ -99,7 +116,7 @@ def comoment(x: Term, y: Term, n: int) -> Term:
     if n == 1:
         return number(0)
     older, newer, a, b = _halves(comoment, n, x, y)
-    return apply(m.COMOMENT, older, newer, *_halves(mean, n, x)[:2], *_halves(mean, n, y)[:2], constant=a * b / n)
+    return apply(vm.COMOMENT, older, newer, *_halves(mean, n, x)[:2], *_halves(mean, n, y)[:2], constant=a * b / n)
 
 
 @cache
@@ -108,7 +125,7 @@ def trend(x: Term, n: int) -> Term:
     if n == 1:
         return number(0)
     older, newer, a, b = _halves(trend, n, x)
-    return apply(m.COMOMENT, older, newer, *_halves(mean, n, x)[:2], 0, 1, constant=a * b / 2)
+    return apply(vm.COMOMENT, older, newer, *_halves(mean, n, x)[:2], 0, 1, constant=a * b / 2)
 
 
 @cache
@@ -133,7 +150,7 @@ def place_of(x: Term, high: bool, n: int) -> Term:
         return number(1)
     older, newer, a, _ = _halves(lambda x, n: place_of(x, high, n), n, x)
     extremes = _halves(highest, n, x)[:2] if high else _halves(lowest, n, x)[1::-1]
-    return apply(m.PICK, *extremes, older, newer, constant=a)
+    return apply(vm.PICK, *extremes, older, newer, constant=a)
 
 
 def scanned(op: int, x: Term, n: int, *others: Term, constant: float = 0.0) -> Term:

@@ -13,7 +13,7 @@ import featurestore as fs
 from featurestore.builder.plugins.context import Context
 from featurestore.builder.plugins.features import Feature, Frame
 from featurestore.builder.recipe import Recipe
-from featurestore.pipelines.formulas import direct, machine, program
+from featurestore.pipelines.formulas import direct, program, vm
 from featurestore.pipelines.formulas.parser import parse
 from featurestore.store.versions import Store
 from support import REAL, market, needs_real_data, table
@@ -119,8 +119,8 @@ def test_arithmetic_and_conditions(text, expected, context):
 
 def test_shared_sub_expressions_are_computed_once(context):
     terms = tuple(parse("f", text, context, {}).term for text in ("log(x) + 1", "mean(log(x), 20)", "std(log(x), 40)"))
-    ops = program.assemble(terms).code[:, machine.OP].tolist()
-    assert (ops.count(machine.LOG), ops.count(machine.BLEND)) == (1, 5)
+    ops = program.assemble(terms).code[:, vm.OP].tolist()
+    assert (ops.count(vm.LOG), ops.count(vm.BLEND)) == (1, 5)
 
 
 @pytest.mark.parametrize(

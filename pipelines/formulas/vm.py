@@ -1,27 +1,43 @@
-"""The vector machine that runs formulas.
+"""The virtual machine that runs formulas.
 
 A program is a list of instructions over registers, each holding one tile of rows, small enough to stay in cache.
 An operand is a register and a lag. NaN is null, and every instruction but ISNULL and WHERE passes it on.
+
+Two numbers that differ only by rounding are equal, in comparisons and differences alike. Otherwise a price of 23.10
+that becomes 7.70 in a 3-for-1 split would rise by 4e-15, and a ratio or a rank would turn that into a signal.
 """
 
 import numpy as np
 
-from featurestore.numeric.arrays import Array
-from featurestore.numeric.kernels import kernel
+from featurestore.plugin import Array, kernel
 
 (
     LOAD, CONSTANT, STORE, ADD, SUB, MUL, DIV, POWER, GREATEST, LEAST, ABOVE, AT_LEAST, EQUAL, ABS, SIGN, LOG, EXP,
     SQRT, ISNULL, WHERE, BLEND, COMOMENT, PICK, RANK, QUANTILE, DEVIATION,
 ) = range(26)  # fmt: skip
 OPERANDS = 6
+TOLERANCE = 2.0**-48  # A relative difference of at most 32 units in the last place.
 # An instruction's fields; the operands follow as pairs of register and lag.
 OP, TARGET, REACH, WINDOW, FIRST_OPERAND = range(5)
 
 
 @kernel
-def run(code: Array, constants: Array, inputs: Array, age: Array, registers: Array, overlap: int, out: Array) -> None:
-    """Fill `out` [outputs, rows] from `inputs` [leaves, rows]. Each tile begins `overlap` rows before its own."""
-    for own in range(0, len(age), registers.shape[1] - overlap):
+def run(
+    code: Array,
+    constants: Array,
+    inputs: Array,
+    age: Array,
+    registers: Array,
+    overlap: int,
+    skip: int,
+    out: Array,
+    shift: int,
+) -> None:
+    """Run a program over `inputs`, of shape (series, rows), from row `skip` on.
+
+    Row `t` goes into column ``t + shift`` of `out`. Each tile begins `overlap` rows before its own rows.
+    """
+    for own in range(skip, len(age), registers.shape[1] - overlap):
         base = max(own - overlap, 0)
         size = min(own + registers.shape[1] - overlap, len(age)) - base
         for at in range(len(code)):
@@ -30,9 +46,9 @@ def run(code: Array, constants: Array, inputs: Array, age: Array, registers: Arr
             if op == STORE:
                 source, lag, cells = registers[code[at, FIRST_OPERAND]], code[at, FIRST_OPERAND + 1], out[target]
                 first = max(own - base, start)
-                cells[own : base + first] = np.nan
+                cells[shift + own : shift + base + first] = np.nan
                 _store(
-                    cells[base + first : base + size],
+                    cells[shift + base + first : shift + base + size],
                     source[max(first - lag, 0) :],
                     age[base + first :],
                     code[at, REACH],
@@ -68,6 +84,11 @@ def _operand(registers: Array, code: Array, at: int, number: int, start: int) ->
 
 
 @kernel
+def _difference(a: float, b: float) -> float:
+    return 0.0 if abs(a - b) < TOLERANCE * abs(a) else a - b
+
+
+@kernel
 def _store(cells: Array, values: Array, age: Array, reach: int) -> None:
     """Rows whose window would reach into another listing are null."""
     for t in range(len(cells)):
@@ -78,10 +99,10 @@ def _store(cells: Array, values: Array, age: Array, reach: int) -> None:
 def _binary(op: int, r: Array, a: Array, b: Array) -> None:
     if op == ADD:
         for t in range(len(r)):
-            r[t] = a[t] + b[t]
+            r[t] = _difference(a[t], -b[t])
     elif op == SUB:
         for t in range(len(r)):
-            r[t] = a[t] - b[t]
+            r[t] = _difference(a[t], b[t])
     elif op == MUL:
         for t in range(len(r)):
             r[t] = a[t] * b[t]
@@ -102,13 +123,13 @@ def _binary(op: int, r: Array, a: Array, b: Array) -> None:
             r[t] = x if (x <= y) | (x != x) else y
     elif op == ABOVE:
         for t in range(len(r)):
-            r[t] = (1.0 if a[t] > b[t] else 0.0) + 0 * (a[t] + b[t])
+            r[t] = (1.0 if _difference(a[t], b[t]) > 0 else 0.0) + 0 * (a[t] + b[t])
     elif op == AT_LEAST:
         for t in range(len(r)):
-            r[t] = (1.0 if a[t] >= b[t] else 0.0) + 0 * (a[t] + b[t])
+            r[t] = (1.0 if _difference(a[t], b[t]) >= 0 else 0.0) + 0 * (a[t] + b[t])
     else:
         for t in range(len(r)):
-            r[t] = (1.0 if a[t] == b[t] else 0.0) + 0 * (a[t] + b[t])
+            r[t] = (1.0 if _difference(a[t], b[t]) == 0 else 0.0) + 0 * (a[t] + b[t])
 
 
 @kernel
@@ -121,7 +142,7 @@ def _unary(op: int, r: Array, a: Array) -> None:
             r[t] = np.sign(a[t])
     elif op == LOG:
         for t in range(len(r)):
-            r[t] = np.log(a[t]) if a[t] > 0 else np.nan
+            r[t] = (np.log(a[t]) if abs(a[t] - 1) >= TOLERANCE else 0.0) if a[t] > 0 else np.nan
     elif op == EXP:
         for t in range(len(r)):
             r[t] = np.exp(a[t]) if a[t] < 709 else np.nan
@@ -147,11 +168,11 @@ def _merge(op: int, r: Array, a: Array, b: Array, registers: Array, code: Array,
     elif op == PICK:
         for t in range(len(r)):
             older, newer = c[t], d[t] + k
-            r[t] = (older if a[t] >= b[t] else newer) + 0 * (a[t] + b[t])
+            r[t] = (older if _difference(a[t], b[t]) >= 0 else newer) + 0 * (a[t] + b[t])
     else:
         e, f = _operand(registers, code, at, 4, start), _operand(registers, code, at, 5, start)
         for t in range(len(r)):
-            r[t] = a[t] + b[t] + (d[t] - c[t]) * (f[t] - e[t]) * k
+            r[t] = a[t] + b[t] + _difference(d[t], c[t]) * _difference(f[t], e[t]) * k
 
 
 @kernel
@@ -162,7 +183,8 @@ def _rank(r: Array, oldest: Array, n: int) -> None:
     for back in range(n - 1):
         other = oldest[back:]
         for t in range(len(r)):
-            r[t] += (1.0 if newest[t] > other[t] else 0.0) + (1.0 if newest[t] >= other[t] else 0.0)
+            gap, rounding = newest[t] - other[t], TOLERANCE * abs(newest[t])
+            r[t] += (1.0 if gap > rounding else 0.0) + (1.0 if gap >= -rounding else 0.0)
 
 
 @kernel
@@ -171,7 +193,7 @@ def _deviation(r: Array, oldest: Array, mean: Array, n: int) -> None:
     for back in range(n):
         other = oldest[back:]
         for t in range(len(r)):
-            r[t] += abs(other[t] - mean[t])
+            r[t] += abs(_difference(other[t], mean[t]))
 
 
 @kernel
