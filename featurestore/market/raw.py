@@ -16,7 +16,7 @@ Basis = Literal["traded", "split-adjusted", "adjusted", "unknown"]
 Stamp = Literal["start", "end"]
 
 # Why a reader set a row aside. A row's `rejected` is a position in this tuple, and 0 means that it is usable.
-REJECTIONS = ("", "other series", "revised")
+REJECTIONS = ("", "other series", "revised", "incomplete")
 
 
 @dataclass(frozen=True)
@@ -42,12 +42,15 @@ class Layout:
         The same two units, as the vendor with these headers usually writes them.
     basis, stamp, calendar, zone : str or None
         What the headers suggest about the prices and the times.
+    borrowed : bool
+        True if the layout was settled for another source with the same headers. A file's own proof of its date
+        order or decimal mark then wins, and `ends_with_newline` is ignored.
     """
 
     key: str = ""
     columns: Mapping[str, str] = field(default_factory=dict)
     unused: tuple[str, ...] = ()
-    date_order: Literal["day first", "month first"] | None = None
+    date_order: Literal["day-first", "month-first"] | None = None
     decimal: str | None = None
     ends_with_newline: bool | None = None
     volume_unit: float | None = None
@@ -57,6 +60,7 @@ class Layout:
     stamp: Stamp | None = None
     calendar: str | None = None
     zone: str | None = None
+    borrowed: bool = False
 
 
 @dataclass(frozen=True)

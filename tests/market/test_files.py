@@ -170,7 +170,7 @@ def test_damaged_files_never_crash_the_reader(home, form, edits):
     for at, length, text in edits:
         data = data[:at] + text.encode() + data[at + length :]
     try:
-        rows = next(read_files([write(home / "x.csv", data)], Hints())).rows
+        rows = list(read_files([write(home / "x.csv", data)], Hints()))[-1].rows
     except fs.FeaturestoreError as error:
         assert "x.csv" in str(error)
     else:

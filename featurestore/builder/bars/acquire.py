@@ -14,6 +14,7 @@ from featurestore.errors import FeaturestoreError, some, unknown
 from featurestore.market import calendars, members, timing
 from featurestore.market.consignment import Consignment
 from featurestore.market.members import OPEN, MembershipInterval
+from featurestore.market.raw import RawBars
 from featurestore.market.sources.files import Hints, read_files, read_frame
 from featurestore.market.sources.paths import STORED, is_path, source_files
 from featurestore.market.sources.service import download
@@ -73,7 +74,8 @@ def acquire(context: IngestRequest, held: Held, frame: pd.DataFrame | None, spoo
     if frame is not None:
         got.bars, got.repeatable = Consignment([read_frame(frame, hints, calendars.now())], context.cache), False
     elif spool and recipe.source and is_path(recipe.source):
-        got.bars = Consignment(read_files(source_files(recipe.source), hints, context.progress), context.cache)
+        pieces = read_files(source_files(recipe.source), hints, progress=context.progress)
+        got.bars = Consignment((piece for piece in pieces if isinstance(piece, RawBars)), context.cache)
     priced = (got.bars.first_dates if got.bars else {}) | {symbol: span[0] for symbol, span in held.spans.items()}
     membership, former_tickers = Membership(context, context.build.frozen or not spool, got.notes), set()
     if (spells := membership.spells(held.spells)) is not None:

@@ -1,151 +1,207 @@
-"""Bars from files and DataFrames, in long form or one file per symbol."""
+"""Bars from files and DataFrames: a long or wide table, one file for each symbol or period, or a Qlib folder."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from featurestore.errors import FeaturestoreError
-from featurestore.market import consignment
-from featurestore.market.raw import ACTIONS, PRICES, VALUES, Layout, RawBars
+from featurestore.errors import FeaturestoreError, some
+from featurestore.market.raw import Layout, RawBars, SkippedFile
+from featurestore.market.reading import file_names
+from featurestore.market.reading.bars import Hints, Origin, Settled, read_bars
 from featurestore.market.reading.bulk import read_plain
-from featurestore.market.reading.dates import read_stamps
-from featurestore.market.reading.headers import conventions
-from featurestore.market.reading.numbers import blanked, is_text, read_numbers
-from featurestore.market.reading.tables import Sheet, read_sheet, read_sheets
-from featurestore.market.sources.paths import SUFFIXES
-from featurestore.market.symbols import canonical
-from featurestore.numeric.arrays import Array, take
+from featurestore.market.reading.cells import Cells
+from featurestore.market.reading.columns import ColumnRules
+from featurestore.market.reading.errors import AmbiguousValue, NoData, no_rows
+from featurestore.market.reading.formats import frame_cells, read_cells
+from featurestore.market.reading.inputs import InputFile, input_files, refusing_damage
+from featurestore.market.reading.qlib import find_qlib_folders, read_qlib
+from featurestore.market.reading.symbols import read_symbols, two_spellings
+from featurestore.market.reading.tables import FRAME_NAME
+from featurestore.market.sources.paths import is_table
 from featurestore.progress import SILENT, Progress
 
+__all__ = ["Hints", "read_files", "read_frame", "read_symbols"]
+
 GROUP = 100
-DATE = r"\d+\W*\w*\W*\d"
+PIECE_ROWS = 2_500_000
 
 
-@dataclass(frozen=True)
-class Hints:
-    """What the user said about their files. `symbol` names a lone file that has no symbol column."""
-
-    columns: str | None = None
-    date_format: str | None = None
-    decimal: str | None = None
-    symbol: str | None = None
+def nothing_settled(key: str) -> Layout | None:
+    """The `settled` of a source that has never been read."""
+    return None
 
 
-def read_files(paths: Sequence[Path], hints: Hints, progress: Progress = SILENT) -> Iterator[RawBars]:
+def read_frame(frame: pd.DataFrame, hints: Hints, saved: np.datetime64, settled: Settled = nothing_settled) -> RawBars:
+    """Read the bars in a DataFrame, in long form or as yfinance's `download` gives them.
+
+    Parameters
+    ----------
+    frame : pandas.DataFrame
+    hints : Hints
+    saved : numpy.datetime64
+        When the rows were obtained, in UTC.
+    settled : callable, optional
+        Gives the stored `Layout` for a key, or None.
+
+    Returns
+    -------
+    RawBars
+    """
+    origin = Origin((FRAME_NAME,), np.array([saved], "M8[us]"))
+    with refusing_damage(FRAME_NAME):
+        return read_bars(frame_cells(frame), origin, hints, settled)[0]
+
+
+def read_files(
+    paths: Sequence[Path], hints: Hints, settled: Settled = nothing_settled, progress: Progress = SILENT
+) -> Iterator[RawBars | SkippedFile]:
+    """Read the bars in some files.
+
+    Parameters
+    ----------
+    paths : sequence of pathlib.Path
+        As `source_files` lists them.
+    hints : Hints
+    settled : callable, optional
+        Gives the stored `Layout` for a key, or None. Its columns, date order and decimal mark are reused, and a file
+        that contradicts them is refused.
+    progress : Progress, optional
+
+    Yields
+    ------
+    RawBars or SkippedFile
+        In the order of `paths`, except that a file whose date order or decimal mark is ambiguous waits until the
+        others have been read. The last piece of each layout knows all that the files showed. An empty or unrelated
+        file is skipped, unless no file has bars.
+
+    Examples
+    --------
+    >>> from featurestore.market.sources.paths import source_files
+    >>> [bars.files for bars in read_files(source_files("sample"), Hints())]
+    [('stocks.csv.gz',)]
+    """
+    qlib_folders, paths = find_qlib_folders(paths)
+    for folder in qlib_folders:
+        yield from read_qlib(folder, settled)
+    # A lone file, or a pattern such as *.dat, is read whatever its suffix.
+    by_suffix = bool(qlib_folders) or any(map(is_table, paths))
+    yield from (
+        SkippedFile(path.name, "is not in a format that can be read")
+        for path in paths
+        if by_suffix and not is_table(path)
+    )
+    paths = [path for path in paths if not by_suffix or is_table(path)]
+    reader = _Reader(hints if len(paths) == 1 else replace(hints, symbol=None), settled, has_bars=bool(qlib_folders))
     with progress.stage("read", len(paths)) as advance:
         for group in (paths[start : start + GROUP] for start in range(0, len(paths), GROUP)):
-            if group[1:] and hints == Hints(symbol=hints.symbol) and (delivery := _in_bulk(group)):
-                yield delivery
+            if bars := reader.read_together(group):
+                yield bars
                 advance(len(group))
                 continue
             for path in group:
-                symbol = hints.symbol if len(paths) == 1 and hints.symbol else _named_for(path)
-                for sheet in read_sheets(path, "bars", hints.columns, consignment.ROWS):
-                    yield _deliver(sheet, hints, symbol, _saved(path))
+                yield from reader.read_path(path)
                 advance(1)
+    yield from reader.finish()
 
 
-def _in_bulk(paths: Sequence[Path]) -> RawBars | None:
-    """None also for files with a fault, so that its message names the right one."""
-    if (plain := read_plain(paths)) is None:
-        return None
-    sheet, counts = plain
-    file = np.repeat(np.arange(len(paths)), counts)
-    sheet.columns.setdefault("symbol", pa.DictionaryArray.from_arrays(file, list(map(_named_for, paths))))
-    try:
-        return _deliver(sheet, Hints(), None, np.array(list(map(_saved, paths)))[file])
-    except FeaturestoreError:
-        return None
+@dataclass
+class _Reader:
+    """One pass over a source's files, with what its earlier files have shown."""
 
+    hints: Hints
+    settled: Settled
+    has_bars: bool = False
+    layouts: dict[str, Layout] = field(default_factory=dict)
+    ambiguous: list[InputFile] = field(default_factory=list)
+    skipped: dict[str, NoData] = field(default_factory=dict)
+    spellings: dict[str, dict[str, tuple[np.datetime64, np.datetime64]]] = field(default_factory=dict)
 
-def _saved(path: Path) -> np.datetime64:
-    return np.datetime64(path.stat().st_mtime_ns // 1000, "us")
+    def read_together(self, paths: Sequence[Path]) -> RawBars | None:
+        """Read small, plain files as one table. None if they are not, or if one has a fault that must be named."""
+        if len(paths) < 2 or self.hints != Hints() or any(map(file_names.partitions, paths)):
+            return None
+        try:
+            with refusing_damage(paths[0].name):
+                if (plain := read_plain(paths)) is None:
+                    return None
+                files = list(map(InputFile, paths))
+                names, saved = tuple(path.name for path in paths), np.array([file.saved for file in files])
+                return self._read(plain[0], Origin(names, saved, tuple(paths), plain[1]), self.hints)
+        except FeaturestoreError:
+            return None
 
+    def read_path(self, path: Path) -> Iterator[RawBars | SkippedFile]:
+        """Read a file, or each file of an archive."""
+        try:
+            files = input_files(path)
+        except NoData as error:
+            yield self._skip(path.name, error)
+            return
+        tables = [file for file in files if not file.member or is_table(file.location)] or files
+        yield from (
+            SkippedFile(file.name, "is not in a format that can be read") for file in files if file not in tables
+        )
+        for file in tables:
+            try:
+                yield from self._read_file(file, self.hints if len(tables) == 1 else replace(self.hints, symbol=None))
+            except NoData as error:
+                yield self._skip(file.name, error)
+            except AmbiguousValue:
+                self.ambiguous.append(file)
 
-def read_frame(frame: pd.DataFrame, hints: Hints, saved: np.datetime64) -> RawBars:
-    return _deliver(read_sheet(frame, "bars", hints.columns), hints, hints.symbol, saved)
+    def finish(self) -> Iterator[RawBars]:
+        """Read the files that had to wait, and refuse a source in which no file has bars."""
+        for file in self.ambiguous:
+            yield from self._read_file(file, self.hints if not self.has_bars else replace(self.hints, symbol=None))
+        if not self.has_bars:
+            # A file with rows says more about what is wrong than an empty one.
+            error = min(
+                self.skipped.values(), key=lambda error: error.reason == "is empty", default=no_rows("The source")
+            )
+            others = [name for name in self.skipped if self.skipped[name] is not error]
+            raise FeaturestoreError(f"{error} Nor are there bars in {some(others, 3)}." if others else str(error))
 
+    def _skip(self, name: str, error: NoData) -> SkippedFile:
+        self.skipped[name] = error
+        return SkippedFile(name, error.reason)
 
-def read_symbols(name: str, column: pa.Array) -> tuple[list[str], Array]:
-    """The canonical symbols of a column, and each row's index among them."""
-    encoded = column.dictionary_encode()
-    used = np.bincount(encoded.indices.fill_null(0).to_numpy(), minlength=len(encoded.dictionary)) > 0
-    spelled = (
-        [canonical(text) for text in encoded.dictionary.cast(pa.string()).filter(used).to_pylist()]
-        if not column.null_count
-        else [""]
-    )
-    if "" in spelled:
-        raise FeaturestoreError(f"{name} has a row with no symbol; fill it in, or delete the row.")
-    symbols, code = np.unique(np.array(spelled, object), return_inverse=True)
-    return symbols.tolist(), code.astype(np.int32)[np.cumsum(used) - 1][encoded.indices.to_numpy()]
+    def _read_file(self, file: InputFile, hints: Hints) -> Iterator[RawBars]:
+        with refusing_damage(file.name):
+            origin = Origin((file.name,), np.array([file.saved]), (file.location,))
+            for cells in read_cells(file, ColumnRules.parse("bars", hints.columns), PIECE_ROWS):
+                yield self._read(cells, origin, hints)
 
+    def _read(self, cells: Cells, origin: Origin, hints: Hints) -> RawBars:
+        bars, spellings = read_bars(cells, origin, hints, self._known)
+        self._keep_tickers_apart(bars, spellings)
+        layout, earlier = bars.layout, self.layouts.get(bars.layout.key)
+        if earlier and earlier.ends_with_newline is False:
+            layout = replace(layout, ends_with_newline=False)
+        self.layouts[layout.key], self.has_bars = layout, True
+        return replace(bars, layout=layout)
 
-def _named_for(path: Path) -> str:
-    while path.suffix.lower() in SUFFIXES:
-        path = path.with_suffix("")
-    return path.name
+    def _known(self, key: str) -> Layout | None:
+        """Files of one layout share a date order and a decimal mark. Only earlier builds can say how they end."""
+        stored = self.settled(key)
+        if key not in self.layouts:
+            return stored
+        if stored is None:
+            return replace(self.layouts[key], ends_with_newline=None)
+        return replace(self.layouts[key], ends_with_newline=stored.ends_with_newline, borrowed=stored.borrowed)
 
-
-def _deliver(sheet: Sheet, hints: Hints, symbol: str | None, saved: np.datetime64 | Array) -> RawBars:
-    if "date" not in sheet.columns and "time" in sheet.columns:
-        sheet.columns["date"] = sheet.columns.pop("time")
-    sheet.require("date", *PRICES, cure="name them with --columns, such as close=Last")
-    columns, said = _without_notes(sheet), conventions(sheet.headers)
-    stamps, zoned = read_stamps(sheet.name, _with_time(columns["date"], columns.get("time")), hints.date_format)
-    wanted = VALUES if said.get("basis") == "adjusted" else (*VALUES, *ACTIONS)
-    rows = read_numbers(sheet.name, {name: columns[name] for name in wanted if name in columns}, hints.decimal)
-    for name in ("volume", "amount"):
-        if name not in rows:
-            rows[name] = np.full(len(stamps), np.nan)
-    if "symbol" in columns:
-        symbols, rows["symbol"] = read_symbols(sheet.name, columns["symbol"])
-    elif symbol := sheet.symbol or symbol:
-        symbols, rows["symbol"] = [canonical(symbol)], np.zeros(len(stamps), np.int32)
-    else:
-        raise FeaturestoreError(f"{sheet.name} has no symbol column; add one, or give the symbol as the universe.")
-    rows |= {"stamp": stamps, "offset": np.full(len(stamps), 0 if zoned or "zone" in said else np.nan, np.float32)}
-    rows["file"] = np.zeros(len(stamps), np.int32)
-    rows["saved"] = np.broadcast_to(saved, len(stamps))
-    if (undated := np.isnat(stamps)).any():
-        if not np.isnan(rows["close"][undated]).all():
-            raise FeaturestoreError(f"{sheet.name} has a row with prices and no date; fill it in, or delete the row.")
-        rows = take(rows, ~undated)
-    if not len(rows["stamp"]):
-        raise FeaturestoreError(f"{sheet.name} has no rows; export it again.")
-    units = (said["volume"], said.get("amount", 1)) if "volume" in said else None
-    layout = Layout(
-        basis=said.get("basis", "unknown"), stamp=said.get("stamp"), calendar=said.get("calendar"), usual_units=units
-    )
-    return RawBars(symbols, rows, layout, (sheet.name,))
-
-
-def _without_notes(sheet: Sheet) -> dict[str, pa.Array]:
-    """Drop empty rows and remarks: those with no price and nothing like a date."""
-    columns = sheet.columns
-    if not is_text(columns["date"]) or not is_text(columns["close"]):
-        return columns
-    if pc.all(pc.match_substring_regex(columns["date"], f"^{DATE}"), skip_nulls=False).as_py():
-        return columns  # The pattern with letters takes milliseconds to compile.
-    dated = pc.match_substring_regex(columns["date"], rf"^\W*(\pL{{3,9}}\W+){{0,2}}{DATE}").fill_null(False)
-    keep = pc.or_(dated, pc.match_substring_regex(blanked(columns["close"]), r"\d").fill_null(False))
-    return {name: column.filter(keep) for name, column in columns.items()}
-
-
-def _with_time(date: pa.Array, time: pa.Array | None) -> pa.Array:
-    """Join a separate time-of-day column to its date."""
-    if time is None:
-        return date
-    clock = pc.replace_substring_regex(time.cast(pa.string()), r"^(\d?\d)(\d\d)(\d\d)$", r"\1:\2:\3")
-    clock = pc.replace_substring_regex(clock, r"^(\d?\d)(\d\d)$", r"\1:\2")
-    if not pc.all(pc.match_substring_regex(clock, r"^\d?\d:\d\d")).as_py():
-        return date
-    day = pc.replace_substring_regex(date.cast(pa.string()), r"[ T]00:00:00(\.0+)?$", "")
-    return pc.binary_join_element_wise(
-        pc.replace_substring_regex(day, r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3"), clock, " "
-    )
+    def _keep_tickers_apart(self, bars: RawBars, spellings: Sequence[str]) -> None:
+        """Refuse files whose names are two spellings of one symbol, if their dates overlap."""
+        starts = np.searchsorted(bars.rows["file"], np.arange(len(spellings)))
+        spans = (
+            [fold.reduceat(bars.rows["stamp"], starts) for fold in (np.minimum, np.maximum)] if spellings else [(), ()]
+        )
+        for name, spelling, start, first, last in zip(bars.files, spellings, starts, *spans, strict=False):
+            seen = self.spellings.setdefault(bars.symbols[bars.rows["symbol"][start]], {})
+            for other, (other_first, other_last) in seen.items():
+                if other != spelling and first <= other_last and other_first <= last:
+                    raise two_spellings(name, other, spelling)
+            earlier = seen.get(spelling, (first, last))
+            seen[spelling] = min(first, earlier[0]), max(last, earlier[1])

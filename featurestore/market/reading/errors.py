@@ -1,0 +1,20 @@
+"""The two refusals that reading a folder can recover from."""
+
+from featurestore.errors import FeaturestoreError
+
+
+class NoData(FeaturestoreError):
+    """The file is empty, or is not the kind of table that was asked for. In a folder, it is skipped by name."""
+
+    def __init__(self, message: str, reason: str = "is not a table of bars") -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+class AmbiguousValue(FeaturestoreError):
+    """The file does not show its date order or its decimal mark. Another file of the same layout may."""
+
+
+def no_rows(name: str) -> NoData:
+    """The error for a file that is empty, or has only a header."""
+    return NoData(f"{name} has no rows; export it again.", "is empty")

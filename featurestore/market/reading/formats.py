@@ -1,0 +1,155 @@
+"""Reading each file format, and a DataFrame, into `Cells`."""
+
+import datetime
+import io
+from collections.abc import Iterator
+from dataclasses import replace
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from featurestore.errors import FeaturestoreError, first_line
+from featurestore.market.reading import headers
+from featurestore.market.reading.cells import Cells
+from featurestore.market.reading.columns import ColumnRules
+from featurestore.market.reading.errors import no_rows
+from featurestore.market.reading.inputs import InputFile, refusing_damage
+from featurestore.market.reading.json_tables import read_json
+from featurestore.market.reading.text import HEAD_LINES, decode, read_text
+from featurestore.market.reading.wide import pair_header
+from featurestore.market.sources.paths import UNREADABLE
+
+
+def read_cells(file: InputFile, rules: ColumnRules, max_rows: int | None = None) -> Iterator[Cells]:
+    """Read a file in the format that its suffix names. Any unknown suffix is taken for delimited text.
+
+    Parameters
+    ----------
+    file : InputFile
+    rules : ColumnRules
+        They say which row of a text file or a workbook is the header.
+    max_rows : int, optional
+        A Parquet file of more rows comes in pieces of about half this size.
+
+    Yields
+    ------
+    Cells
+    """
+    name, suffix = file.name, file.suffix
+    if suffix in UNREADABLE:
+        raise FeaturestoreError(f"Cannot read {suffix} files; save {name} as CSV, Parquet or xlsx.")
+    with refusing_damage(name):
+        if not file.path.stat().st_size:
+            raise no_rows(name)
+        if suffix in (".parquet", ".pq"):
+            yield from map(Cells, _parquet_pieces(file, rules, max_rows))
+        elif suffix in (".feather", ".arrow", ".ipc", ".ftr"):
+            yield Cells(_feather(file))
+        elif suffix == ".orc":
+            from pyarrow import orc
+
+            yield Cells(orc.ORCFile(pa.BufferReader(file.read())).read())
+        elif suffix == ".dta":
+            yield _stata(file)
+        elif suffix in (".xlsx", ".xlsm"):
+            yield _workbook(file, rules)
+        elif suffix in (".json", ".jsonl", ".ndjson"):
+            yield read_json(name, decode(name, file.read()), rules)
+        else:
+            yield read_text(name, decode(name, file.read()), rules)
+
+
+def frame_cells(frame: pd.DataFrame) -> Cells:
+    """Read a DataFrame. Its index becomes columns, unless it only counts the rows.
+
+    Examples
+    --------
+    >>> frame_cells(pd.DataFrame({"close": [1.0]}, pd.to_datetime(["2024-03-04"]))).table.column_names
+    ['date', 'close']
+    """
+    if frame.columns.nlevels > 2:
+        raise FeaturestoreError("The DataFrame has over two levels of headers; keep one of fields and one of tickers.")
+    names = [pair_header(*label) if frame.columns.nlevels == 2 else str(label) for label in frame.columns]
+    columns = [column for _, column in frame.items()]
+    for level in reversed(range(frame.index.nlevels)):
+        values = frame.index.get_level_values(level)
+        is_dates = isinstance(values, pd.DatetimeIndex | pd.PeriodIndex)
+        if values.name is not None:
+            name = str(values.name)
+        elif is_dates or frame.index.nlevels > 1:
+            name = "date" if is_dates else "symbol"
+        else:
+            name = "" if not pd.api.types.is_integer_dtype(values) else None
+        if name is not None and name not in names:
+            names, columns = [name, *names], [pd.Series(values), *columns]
+    return Cells(pa.table([_arrow_column(column) for column in columns], names=names))
+
+
+def _arrow_column(column: pd.Series) -> pa.Array:
+    as_text = column.dtype == object or isinstance(column.dtype, pd.PeriodDtype)
+    return pa.array(column.astype("str") if as_text else column)
+
+
+def _parquet_pieces(file: InputFile, rules: ColumnRules, max_rows: int | None) -> Iterator[pa.Table]:
+    """No piece is tiny, since what a column means is judged from its values."""
+    source = file.seekable()
+    names = pq.read_schema(source).names
+    symbols = [names[position] for position in headers.candidates(names, rules.kind).get("symbol", ())]
+    parquet = pq.ParquetFile(source, read_dictionary=symbols, pre_buffer=False, page_checksum_verification=True)
+    left = parquet.metadata.num_rows
+    if max_rows is None or left <= max_rows:
+        yield parquet.read()
+        return
+    batches: list[pa.RecordBatch] = []
+    for batch in parquet.iter_batches(max(max_rows // 16, 1)):
+        batches.append(batch)
+        left -= len(batch)
+        if not left or min(sum(map(len, batches)), left) >= max_rows // 2:
+            yield pa.Table.from_batches(batches)
+            batches.clear()
+
+
+def _feather(file: InputFile) -> pa.Table:
+    source = file.seekable()
+    table = pa.ipc.open_file(pa.OSFile(str(source)) if not isinstance(source, pa.BufferReader) else source).read_all()
+    table.validate(full=True)  # The format has no checksum, and a damaged offset would be read past its buffer.
+    return table
+
+
+def _stata(file: InputFile) -> Cells:
+    data = file.read()
+    try:
+        return frame_cells(pd.read_stata(io.BytesIO(data)))
+    except Exception as error:  # A damaged file fails in whichever part of the reader meets the damage.
+        raise OSError(first_line(error)) from error
+
+
+def _workbook(file: InputFile, rules: ColumnRules) -> Cells:
+    """Read the one sheet that has data. It goes through the text reader, which knows titles and footers."""
+    data = io.BytesIO(file.read())
+    try:
+        sheets = pd.read_excel(
+            data, sheet_name=None, header=None, dtype=object, keep_default_na=False, engine="openpyxl"
+        )
+    except Exception as error:  # A damaged workbook fails in the zip, XML or cell reader, each in its own way.
+        raise OSError(first_line(error)) from error
+    tables = {title: cells.apply(_cells_as_text) for title, cells in sheets.items() if len(cells)}
+    with_header = [
+        title for title, table in tables.items() if rules.header_row(table[:HEAD_LINES].to_numpy().tolist()) is not None
+    ]
+    if len(with_header) > 1:
+        raise FeaturestoreError(
+            f"{file.name} has several sheets of data ({', '.join(with_header)}); save each as a file."
+        )
+    chosen = next((tables[title] for title in with_header or tables), pd.DataFrame())
+    text = chosen.to_csv(index=False, header=False, sep="\t", lineterminator="\n")
+    return replace(read_text(file.name, text, rules), ends_with_newline=None)
+
+
+def _cells_as_text(column: pd.Series) -> pd.Series:
+    """A workbook stores a date as a time at midnight. A column with no other time holds plain dates."""
+    times = [cell for cell in column if isinstance(cell, datetime.datetime)]
+    if times and all(cell.time() == datetime.time() for cell in times):
+        column = column.map(lambda cell: cell.date() if isinstance(cell, datetime.datetime) else cell)
+    return column.astype("str").fillna("")
