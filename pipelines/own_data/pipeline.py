@@ -1,27 +1,46 @@
 """For each `[data.NAME]`: its rows, their numbers on every bar (`NAME_asof`), and their texts' vectors."""
 
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 
-import numpy as np
-import pandas as pd
-import pyarrow as pa
 from pydantic import ConfigDict
 
 from featurestore.builder.plugins.context import Context
 from featurestore.builder.plugins.features import Feature, Frame
 from featurestore.builder.plugins.stages import FeatureTable, Listing, Stage
 from featurestore.builder.recipe import Options
-from featurestore.datasets.asof import duration
 from featurestore.errors import FeaturestoreError, some
 from featurestore.hashing import hash_bytes
-from featurestore.numeric.arrays import Array, runs
+from featurestore.market.events import (
+    EVERY_SYMBOL,
+    KEYS,
+    EventOptions,
+    StoredEvents,
+    read_events,
+    update_events,
+    values_at_bars,
+)
+from featurestore.numeric.arrays import Array
+from featurestore.numeric.durations import duration
 from featurestore.store.manifest import Column
 from featurestore.store.parts import encode
 
 from ..embeddings.embedder import EncoderOptions
 from ..embeddings.pipeline import Embeddings
-from .reading import EVERY_SYMBOL, KEYS, Given, merged, read_rows
+
+
+class Given(Options):
+    """One `[data.NAME]` table of a recipe."""
+
+    file: str
+    known_at: str
+    tz: str | None = None
+    max_age: str | None = None
+    market_wide: bool = False
+    text: str | None = None
+    period: str | None = None
+    date_format: str | None = None
+    decimal: str | None = None
 
 
 class DataOptions(Options):
@@ -56,28 +75,20 @@ class OwnData(Listing):
         super().__init__(given, context)
         self.table, self.max_age = name, duration(given.max_age) if given.max_age else None
         before = context.lineage(name)
-        comparable = all(
-            before.get(key) == self.lineage.get(key)
-            for key in ("known_at", "tz", "market_wide", "text", "period", "date_format")
-        )
-        stored = context.stored(name) if before and comparable else None
-        if stored and before["file"] == given.file and (context.frozen or not Path(given.file).exists()):
-            self.rows = stored
-        else:
-            try:
-                self.rows = merged(stored, read_rows(given, context.zone(given.tz)))
-            except pa.ArrowTypeError as error:
-                raise FeaturestoreError(
-                    f"A column of {name} has changed between text and numbers; add it under a new name."
-                ) from error
+        rows = context.stored(name) if before else None
+        stored = StoredEvents(rows, EventOptions.of(before), before.get("settled", {})) if rows else None
+        unread = stored and before["file"] == given.file and (context.frozen or not Path(given.file).exists())
+        delivery = read_events(None if unread else Path(given.file), EventOptions.of(given.model_dump()), stored)
+        zone = context.zone(given.tz)
+        symbols = delivery.file.symbols if delivery.file else []
+        update = update_events(delivery, zones=dict.fromkeys(symbols, zone), default_zone=zone)
+        self.rows, self.lineage["settled"] = update.rows, update.settled
         context.watched.append(Path(given.file))
-        self.numbers = [field.name for field in self.rows.schema if pa.types.is_floating(field.type)]
+        self.numbers = [column for column, kind in delivery.columns.items() if kind == "number"]
         self.columns = [
             Column(column, f"As given in {Path(given.file).name}", "number" if column in self.numbers else "text")
-            for column in self.rows.column_names[len(KEYS) :]
+            for column in delivery.columns
         ]
-        if not self.numbers and not given.text:
-            raise FeaturestoreError(f"{Path(given.file).name} has no column of numbers; name its text with --text.")
         self.caveats = [f"The times in the column {given.known_at} of {name} are taken on trust."]
 
     def check(self, symbols: set[str]) -> None:
@@ -88,33 +99,7 @@ class OwnData(Listing):
             )
 
     def values(self, column: str, frame: Frame) -> Array:
-        """The latest non-null value known at each bar. A revision of an older period does not replace a newer one."""
-        known = self._frame.dropna(subset=column)
-        if "period" in known:
-            known = known[known["period"] == known.groupby("symbol")["period"].cummax()]
-        where = known.groupby("symbol").indices
-        times, numbers = known["known_at"].to_numpy("M8[us]"), known[column].to_numpy()
-        result = np.full(len(frame), np.nan)
-        for run in runs(frame.bars["symbol"]):
-            rows = where.get(EVERY_SYMBOL, where.get(frame.symbols[frame.bars["symbol"][run.start]]))
-            if rows is not None:
-                count = times[rows].searchsorted(frame.bars["time"][run], side="right")
-                fresh = (
-                    count > 0
-                    if self.max_age is None
-                    else (count > 0) & (frame.bars["time"][run] - times[rows][count - 1] <= self.max_age)
-                )
-                result[run] = np.where(fresh, numbers[rows][count - 1], np.nan)
-        return result
-
-    @cached_property
-    def _frame(self) -> pd.DataFrame:
-        frame = self.rows.select([*KEYS, *self.numbers]).to_pandas()
-        return (
-            frame.assign(period=pd.factorize(self.rows["period"].to_pandas(), sort=True)[0])
-            if self.options.period
-            else frame
-        )
+        return values_at_bars(self.rows, column, frame.symbols, frame.bars, self.max_age)
 
 
 class AsOf(FeatureTable):

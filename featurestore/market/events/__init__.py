@@ -1,0 +1,24 @@
+"""A user's own data: rows about a symbol, or about the whole market, with the time when each became known.
+
+1. `read_events` reads the file. It needs no bars, and tells the table's columns (reading.py, columns.py).
+2. `update_events` turns the file's times into instants once each symbol's exchange is known, and lays the rows over
+   the stored ones (updating.py, merging.py).
+3. `values_at_bars` gives a column's latest known value on each bar (asof.py).
+"""
+
+from featurestore.market.events.asof import values_at_bars
+from featurestore.market.events.reading import EventDelivery, StoredEvents, read_events
+from featurestore.market.events.settings import EVERY_SYMBOL, KEYS, EventOptions
+from featurestore.market.events.updating import EventUpdate, update_events
+
+__all__ = [
+    "EVERY_SYMBOL",
+    "KEYS",
+    "EventDelivery",
+    "EventOptions",
+    "EventUpdate",
+    "StoredEvents",
+    "read_events",
+    "update_events",
+    "values_at_bars",
+]
