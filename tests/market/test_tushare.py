@@ -102,3 +102,14 @@ def test_minute_bars_are_paged_under_the_row_cap(fake_tushare, clock):
     stored = table(fetch(interval="1m", start="2020-03-01"))
     assert len(stored) == 40 * 240
     np.testing.assert_array_equal(stored.volume[:3], [14, 7, 7])
+
+
+def test_a_fund_comes_from_its_own_endpoints(fake_tushare):
+    serve(fake_tushare, BARS.assign(symbol="510300.SH"), [2.0] * 9 + [2.02], "fund_daily")
+    factors = fake_tushare.tables["adj_factor"]
+    fake_tushare.tables["fund_adj"] = factors.assign(ts_code="510300.SH")
+    assert table(fetch("510300.SH")).price_factor.tolist() == pytest.approx([1] * 9 + [1.01])
+    fake_tushare.tables["fund_adj"] = factors
+    assert table(fetch("510300.SH", name="plain")).close.tolist() == BARS.close.tolist()
+    with pytest.raises(fs.FeaturestoreError, match=r"does not know 159999\.SZ"):
+        fetch("159999.SZ")

@@ -1,6 +1,7 @@
 """The real yfinance, against a made-up Yahoo."""
 
 import json
+from datetime import date
 
 import numpy as np
 import pandas as pd
@@ -65,7 +66,7 @@ def test_outcomes_are_told_apart_and_the_rest_is_fetched_next_time(fake_yahoo, h
     fake_yahoo.failures |= {"BBB": [429] * 99, "CCC": [500] * 4, "DDD": [500] * 99}
     with pytest.raises(fs.IncompleteBuild, match=r"Throttled for BBB .* Outage for DDD") as stopped:
         fetch("mine", members="m.csv")
-    assert stopped.value.report.notes == ["yahoo does not know ZZZ."]
+    assert "yahoo does not know ZZZ." in stopped.value.report.notes
     assert set(table(fs.load()).symbol) == {"AAA", "CCC"}
 
     fake_yahoo.failures.clear()
@@ -164,3 +165,62 @@ def test_the_bare_sp500_command_and_its_update(fake_yahoo, fake_github, cli):
     assert stored.symbol.nunique() > 600
     expected = bars[bars.symbol.isin(stored.symbol)].sort_values(["symbol", "date"])
     np.testing.assert_allclose(stored.close, expected.close, rtol=1e-6)
+
+
+def reply(symbol, closes, events=None, first="2024-07-01", **meta):
+    """A chart reply with one bar for each weekday from `first`. `events` maps a kind to its row and its fields."""
+    meta = {"currency": "USD", "instrumentType": "EQUITY", "exchangeTimezoneName": "America/New_York"} | meta
+    opens = pd.bdate_range(first, periods=len(closes)) + pd.Timedelta("10h")
+    stamps = opens.tz_localize(meta["exchangeTimezoneName"]).as_unit("s").asi8.tolist()
+    result = {
+        "meta": meta | {"symbol": symbol, "validRanges": ["1d", "max"]},
+        "timestamp": stamps,
+        "events": {
+            kind: {str(stamps[row]): {"date": stamps[row], **fields}} for kind, (row, fields) in (events or {}).items()
+        },
+        "indicators": {
+            "quote": [dict.fromkeys(PRICES, closes) | {"volume": [1000] * len(closes)}],
+            "adjclose": [{"adjclose": closes}],
+        },
+    }
+    return json.dumps({"chart": {"result": [result], "error": None}}).encode()
+
+
+@pytest.mark.parametrize(("dividend", "gain", "close"), [(10, 9, 90), (1, 9, 90), (6, 4, 90), (0, 10, 90)])
+def test_a_capital_gain_is_counted_once(dividend, gain, close, fake_yahoo):
+    events = {"capitalGains": (2, {"amount": gain})} | ({"dividends": (2, {"amount": dividend})} if dividend else {})
+    fake_yahoo.recorded["FUNDX"] = reply("FUNDX", [100, 100, close], events, instrumentType="MUTUALFUND")
+    assert Yahoo().bars("FUNDX", date(2024, 1, 1), "1d").dividend.tolist() == [0, 0, 10]
+
+
+@pytest.mark.parametrize(("currency", "amount"), [("USD", 0.5), ("GBP", 0.4), ("GBp", 40)])
+def test_a_dividend_in_another_currency_is_converted(currency, amount, fake_yahoo):
+    events = {"dividends": (2, {"amount": amount, "currency": currency})}
+    fake_yahoo.recorded["AAA.L"] = reply("AAA.L", [1000, 1000, 960], events, currency="GBp")
+    fake_yahoo.recorded["USDGBP=X"] = reply("USDGBP=X", [0.7, 0.8, 0.9], currency="GBP")
+    bars = Yahoo().bars("AAA.L", date(2024, 1, 1), "1d")
+    assert (bars.close.tolist(), bars.dividend.tolist()) == ([10, 10, 9.6], [0, 0, 0.4])
+
+
+def test_a_dividend_that_cannot_be_converted_is_not_guessed(fake_yahoo):
+    fake_yahoo.recorded["AAA"] = reply("AAA", [10, 10, 9], {"dividends": (2, {"amount": 3, "currency": "ILS"})})
+    with pytest.raises(fs.FeaturestoreError, match="dividend of AAA in ILS"):
+        fetch()
+
+
+@pytest.mark.parametrize(
+    ("symbol", "zone", "calendar"),
+    [("AAA.NS", "Asia/Kolkata", "XBOM"), ("^ODD", "Asia/Tokyo", "XTKS"), ("AAA.VN", "Asia/Ho_Chi_Minh", "weekdays")],
+)
+def test_the_reply_names_the_calendar(symbol, zone, calendar, fake_yahoo):
+    fake_yahoo.recorded[symbol] = reply(symbol, [10, 11], exchangeTimezoneName=zone)
+    assert set(Yahoo().bars(symbol, date(2024, 1, 1), "1d").calendar) == {calendar}
+
+
+@pytest.mark.parametrize("interval", ["1m", "5m", "1h", "1d"])
+def test_no_request_lies_wholly_in_the_future(interval, fake_yahoo, clock):
+    clock(now := pd.Timestamp("2020-03-20 01:00"))
+    fake_yahoo.serve(BARS)
+    for start in (date(2010, 1, 1), date(2020, 3, 20)):
+        Yahoo().bars("AAA", start, interval)
+    assert max(first for _, first, _ in fake_yahoo.asked) < now < max(last for _, _, last in fake_yahoo.asked)

@@ -16,12 +16,16 @@ from featurestore.market import calendars
 from featurestore.market.sources.service import Outage, Source, Throttled, UnknownSymbol
 
 INDEX = re.compile(r"000\d{3}\.SH|399\d{3}\.SZ|899\d{3}\.BJ")
+FUND = re.compile(r"5\d{5}\.SH|1[568]\d{4}\.SZ")
 # Calendar days to a request: safely under the row caps, because the client hides that a reply was cut.
 PAGE_DAYS = {"1d": 5000, "1h": 1500, "30m": 800, "15m": 400, "5m": 150, "1m": 30}
+FUND_PAGE_DAYS = 2500
 FREQUENCIES = {"1h": "60min", "30m": "30min", "15m": "15min", "5m": "5min", "1m": "1min"}
 
 
 class Tushare(Source):
+    """Bars of Chinese stocks, funds and indices, as traded, with their adjustment factors."""
+
     name = "tushare"
     stamp = "end"
     pause = 0.31  # 200 calls a minute, the allowance of the lowest tier that has factors
@@ -38,35 +42,43 @@ class Tushare(Source):
         self._client._DataApi__http_url = self.url
 
     def bars(self, symbol: str, start: date, interval: str) -> pd.DataFrame:
-        index = INDEX.fullmatch(symbol)
+        """Download a symbol's bars from `start` to now, with volume in shares and amount in yuan."""
+        index, fund = INDEX.fullmatch(symbol), FUND.fullmatch(symbol)
         if interval == "1d":
-            frame = self._paged("index_daily" if index else "daily", symbol, start, "1d")
+            frame = self._paged("index_daily" if index else "fund_daily" if fund else "daily", symbol, start, "1d")
             frame = frame.assign(date=frame["trade_date"], volume=frame["vol"] * 100, amount=frame["amount"] * 1000)
         else:
             frame = self._paged("idx_mins" if index else "stk_mins", symbol, start, interval)
             frame = frame.assign(date=frame["trade_time"], volume=frame["vol"])
-        frame = (
-            frame[["open", "high", "low", "close", "volume", "amount"]]
-            .astype(float)
-            .round(4)
-            .assign(date=pd.to_datetime(frame["date"]).dt.as_unit("us"))
-        )
-        if frame.empty and not index and self.query("stock_basic", ts_code=symbol, list_status="L,D,P").empty:
+        columns = ["open", "high", "low", "close", "volume", "amount", *(["pre_close"] if "pre_close" in frame else [])]
+        frame = frame[columns].astype(float).round(4).assign(date=pd.to_datetime(frame["date"]).dt.as_unit("us"))
+        if frame.empty and not index and not self._exists(symbol):
             raise UnknownSymbol(symbol)
-        return frame if frame.empty or index else self._with_factors(frame.sort_values("date"), symbol, start)
+        bars = frame.drop(columns="pre_close", errors="ignore").sort_values("date")
+        if frame.empty or index:
+            return bars
+        factors = self._factors(symbol, start)
+        if len(factors):  # Factors have dates that bars lack, so they are joined by date.
+            return bars.assign(adj_factor=factors.reindex(bars["date"].dt.normalize(), method="ffill").to_numpy())
+        if fund:  # Not every fund has factors. Its previous close then shows its distributions.
+            return frame.sort_values("date")
+        raise Outage(f"Tushare gave bars of {symbol} but no adjustment factors")
 
-    def _with_factors(self, frame: pd.DataFrame, symbol: str, start: date) -> pd.DataFrame:
-        """Factors have dates that bars lack, so they are joined by date."""
-        factors = self._paged("adj_factor", symbol, start, "1d")
-        by_date = pd.Series(factors["adj_factor"].to_numpy(float), pd.to_datetime(factors["trade_date"])).sort_index()
+    def _exists(self, symbol: str) -> bool:
+        if FUND.fullmatch(symbol):
+            return not self.query("fund_basic", ts_code=symbol).empty
+        return not self.query("stock_basic", ts_code=symbol, list_status="L,D,P").empty
+
+    def _factors(self, symbol: str, start: date) -> pd.Series:
+        rows = self._paged("fund_adj" if FUND.fullmatch(symbol) else "adj_factor", symbol, start, "1d")
+        if rows.empty:
+            return pd.Series()
+        by_date = pd.Series(rows["adj_factor"].to_numpy(float), pd.to_datetime(rows["trade_date"])).sort_index()
         by_date = by_date[~by_date.index.duplicated()]
-        by_date = by_date[(by_date != 1) | (by_date.cummax() == 1)]  # Stretches are sometimes reset to 1 in error.
-        if by_date.empty:
-            raise Outage(f"Tushare gave bars of {symbol} but no adjustment factors")
-        return frame.assign(adj_factor=by_date.reindex(frame["date"].dt.normalize(), method="ffill").to_numpy())
+        return by_date[(by_date != 1) | (by_date.cummax() == 1)]  # Stretches are sometimes reset to 1 in error.
 
     def _paged(self, endpoint: str, symbol: str, start: date, interval: str) -> pd.DataFrame:
-        today, days = _today(), PAGE_DAYS[interval]
+        today, days = _today(), FUND_PAGE_DAYS if endpoint.startswith("fund_") else PAGE_DAYS[interval]
         pages = []
         for offset in range(0, max((today - start).days, 0) + 1, days):
             first = start + timedelta(offset)
@@ -82,7 +94,7 @@ class Tushare(Source):
         return pd.concat(pages, ignore_index=True)
 
     def index_members(self, codes: tuple[str, ...], cache: Path) -> pd.DataFrame:
-        """Monthly lists of an index, which may be filed under any of `codes`. Settled months are kept in `cache`."""
+        """Download an index's monthly lists, which may be filed under any of `codes`. Past months stay in `cache`."""
         lists = []
         for month in pd.period_range("2005-01", _today(), freq="M"):
             path = cache / f"{hash_values(codes, month)}.parquet"
@@ -98,6 +110,7 @@ class Tushare(Source):
         return pd.concat(lists, ignore_index=True)
 
     def query(self, endpoint: str, **parameters: str) -> pd.DataFrame:
+        """Call one endpoint, with pacing and retries."""
         return self.request(partial(self._query, endpoint, parameters))
 
     def _query(self, endpoint: str, parameters: dict[str, str]) -> pd.DataFrame:
@@ -122,7 +135,7 @@ def _classified(endpoint: str, message: str, from_server: bool) -> FeaturestoreE
     if from_server and "token" in message.lower():
         return FeaturestoreError("Tushare refuses the token; check TUSHARE_TOKEN.")
     if "权限" in message:
-        loss = ", and without factors splits and dividends would look like losses" if endpoint == "adj_factor" else ""
+        loss = ", and without factors splits and dividends would look like losses" if "adj" in endpoint else ""
         return FeaturestoreError(
             f"Your Tushare token may not call {endpoint}{loss}; raise its points, or give --source yahoo or a file."
         )
