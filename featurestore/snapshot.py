@@ -248,10 +248,12 @@ class Snapshot:
         import pandas as pd
 
         from featurestore.market import checks
+        from featurestore.market.calendars import SymbolCalendars
         from featurestore.store.parts import read_bars, read_parts
 
-        buckets, sessions = by_bucket(self.manifest.table("bars").parts).values(), self.index.sessions
-        stored = [checks.findings(*read_bars(self.store, parts), sessions) for parts in buckets]
+        tables, buckets = self.manifest.tables, by_bucket(self.manifest.table("bars").parts).values()
+        calendars = SymbolCalendars.read(self.manifest.market, lambda name: read_parts(self.store, tables[name].parts))
+        stored = [checks.findings(*read_bars(self.store, parts), calendars.of) for parts in buckets]
         aside = checks.set_aside(
             read_parts(self.store, self.manifest.table("faults").parts).to_pandas(date_as_object=False)
         )

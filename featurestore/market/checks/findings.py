@@ -1,0 +1,51 @@
+"""Run every check, and give one table of what they find."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pandas as pd
+
+from featurestore.market.calendars import Sessions
+from featurestore.market.checks.bars import bar_faults
+from featurestore.market.checks.dividends import dividend_faults
+from featurestore.market.checks.jumps import price_jumps, volume_switches
+from featurestore.market.checks.series import DailySeries
+from featurestore.numeric.arrays import Rows, runs, take
+
+COLUMNS = ["symbol", "date", "fault", "serious", "detail"]
+# Real markets produce these too, in halts and thin trading.
+HARMLESS = ("gap", "short session", "stale run", "zero-volume run")
+
+
+@np.errstate(all="ignore")
+def findings(symbols: Sequence[str], rows: Rows, sessions_of: Callable[[str], Sessions]) -> pd.DataFrame:
+    """Find the faults in some symbols' bars.
+
+    Parameters
+    ----------
+    symbols : sequence of str
+        The symbols that `rows["symbol"]` numbers.
+    rows : dict of ndarray
+        The columns of the table `bars`, sorted by symbol and time.
+    sessions_of : callable
+        Gives a symbol's calendar.
+
+    Returns
+    -------
+    DataFrame
+        One row for each finding: `symbol`, `date`, `fault`, whether it is `serious`, and a `detail` in words.
+    """
+    found = []
+    for listing in runs(rows["symbol"], rows["listing"]):
+        bars, symbol = take(rows, listing), symbols[rows["symbol"][listing.start]]
+        sessions = sessions_of(symbol)
+        daily = DailySeries.of(bars, sessions)
+        faults = (*bar_faults(bars, sessions), *price_jumps(daily), *volume_switches(daily), *dividend_faults(daily))
+        found += [(symbol, date, fault, fault not in HARMLESS, detail) for date, fault, detail in faults]
+    return pd.DataFrame(found, columns=COLUMNS)
+
+
+def set_aside(faults: pd.DataFrame) -> pd.DataFrame:
+    """Give the rows of the table `faults`, which the build set aside or mended, in the form of `findings`."""
+    harmless = ("no price", "halt", "outside hours", "duplicate", "revised", "other series", "incomplete bar")
+    return faults.assign(serious=~faults["fault"].isin(harmless), detail="see the table `faults`")[COLUMNS]
