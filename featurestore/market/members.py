@@ -1,130 +1,160 @@
-"""Membership as dated spells: `symbol`, `start`, `end` (exclusive, null while open) and `sector`."""
+"""Membership of a universe, as dated intervals. An interval includes its start date and excludes its end date."""
 
-import re
-from collections.abc import Collection, Sequence
-from pathlib import Path
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from featurestore.errors import FeaturestoreError
-from featurestore.market.reading.dates import read_stamps
-from featurestore.market.reading.numbers import blanked
-from featurestore.market.reading.tables import Sheet, read_sheet
-from featurestore.market.sources.files import read_symbols
+from featurestore.market.renames import RENAME_SLACK, Rename, Spans, by_date
 from featurestore.numeric.arrays import Array, Rows, changes, runs
 
 ALWAYS = np.datetime64("1900-01-01")
 OPEN = np.datetime64("2200-01-01")
-SHIPPED_RENAMES = Path(__file__).with_name("renames.csv")
-RENAME_SLACK = np.timedelta64(45, "D")
 LIQUIDITY_DAYS = 63
-DATE = re.compile(r"^(\d{1,4}[-/.年]\w{1,3}[-/.月]\d{1,4}|(19|20)\d\d[01]\d[0-3]\d$|\w+\.? \w+,? (19|20)\d\d$)")
-Rename = tuple[np.datetime64, str, str]
-MembershipInterval = tuple[str, np.datetime64, np.datetime64]
 
 
-def read_spells(source: Path | pd.DataFrame) -> list[MembershipInterval]:
-    """From spells (symbol, start, end), from dated lists (symbol, date), or from a bare list of symbols."""
-    sheet = _sheet(source, "members", "symbol")
-    symbols = _symbols(sheet, "symbol")
-    if "end" in sheet.columns and "date" in sheet.columns:
-        sheet.columns.setdefault("start", sheet.columns["date"])
-    if not sheet.columns.keys() >= {"start", "end"}:
-        _refuse_unread_dates(sheet)
-    if "date" in sheet.columns and "start" not in sheet.columns:
-        return _from_lists(symbols, _days(sheet, "date", ALWAYS))
-    starts, ends = _days(sheet, "start", ALWAYS), _days(sheet, "end", OPEN)
-    if (backward := ends < starts).any():
-        raise FeaturestoreError(
-            f"{sheet.name}: a spell of {symbols[backward.argmax()]} ends before it starts; mend it."
-        )
-    return joined(list(zip(symbols, starts, ends, strict=True)))
+class MembershipInterval(NamedTuple):
+    """A symbol is a member from `start` to the day before `end`. `ALWAYS` and `OPEN` stand for no limit."""
+
+    symbol: str
+    start: np.datetime64
+    end: np.datetime64
 
 
-def _refuse_unread_dates(sheet: Sheet) -> None:
-    """A start or end that went unread would make a symbol a member when it was not."""
-    for header, column in sheet.others.items():
-        texts = [] if pa.types.is_nested(column.type) else blanked(column.cast(pa.string())).drop_null().to_pylist()
-        if texts and 2 * sum(bool(DATE.search(text)) for text in texts) > len(texts):
-            raise FeaturestoreError(
-                f"{sheet.name} has dates under {header!r}, which may be when symbols joined or left; "
-                "rename that column to start or end, or delete it."
-            )
+Intervals = Iterable[tuple[str, np.datetime64, np.datetime64]]
 
 
-def read_sectors(source: Path) -> dict[str, str]:
-    sheet = _sheet(source, "members", "symbol", "sector")
-    sectors = blanked(sheet.columns["sector"].cast(pa.string())).to_pylist()
-    return {symbol: sector for symbol, sector in zip(_symbols(sheet, "symbol"), sectors, strict=True) if sector}
-
-
-def has_sectors(source: Path) -> bool:
-    return "sector" in read_sheet(source, "members").columns
-
-
-def read_renames(source: Path) -> list[Rename]:
-    sheet = _sheet(source, "renames", "new", "old", "date")
-    return sorted(zip(_days(sheet, "date", OPEN), _symbols(sheet, "old"), _symbols(sheet, "new"), strict=True))
-
-
-def renamed(
-    spells: Sequence[MembershipInterval], renames: Sequence[Rename], priced: dict[str, np.datetime64]
-) -> list[MembershipInterval]:
-    """Move spells to today's tickers, under which vendors file the whole history.
-
-    `priced` gives the first date of each symbol that has bars; a spell with bars of its own stays as it is.
-    """
-    for day, old, new in renames:
-        spells = [
-            (new, start, end)
-            if symbol == old and start < day and end <= day + RENAME_SLACK and priced.get(old, OPEN) >= end
-            else (symbol, start, end)
-            for symbol, start, end in spells
-        ]
-    return joined(spells)
-
-
-def joined(spells: Sequence[MembershipInterval]) -> list[MembershipInterval]:
-    """Sorted, with a symbol's touching and overlapping spells made one."""
+def joined(intervals: Intervals) -> list[MembershipInterval]:
+    """Sort intervals, drop the empty ones, and make one of a symbol's intervals that touch or overlap."""
     result: list[MembershipInterval] = []
-    for symbol, start, end in sorted(spell for spell in spells if spell[1] < spell[2]):
-        if result and result[-1][0] == symbol and start <= result[-1][2]:
-            result[-1] = (symbol, result[-1][1], max(end, result[-1][2]))
+    for symbol, start, end in sorted(interval for interval in intervals if interval[1] < interval[2]):
+        if result and result[-1].symbol == symbol and start <= result[-1].end:
+            result[-1] = result[-1]._replace(end=max(end, result[-1].end))
         else:
-            result.append((symbol, start, end))
+            result.append(MembershipInterval(symbol, start, end))
     return result
 
 
-def is_member(spells: Sequence[MembershipInterval], symbols: Sequence[str], rows: Rows) -> Array:
-    """For rows sorted by symbol and date, whether each was in the universe on its date."""
+def renamed(
+    intervals: Intervals, renames: Iterable[Rename], spans: Spans, in_force: Collection[Rename] = ()
+) -> list[MembershipInterval]:
+    """Move intervals to the tickers under which their companies' bars are filed.
+
+    Parameters
+    ----------
+    intervals : iterable of MembershipInterval
+        The intervals as a list gives them.
+    renames : iterable of Rename
+        The renames that have happened.
+    spans : mapping
+        The first and last date of each ticker's bars. Vendors file a company's whole history under its latest ticker,
+        so an interval follows a rename unless the old ticker has bars of its own.
+    in_force : collection of Rename
+        The renames that the bars follow, which the intervals then follow too.
+
+    Returns
+    -------
+    list of MembershipInterval
+
+    Examples
+    --------
+    >>> day = np.datetime64("2022-06-09")
+    >>> [one.symbol for one in renamed([("FB", ALWAYS, OPEN)], [Rename(day, "FB", "META")], {})]
+    ['META']
+    """
+    result = joined(intervals)
+    for date, new_tickers in by_date(renames):
+        affected = [interval for interval in result if interval.symbol in new_tickers and interval.start < date]
+        moved = []
+        for interval in affected:
+            rename = Rename(date, interval.symbol, new_tickers[interval.symbol])
+            follows = rename in in_force or not _has_own_bars(interval, date, spans)
+            moved += _after_rename(interval, rename, result) if follows else [interval]
+        if affected:
+            result = joined([*(interval for interval in result if interval not in affected), *moved])
+    return result
+
+
+def _has_own_bars(interval: MembershipInterval, date: np.datetime64, spans: Spans) -> bool:
+    first, last = spans.get(interval.symbol, (OPEN, OPEN))
+    # A spin-off that takes over the ticker trades "when issued" for some days before the change.
+    of_next_holder = first > date - 10 and last > date + RENAME_SLACK
+    return bool(first < min(interval.end, date) and not of_next_holder)
+
+
+def _after_rename(
+    interval: MembershipInterval, rename: Rename, listed: Sequence[MembershipInterval]
+) -> list[MembershipInterval]:
+    """Give what an interval of the old ticker, begun before the rename, becomes."""
+    successors = [other for other in listed if other.symbol == rename.new and other.end > rename.date]
+    if interval.end <= rename.date + RENAME_SLACK or not successors:  # Without a successor, the list is out of date.
+        return [interval._replace(symbol=rename.new)]
+    if successors[0].start < rename.date - RENAME_SLACK:  # The list has today's tickers, so this is another company.
+        return [interval]
+    return [MembershipInterval(rename.new, interval.start, rename.date), interval._replace(start=rename.date)]
+
+
+def is_member(intervals: Intervals, symbols: Sequence[str], rows: Rows) -> Array:
+    """Say for each row whether its symbol was a member on its date.
+
+    Parameters
+    ----------
+    intervals : iterable of MembershipInterval
+        The universe.
+    symbols : sequence of str
+        The symbols that `rows["symbol"]` numbers.
+    rows : dict of ndarray
+        `symbol` and `date`, sorted by both.
+
+    Returns
+    -------
+    ndarray of bool, of shape (rows,)
+    """
     where = {symbols[rows["symbol"][run.start]]: run for run in runs(rows["symbol"])}
     member = np.zeros(len(rows["date"]), bool)
-    for symbol, start, end in spells:
+    for symbol, start, end in intervals:
         if run := where.get(symbol):
             dates = rows["date"][run]
             member[run][dates.searchsorted(start) : dates.searchsorted(end)] = True
     return member
 
 
-def headcount(spells: Sequence[MembershipInterval], dates: Array) -> Array:
-    starts, ends = (np.sort(np.array([spell[side] for spell in spells], "M8[D]")) for side in (1, 2))
+def headcount(intervals: Sequence[MembershipInterval], dates: Array) -> Array:
+    """Count the members on each of some dates."""
+    starts, ends = (np.sort(np.array([interval[side] for interval in intervals], "M8[D]")) for side in (1, 2))
     return starts.searchsorted(dates, side="right") - ends.searchsorted(dates, side="right")
 
 
-def most_traded(spells: Sequence[MembershipInterval], value: pd.DataFrame, count: int) -> list[MembershipInterval]:
-    """Each month's `count` members with the highest mean traded value over the 63 sessions before the month.
+def last_change(intervals: Intervals) -> np.datetime64:
+    """Give the date of the latest entry or exit."""
+    return max((day for _, start, end in intervals for day in (start, end) if day != OPEN), default=ALWAYS)
 
-    `value` has a row for each session and a column for each symbol.
+
+def most_traded(intervals: Sequence[MembershipInterval], value: pd.DataFrame, count: int) -> list[MembershipInterval]:
+    """Keep, each month, the members with the highest mean traded value over the 63 sessions before the month.
+
+    Parameters
+    ----------
+    intervals : sequence of MembershipInterval
+        The candidates.
+    value : DataFrame of shape (sessions, symbols)
+        The traded value.
+    count : int
+        How many to keep.
+
+    Returns
+    -------
+    list of MembershipInterval
     """
     trailing = value.fillna(0).rolling(LIQUIDITY_DAYS).mean().where(value.notna()).shift()
     days = value.index.to_numpy("M8[D]")
     firsts = np.flatnonzero(changes(days.astype("M8[M]")))
     chosen = []
     for row, until in zip(firsts, [*days[firsts[1:]], OPEN], strict=True):
-        ends = {symbol: end for symbol, start, end in spells if start <= days[row] < end}
+        ends = {symbol: end for symbol, start, end in intervals if start <= days[row] < end}
         ranked = trailing.iloc[row].reindex(sorted(ends)).dropna().nlargest(count)
         chosen += [(symbol, days[row], min(until, ends[symbol])) for symbol in ranked.index]
     if not chosen:
@@ -132,9 +162,10 @@ def most_traded(spells: Sequence[MembershipInterval], value: pd.DataFrame, count
     return joined(chosen)
 
 
-def to_table(spells: Sequence[MembershipInterval], sectors: dict[str, str]) -> pa.Table:
-    symbols = [spell[0] for spell in spells]
-    starts, ends = (np.array([spell[side] for spell in spells], "M8[D]") for side in (1, 2))
+def to_table(intervals: Sequence[MembershipInterval], sectors: Mapping[str, str]) -> pa.Table:
+    """Make the `members` table: `symbol`, `start`, `end` (null while the symbol is a member) and `sector`."""
+    symbols = [interval[0] for interval in intervals]
+    starts, ends = (np.array([interval[side] for interval in intervals], "M8[D]") for side in (1, 2))
     return pa.table(
         {
             "symbol": pa.array(symbols, pa.string()),
@@ -146,44 +177,17 @@ def to_table(spells: Sequence[MembershipInterval], sectors: dict[str, str]) -> p
 
 
 def from_table(table: pa.Table) -> tuple[list[MembershipInterval], dict[str, str]]:
+    """Read the intervals, and each symbol's sector, from a `members` table."""
     symbols, sectors = table["symbol"].to_pylist(), table["sector"].to_pylist()
     starts, ends = table["start"].to_numpy(), table["end"].fill_null(OPEN.item()).to_numpy()
-    spells = list(zip(symbols, starts, ends, strict=True))
-    return spells, {symbol: sector for symbol, sector in zip(symbols, sectors, strict=True) if sector}
+    intervals = list(map(MembershipInterval, symbols, starts, ends))
+    return intervals, {symbol: sector for symbol, sector in zip(symbols, sectors, strict=True) if sector}
 
 
-def as_known_on(spells: Sequence[MembershipInterval], day: np.datetime64) -> list[MembershipInterval]:
-    return [(symbol, start, end if end <= day else OPEN) for symbol, start, end in spells if start <= day]
-
-
-def _sheet(source: Path | pd.DataFrame, kind: str, key: str, *others: str) -> Sheet:
-    """The rows that have a `key`."""
-    sheet = read_sheet(source, kind)
-    sheet.require(key, *others, cure="rename its headers")
-    filled = pc.not_equal(sheet.columns[key].cast(pa.string()), "").fill_null(False)
-    sheet.columns = {name: column.filter(filled) for name, column in sheet.columns.items()}
-    if not len(sheet.columns[key]):
-        raise FeaturestoreError(f"{sheet.name} has no rows; export it again.")
-    return sheet
-
-
-def _symbols(sheet: Sheet, column: str) -> list[str]:
-    symbols, code = read_symbols(sheet.name, sheet.columns[column])
-    return [symbols[index] for index in code]
-
-
-def _days(sheet: Sheet, column: str, blank: np.datetime64) -> Array:
-    if column not in sheet.columns:
-        return np.full(len(next(iter(sheet.columns.values()))), blank)
-    texts = pc.replace_substring_regex(
-        sheet.columns[column].cast(pa.string()), r"^(9999|2[2-9]\d\d)\W?\d\d\W?\d\d.*", ""
-    )
-    days = read_stamps(sheet.name, texts)[0].astype("M8[D]")
-    return np.where(np.isnat(days), blank, days)
-
-
-def _from_lists(symbols: Collection[str], days: Array) -> list[MembershipInterval]:
-    """Each list holds from its own date until the next one."""
-    dates = np.unique(days)
-    until = np.append(dates[1:], OPEN)[dates.searchsorted(days)]
-    return joined(list(zip(symbols, days, until, strict=True)))
+def as_known_on(intervals: Intervals, day: np.datetime64) -> list[MembershipInterval]:
+    """Give the list as it stood on a day, without the later entries and exits."""
+    return [
+        MembershipInterval(symbol, start, end if end <= day else OPEN)
+        for symbol, start, end in intervals
+        if start <= day
+    ]

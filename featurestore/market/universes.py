@@ -12,19 +12,35 @@ LISTS = "unliftedq/index-constitution/main/history"
 
 @dataclass(frozen=True)
 class Index:
-    """`members` and `sectors` are paths on GitHub; `codes` name the index at Tushare."""
+    """A named index.
+
+    Parameters
+    ----------
+    size : int
+        About how many members it has.
+    calendar : str
+        Its exchange's calendar.
+    members, sectors, present : str, optional
+        Paths on GitHub of its history, of its members' sectors, and of its present members with their dates of entry.
+    codes : tuple of str
+        Its codes at Tushare.
+    reviewed : bool
+        Whether its members change at least twice a year, so that a list without changes is out of date.
+    """
 
     size: int
     calendar: str
     members: str | None = None
     sectors: str | None = None
+    present: str | None = None
     codes: tuple[str, ...] = ()
+    reviewed: bool = True
 
 
 US_SECTORS = "datasets/s-and-p-500-companies/main/data/constituents.csv"
 INDICES = {
-    "sp500": Index(500, "XNYS", "fja05680/sp500/master/sp500_ticker_start_end.csv", US_SECTORS),
-    "djia": Index(30, "XNYS", f"{LISTS}/dow30.csv", US_SECTORS),
+    "sp500": Index(500, "XNYS", "fja05680/sp500/master/sp500_ticker_start_end.csv", US_SECTORS, US_SECTORS),
+    "djia": Index(30, "XNYS", f"{LISTS}/dow30.csv", US_SECTORS, reviewed=False),
     "csi300": Index(300, "XSHG", f"{LISTS}/csi300.csv", codes=("000300.SH", "399300.SZ")),
     "csi500": Index(500, "XSHG", f"{LISTS}/csi500.csv", codes=("000905.SH",)),
     "sse50": Index(50, "XSHG", codes=("000016.SH",)),
@@ -33,7 +49,7 @@ NAMES = (*INDICES, "demo", "all")
 
 
 def listed_symbols(universe: str) -> list[str] | None:
-    """The symbols of `AAPL,MSFT`, or None for a named universe. A near miss of a name is an error."""
+    """Give the symbols of a universe such as `AAPL,MSFT`, or None for a named one. A misspelt name is refused."""
     if universe in NAMES:
         return None
     near = get_close_matches(universe.lower(), INDICES, cutoff=0.75)

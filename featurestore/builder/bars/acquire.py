@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from featurestore.builder.bars.membership import Membership
+from featurestore.builder.bars.membership import load_membership
 from featurestore.builder.bars.request import IngestRequest
 from featurestore.errors import FeaturestoreError, some, unknown
-from featurestore.market import calendars, members, timing
+from featurestore.market import calendars, timing
 from featurestore.market.consignment import Consignment
 from featurestore.market.members import OPEN, MembershipInterval
 from featurestore.market.raw import RawBars
@@ -19,6 +19,7 @@ from featurestore.market.sources.files import Hints, read_files, read_frame
 from featurestore.market.sources.paths import STORED, is_path, source_files
 from featurestore.market.sources.service import download
 from featurestore.market.universes import INDICES, listed_symbols
+from featurestore.store.versions import Store
 
 DEFAULT_START = datetime.date(2010, 1, 1)
 OVERLAP = datetime.timedelta(10)
@@ -35,6 +36,7 @@ class Held:
     downloaded: dict[str, str] = field(default_factory=dict)
     calendar: str | None = None
     interval: str | None = None
+    store: Store | None = None
 
 
 @dataclass
@@ -51,6 +53,7 @@ class Acquired:
     wanted: set[str] | None = None
     calendar: str | None = None
     downloaded: dict[str, str] = field(default_factory=dict)
+    facts: dict[str, object] = field(default_factory=dict)
     repeatable: bool = True
     notes: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
@@ -77,16 +80,16 @@ def acquire(context: IngestRequest, held: Held, frame: pd.DataFrame | None, spoo
         pieces = read_files(source_files(recipe.source), hints, progress=context.progress)
         got.bars = Consignment((piece for piece in pieces if isinstance(piece, RawBars)), context.cache)
     priced = (got.bars.first_dates if got.bars else {}) | {symbol: span[0] for symbol, span in held.spans.items()}
-    membership, former_tickers = Membership(context, context.build.frozen or not spool, got.notes), set()
-    if (spells := membership.spells(held.spells)) is not None:
-        got.spells, former = membership.renamed(spells, priced)
-        former_tickers = former & {*(symbol for symbol, _, _ in spells), *held.spans}
-    got.sectors = membership.sectors(held.sectors)
+    spans = {symbol: (first, OPEN) for symbol, first in priced.items()}
+    previous = None if context.build.run.reload else context.previous
+    membership = load_membership(
+        recipe, previous, held.store, context.cache, frozen=context.build.frozen or not spool, spans=spans
+    )
+    got.spells, got.sectors, got.facts = membership.intervals, membership.sectors, membership.facts
+    got.notes, got.problems = membership.notes, membership.problems
     got.repeatable &= not membership.downloaded
     if listed or (got.spells is not None and recipe.universe != "all"):
-        start = np.datetime64(recipe.start) if recipe.start else members.ALWAYS
-        got.wanted = set(listed or (symbol for symbol, _, end in got.spells or () if end > start))
-        got.wanted |= set() if listed else former_tickers & priced.keys()
+        got.wanted = set(listed or membership.tickers(np.datetime64(recipe.start) if recipe.start else None))
     if recipe.sectors and (known := {*priced, *(got.wanted or ())}) and not known & got.sectors.keys():
         raise FeaturestoreError(
             f"{Path(recipe.sectors).name} has sectors for {some(got.sectors, 3) or 'nothing'}, and for none of the "

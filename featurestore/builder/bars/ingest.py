@@ -85,7 +85,7 @@ def ingest(context: IngestRequest, stored: tuple[Market, Held]) -> Market:
     market.spells = got.spells or [(symbol, first, OPEN) for symbol, (first, _, _) in ends.items()]
     if got.named or not got.spells:
         market.spells = [spell for spell in market.spells if spell[0] in chosen]
-    market.facts |= {
+    market.facts |= got.facts | {
         "first_date": str(min(first for first, _, _ in ends.values())),
         "last_date": str(max(last for _, last, _ in ends.values())),
         "last_time": str(max(time for _, _, time in ends.values())),
@@ -125,7 +125,7 @@ def stored_members(store: Store, base: Manifest) -> Held:
     if damage(store, parts[0]):
         return Held()
     spells, sectors = members.from_table(read_parts(store, parts))
-    return Held(spells=spells if base.market["listed"] else None, sectors=sectors)
+    return Held(spells=spells if base.market["listed"] else None, sectors=sectors, store=store)
 
 
 def calendar_library() -> dict[str, str]:
