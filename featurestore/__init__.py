@@ -57,7 +57,7 @@ if TYPE_CHECKING:
     from featurestore.store.manifest import Column as Column
     from featurestore.training.bundles import bundle as bundle
     from featurestore.training.bundles import reproduce as reproduce
-    from featurestore.training.runs import predict as predict
+    from featurestore.training.prediction import predict as predict
     from featurestore.training.runs import train as train
     from featurestore.training.studies import study as study
 

@@ -23,6 +23,9 @@ if TYPE_CHECKING:
     from featurestore.builder.plugins.stages import Stage as Stage
     from featurestore.builder.recipe import Options as Options
     from featurestore.caches import Database as Database
+    from featurestore.datasets.dataset import Dataset as Dataset
+    from featurestore.datasets.inputs import Input as Input
+    from featurestore.datasets.labels import Label as Label
     from featurestore.errors import FeaturestoreError as FeaturestoreError
     from featurestore.errors import first_line as first_line
     from featurestore.errors import some as some
@@ -54,6 +57,13 @@ if TYPE_CHECKING:
     from featurestore.store.manifest import Unit as Unit
     from featurestore.store.manifest import View as View
     from featurestore.store.manifest import link_column as link_column
+    from featurestore.training.model import Curve as Curve
+    from featurestore.training.model import EnsembleFit as EnsembleFit
+    from featurestore.training.model import Model as Model
+    from featurestore.training.neural import Neural as Neural
+    from featurestore.training.neural import Shapes as Shapes
+    from featurestore.training.settings import NeuralSettings as NeuralSettings
+    from featurestore.training.settings import Settings as Settings
 
 if not TYPE_CHECKING:
     __getattr__, __dir__ = lazy_exports(__name__, __file__)

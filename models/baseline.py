@@ -1,11 +1,9 @@
 """What the baselines share: they take the window, label and split of one of the published models."""
 
 from collections.abc import Mapping
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal
 
-from featurestore.datasets.inputs import Input
-from featurestore.datasets.labels import Label
-from featurestore.training.model import Model, Settings
+from featurestore.plugin import Input, Label, Model, Settings
 
 from .cirgnn import Cirgnn
 from .estimate import Estimate
@@ -21,12 +19,14 @@ class BaselineSettings(Settings):
 
 
 class Baseline(Model):
-    Settings = BaselineSettings
+    """A simple model on the input `x`, the label and the split of the published model that `like` names."""
+
+    Settings: ClassVar[type[Settings]] = BaselineSettings
 
     @classmethod
-    def of(cls, given: Mapping[str, Any]) -> Self:
-        host = HOSTS[super().of(given).settings.like].of({})
-        return super().of(host.settings.model_dump(include=BORROWED) | dict(given))
+    def parse_settings(cls, given: Mapping[str, Any]) -> Any:
+        defaults = HOSTS[super().parse_settings(given).like].parse_settings({}).model_dump(include=BORROWED)
+        return super().parse_settings(defaults | dict(given))
 
     def __init__(self, settings: BaselineSettings) -> None:
         super().__init__(settings)

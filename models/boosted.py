@@ -1,16 +1,32 @@
 """LightGBM on any stored columns, or on the ranks of chart-scaled windows."""
 
+import sys
 from typing import Any, ClassVar, Literal
 
+import numpy as np
 from pydantic import Field
 
-from featurestore import disk
-from featurestore.datasets.dataset import Dataset
-from featurestore.datasets.inputs import Input, Window
-from featurestore.datasets.labels import Label, Rank, Return
-from featurestore.numeric.arrays import Array
-from featurestore.progress import Progress
-from featurestore.training.model import Curve, Member, Model, Settings
+from featurestore import FeaturestoreError, Rank, Return, Window
+from featurestore.plugin import Array, Curve, Dataset, EnsembleFit, Input, Label, Model, Progress, Settings
+
+MODEL_FILE = "model.txt"
+
+
+def load_lightgbm() -> tuple[Any, dict[str, int]]:
+    """Import LightGBM, and return it with the parameters that every call to it must have.
+
+    On macOS, LightGBM and torch each bring an OpenMP runtime, and a process with both crashes unless LightGBM stays
+    on one thread. torch may be imported later, so the limit holds there always.
+    """
+    try:
+        import lightgbm
+    except OSError as error:
+        cure = "run `brew install libomp`" if sys.platform == "darwin" else "install your system's libgomp"
+        raise FeaturestoreError(f"LightGBM cannot be loaded, most likely for lack of OpenMP; {cure}.") from error
+    if sys.platform != "darwin":
+        return lightgbm, {}
+    lightgbm.basic._LIB.LGBM_SetMaxThreads(1)  # Loading a saved model takes no parameters.
+    return lightgbm, {"num_threads": 1}
 
 
 class TreeSettings(Settings):
@@ -19,9 +35,9 @@ class TreeSettings(Settings):
     leaves: int = Field(31, gt=1)
     sampling: float = Field(1, gt=0, le=1)
     horizon: int = 5
-    epochs: int = 500
-    patience: int = 50
-    lr: float = 0.05
+    epochs: int = Field(500, gt=0)
+    patience: int = Field(50, gt=0)
+    lr: float = Field(0.05, gt=0)
 
 
 class BoostedSettings(TreeSettings):
@@ -30,7 +46,10 @@ class BoostedSettings(TreeSettings):
 
 
 class Boosted(Model):
+    """Gradient-boosted trees on the latest value of some columns."""
+
     name = "lightgbm"
+    libraries = ("lightgbm",)
     Settings: ClassVar[Any] = BoostedSettings
 
     def inputs(self) -> dict[str, Input]:
@@ -40,23 +59,22 @@ class Boosted(Model):
     def label(self) -> Label:
         return (Rank if self.settings.label == "rank" else Return)(self.settings.horizon)
 
-    def fit(self, train: Dataset, valid: Dataset, member: Member, progress: Progress) -> Curve:
-        import lightgbm
-
+    def fit(self, train: Dataset, valid: Dataset, fit: EnsembleFit, progress: Progress) -> Curve:
+        lightgbm, threads = load_lightgbm()
         settings = self.settings
         history: dict[str, Any] = {}
         sets = [
-            lightgbm.Dataset(batch["x"][:, 0], member.target.encode(batch))
+            lightgbm.Dataset(batch["x"][:, 0], fit.target.encode(batch))
             for batch in map(Dataset.to_numpy, (train, valid))
         ]
         parameters = {
             "objective": "l2",
             "num_leaves": settings.leaves,
             "learning_rate": settings.lr,
-            "seed": member.seed,
+            "seed": fit.seed,
         }
         parameters |= {"feature_fraction": settings.sampling, "bagging_fraction": settings.sampling, "bagging_freq": 1}
-        parameters |= {"deterministic": True, "force_col_wise": True, "verbosity": -1}
+        parameters |= {"deterministic": True, "force_col_wise": True, "verbosity": -1, **threads}
         with progress.stage("rounds", settings.epochs) as advance:
             callbacks = [
                 lightgbm.early_stopping(settings.patience, verbose=False),
@@ -66,14 +84,18 @@ class Boosted(Model):
             booster = lightgbm.train(
                 parameters, sets[0], settings.epochs, sets, ["train", "valid"], callbacks=callbacks
             )
-        disk.write(member.folder / "model.txt", booster.model_to_string().encode())
+        fit.write(MODEL_FILE, booster.model_to_string().encode())
         return [{"train": a, "valid": b} for a, b in zip(history["train"]["l2"], history["valid"]["l2"], strict=True)]
 
-    def predict(self, dataset: Dataset, member: Member) -> Array:
-        import lightgbm
-
-        booster = lightgbm.Booster(model_str=(member.folder / "model.txt").read_text())
-        return member.target.decode(booster.predict(dataset.to_numpy()["x"][:, 0]), {})
+    def predict(self, dataset: Dataset, fit: EnsembleFit) -> Array:
+        lightgbm, threads = load_lightgbm()
+        text = fit.read(MODEL_FILE)
+        if not text.rstrip().endswith((b"pandas_categorical:null", b"pandas_categorical:[]")):
+            raise fit.damaged(MODEL_FILE)  # LightGBM aborts the process on a file that was cut short.
+        if not len(dataset):
+            return np.zeros(0)
+        booster = lightgbm.Booster(model_str=text.decode())
+        return fit.target.decode(booster.predict(dataset.to_numpy()["x"][:, 0], **threads), {})
 
 
 class ScaledTreeSettings(TreeSettings):

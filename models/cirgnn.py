@@ -8,19 +8,15 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
-from featurestore.datasets.inputs import Graph, Input, Window
-from featurestore.datasets.labels import Label, Price
-from featurestore.numeric.arrays import Array
-from featurestore.snapshot import Snapshot
-from featurestore.training.model import Member, Settings
-from featurestore.training.neural import Neural, Shapes
+from featurestore import Graph, Price, Snapshot, Window
+from featurestore.plugin import Array, EnsembleFit, Input, Label, Neural, NeuralSettings, Shapes
 
 from .layers import TemporalGraphNetwork, top_k
 
 SERIES = ("open", "high", "low", "close", "volume", "amount", "sma_10", "ema_10", "mom_10", "willr_pos_10", "bop")
 
 
-class CirgnnSettings(Settings):
+class CirgnnSettings(NeuralSettings):
     """`ablation`: 1 takes similarity from correlations, 2 learns no relations, and 3 has only the raw price nodes."""
 
     ablation: int = Field(0, ge=0, le=3)
@@ -28,7 +24,7 @@ class CirgnnSettings(Settings):
     top_k: int = Field(5, gt=0)
     channels: int = Field(16, gt=0, multiple_of=2)
     depth: int = Field(3, gt=0)
-    retain: float = 0.05
+    retain: float = Field(0.05, ge=0, le=1)
     lr: float = 1e-4
     weight_decay: float = 1e-5
     batch_size: int = 32
@@ -73,10 +69,10 @@ class Cirgnn(Neural):
         return Network(shapes["x"][0], shapes["x"][1], self.settings)
 
     def explain(
-        self, snapshot: Snapshot, fold: Mapping[str, Any], member: Member
+        self, snapshot: Snapshot, fold: Mapping[str, Any], fit: EnsembleFit
     ) -> dict[str, tuple[list[str], Array]]:
         test = self.dataset(snapshot).between(*fold["dates"]["test"][:2])
-        batch, network = next(test.batches(1024, shuffle=True)), self.load(member)[0].cpu()
+        batch, network = next(test.batches(1024, shuffle=True)), self.load(fit)[0].cpu()
         assert isinstance(network, Network)
         matrix = network.relations(batch["x"], batch.get("graph")).detach().mean(0).numpy()
         return {"Learned relations: what each row takes from each column": (list(SERIES[: len(matrix)]), matrix)}

@@ -1,20 +1,18 @@
 """Baselines with no network. Each is pooled over the symbols, and keeps its fit as plain arrays."""
 
 import numpy as np
-from safetensors.numpy import load_file, save
+from safetensors import SafetensorError
+from safetensors.numpy import load, save
 
-from featurestore import disk
-from featurestore.datasets import tables
-from featurestore.datasets.dataset import Dataset
-from featurestore.datasets.labels import Price
-from featurestore.numeric.arrays import Array
-from featurestore.progress import Progress
-from featurestore.training.model import Curve, Member
+from featurestore import Price
+from featurestore.plugin import Array, Curve, Dataset, EnsembleFit, Progress
 
 from .baseline import Baseline
 
-Fit = dict[str, Array]
+Weights = dict[str, Array]
+WEIGHTS = "weights.safetensors"
 LAGS = 5
+SCORING_ROWS = 16_384
 
 
 class LastPrice(Baseline):
@@ -22,55 +20,61 @@ class LastPrice(Baseline):
 
     name = "last-price"
 
-    def fit(self, train: Dataset, valid: Dataset, member: Member, progress: Progress) -> Curve:
+    def unused_settings(self) -> dict[str, str]:
+        return super().unused_settings() | dict.fromkeys(["max_samples", "seeds"], "since it fits nothing")
+
+    def fit(self, train: Dataset, valid: Dataset, fit: EnsembleFit, progress: Progress) -> Curve:
         return []
 
-    def predict(self, dataset: Dataset, member: Member) -> Array:
+    def predict(self, dataset: Dataset, fit: EnsembleFit) -> Array:
         return dataset.index.bars("close")[dataset.ordered] * isinstance(self.label(), Price)
 
 
-class Closed(Baseline):
+class OneStepModel(Baseline):
     """Fitted in one step on up to `most` windows. Of its `candidates`, the validation rows choose one."""
 
     most = 200_000
 
-    def candidates(self, x: Array, y: Array) -> list[Fit]:
+    def candidates(self, x: Array, y: Array) -> list[Weights]:
         raise NotImplementedError
 
-    def apply(self, fit: Fit, x: Array) -> Array:
+    def apply(self, weights: Weights, x: Array) -> Array:
         raise NotImplementedError
 
-    def fit(self, train: Dataset, valid: Dataset, member: Member, progress: Progress) -> Curve:
-        rng = np.random.default_rng(member.seed)
+    def fit(self, train: Dataset, valid: Dataset, fit: EnsembleFit, progress: Progress) -> Curve:
+        rng = np.random.default_rng(fit.seed)
         batches = [part.read(np.sort(rng.permutation(part.rows)[: self.most])) for part in (train, valid)]
-        sets = [(batch["x"], member.target.encode(batch).astype(float)) for batch in batches]
-        fits = self.candidates(*sets[0])
+        sets = [(batch["x"], fit.target.encode(batch).astype(float)) for batch in batches]
+        candidates = self.candidates(*sets[0])
         curve = [
             {
-                name: float(np.mean((self.apply(fit, x) - y) ** 2))
+                name: float(np.mean((self.apply(weights, x) - y) ** 2))
                 for name, (x, y) in zip(("train", "valid"), sets, strict=True)
             }
-            for fit in fits
+            for weights in candidates
         ]
-        best = fits[int(np.argmin([step["valid"] for step in curve]))]
-        disk.write(
-            member.folder / "weights.safetensors",
+        best = candidates[int(np.argmin([step["valid"] for step in curve]))]
+        fit.write(
+            WEIGHTS,
             save({name: np.ascontiguousarray(values) for name, values in best.items()}),
         )
         return curve
 
-    def predict(self, dataset: Dataset, member: Member) -> Array:
-        fit = load_file(member.folder / "weights.safetensors")
-        batches = map(dataset.read, tables.chunks(dataset))
-        return np.concatenate([member.target.decode(self.apply(fit, batch["x"]), batch) for batch in batches])
+    def predict(self, dataset: Dataset, fit: EnsembleFit) -> Array:
+        try:
+            weights = load(fit.read(WEIGHTS))
+        except SafetensorError:
+            raise fit.damaged(WEIGHTS) from None
+        batches = map(dataset.read, np.array_split(dataset.ordered, 1 + len(dataset) // SCORING_ROWS))
+        return np.concatenate([fit.target.decode(self.apply(weights, batch["x"]), batch) for batch in batches])
 
 
-class Ridge(Closed):
+class Ridge(OneStepModel):
     name = "ridge"
     lags: int | None = None
     penalties: tuple[float, ...] = (1e-4, 1e-3, 1e-2, 0.1, 1, 10)
 
-    def candidates(self, x: Array, y: Array) -> list[Fit]:
+    def candidates(self, x: Array, y: Array) -> list[Weights]:
         flat = self._flat(x)
         mean = flat.mean(axis=0)
         flat -= mean
@@ -78,8 +82,8 @@ class Ridge(Closed):
         slopes = [np.linalg.solve(gram + penalty * np.eye(len(gram)), moment) for penalty in self.penalties]
         return [{"slopes": slope, "intercept": np.array([y.mean() - mean @ slope])} for slope in slopes]
 
-    def apply(self, fit: Fit, x: Array) -> Array:
-        return self._flat(x) @ fit["slopes"] + fit["intercept"]
+    def apply(self, weights: Weights, x: Array) -> Array:
+        return self._flat(x) @ weights["slopes"] + weights["intercept"]
 
     def _flat(self, x: Array) -> Array:
         recent = x[:, -(self.lags or x.shape[1]) :]
@@ -93,13 +97,14 @@ class VectorAutoregression(Ridge):
     lags, penalties = LAGS, (1e-9,)
 
 
-class Arima(Closed):
+class Arima(OneStepModel):
     """ARIMA(5, 1, 1) of a price, or ARMA(5, 1) of a series that is already a change, by conditional least squares."""
 
     name = "arima"
+    libraries = ("scipy",)
     most = 50_000
 
-    def candidates(self, x: Array, y: Array) -> list[Fit]:
+    def candidates(self, x: Array, y: Array) -> list[Weights]:
         from scipy.optimize import least_squares
 
         bounds = ([-np.inf] * (LAGS + 1) + [-0.99], [np.inf] * (LAGS + 1) + [0.99])
@@ -111,9 +116,9 @@ class Arima(Closed):
             }
         ]
 
-    def apply(self, fit: Fit, x: Array) -> Array:
+    def apply(self, weights: Weights, x: Array) -> Array:
         series, integrated = x[:, :, self.channel].astype(float), isinstance(self.label(), Price)
-        changes, (constant, *slopes, moving) = np.diff(series) if integrated else series, fit["terms"]
+        changes, (constant, *slopes, moving) = np.diff(series) if integrated else series, weights["terms"]
         expected, error = np.zeros(len(x)), np.zeros(len(x))
         for step in range(LAGS, changes.shape[1] + 1):
             expected = constant + changes[:, step - LAGS : step] @ slopes + moving * error
@@ -121,11 +126,12 @@ class Arima(Closed):
         return expected + integrated * series[:, -1]
 
 
-class SupportVectors(Closed):
+class SupportVectors(OneStepModel):
     name = "svr"
+    libraries = ("scikit-learn",)
     most = 5000  # Its cost grows faster than the square of the samples.
 
-    def candidates(self, x: Array, y: Array) -> list[Fit]:
+    def candidates(self, x: Array, y: Array) -> list[Weights]:
         from sklearn.svm import SVR
 
         gamma = 1 / max(x[0].size * float(x.var()), 1e-12)
@@ -138,12 +144,12 @@ class SupportVectors(Closed):
             }
         ]
 
-    def apply(self, fit: Fit, x: Array) -> Array:
+    def apply(self, weights: Weights, x: Array) -> Array:
         from sklearn.metrics.pairwise import rbf_kernel
 
-        flat, (gamma, intercept) = x.reshape(len(x), fit["support"].shape[1]).astype(float), fit["constants"]
+        flat, (gamma, intercept) = x.reshape(len(x), weights["support"].shape[1]).astype(float), weights["constants"]
         pieces = [
-            rbf_kernel(flat[start : start + 4096], fit["support"], gamma) @ fit["weights"]
+            rbf_kernel(flat[start : start + 4096], weights["support"], gamma) @ weights["weights"]
             for start in range(0, len(x), 4096)
         ]
         return np.concatenate([np.zeros(0), *pieces]) + intercept

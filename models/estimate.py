@@ -8,12 +8,8 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
-from featurestore.datasets.dataset import Dataset
-from featurestore.datasets.inputs import Input, Window
-from featurestore.datasets.labels import Label, Return
-from featurestore.numeric.arrays import Array
-from featurestore.training.model import Settings
-from featurestore.training.neural import Neural, Shapes
+from featurestore import Return, Window
+from featurestore.plugin import Array, Dataset, Input, Label, Neural, NeuralSettings, Shapes
 
 WINDOWED = """close_min_ratio close_max_ratio close_sma_ratio close_ema_ratio volume_sma_ratio volume_ema_ratio
     rsi mfi stoch adx atr_ratio bb_tp_upper_ratio bb_tp_lower_ratio"""
@@ -27,7 +23,7 @@ FEATURES = (
 WIDTH, HIDDEN, ORDER = 32, 16, 2
 
 
-class EstimateSettings(Settings):
+class EstimateSettings(NeuralSettings):
     """`ablation` is the paper's EST-n: 1 no hypergraph, 2 one shared LSTM, 3 sectors only, 4 a Fourier basis."""
 
     ablation: int = Field(0, ge=0, le=4)
@@ -150,7 +146,12 @@ class Network(nn.Module):
 class Estimate(Neural):
     name = recipe = "estimate"
     Settings = EstimateSettings
+    libraries = ("scikit-learn",)
     by_date = True
+
+    def unused_settings(self) -> dict[str, str]:
+        unused = {1: ["clusters", "market_value"], 3: ["clusters"]}.get(self.settings.ablation, [])
+        return super().unused_settings() | dict.fromkeys(unused, f"with ablation={self.settings.ablation}")
 
     def inputs(self) -> dict[str, Input]:
         return {"x": Window(FEATURES, self.settings.window, clip=5, nulls="mask")}

@@ -1,6 +1,4 @@
-"""MSGformer:
-a graph over the variables and attention within each of a window's strongest periods, then a Transformer.
-"""
+"""MSGformer: a graph over the variables, attention within a window's strongest periods, and then a Transformer."""
 
 from collections.abc import Mapping
 
@@ -9,10 +7,8 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
-from featurestore.datasets.inputs import Input, Window
-from featurestore.datasets.labels import Label, Price
-from featurestore.training.model import Settings
-from featurestore.training.neural import Neural, Shapes
+from featurestore import Price, Window
+from featurestore.plugin import Input, Label, Neural, NeuralSettings, Shapes
 
 from .layers import MixHop, encoder, positions
 
@@ -20,7 +16,7 @@ VARIABLES = ("open", "high", "low", "close", "volume")
 WIDTH, HEADS, SCALES = 64, 8, 3
 
 
-class MsgformerSettings(Settings):
+class MsgformerSettings(NeuralSettings):
     scales: bool = True
     transformer: bool = True
     window: int = Field(96, ge=8)
@@ -105,6 +101,10 @@ class Msgformer(Neural):
     name = recipe = "msgformer"
     Settings = MsgformerSettings
     channel = VARIABLES.index("close")
+
+    def unused_settings(self) -> dict[str, str]:
+        has_dropout = self.settings.scales or self.settings.transformer
+        return super().unused_settings() | ({} if has_dropout else {"dropout": "with both its halves off"})
 
     def inputs(self) -> dict[str, Input]:
         """Scaling each window makes an earlier z-score by the training rows cancel, so there is none."""

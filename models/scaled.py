@@ -8,19 +8,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-import featurestore as fs
-from featurestore.datasets.dataset import Dataset
-from featurestore.datasets.inputs import Chart, Input
-from featurestore.datasets.labels import Direction, Label, Rank
-from featurestore.numeric.arrays import Array
-from featurestore.training.model import Settings
-from featurestore.training.neural import Neural, Shapes
+from featurestore import Chart, Direction, Rank, ScaledWindow
+from featurestore.plugin import Array, Dataset, Input, Label, Neural, NeuralSettings, Shapes
 
 # For each number of days: the blocks, and the first one's vertical stride and dilation.
 IMAGE_NETWORKS = {5: (2, 1, 1), 20: (3, 3, 2), 60: (4, 3, 3)}
 
 
-class ScaledCnnSettings(Settings):
+class ScaledCnnSettings(NeuralSettings):
     horizon: int = 5
     embargo: int = 10
     seeds: int = 3
@@ -46,7 +41,7 @@ class ScaledCnn(Neural):
     Settings = ScaledCnnSettings
 
     def inputs(self) -> dict[str, Input]:
-        return {"x": fs.ScaledWindow(20)}
+        return {"x": ScaledWindow(20)}
 
     def label(self) -> Label:
         return Rank(self.settings.horizon)

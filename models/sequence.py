@@ -6,9 +6,9 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
-from featurestore.training.neural import Neural, Shapes
+from featurestore.plugin import Neural, NeuralSettings, Shapes
 
-from .baseline import Baseline
+from .baseline import Baseline, BaselineSettings
 from .layers import Last, TemporalGraphNetwork, encoder, positions, top_k
 
 WIDTH = 64
@@ -92,8 +92,13 @@ class StaticGraphNetwork(nn.Module):
         return self.backbone(x, top_k((3 * (flow - flow.T)).tanh().relu(), 5))
 
 
+class SequenceSettings(BaselineSettings, NeuralSettings):
+    """A baseline's `like`, and the settings of the training loop."""
+
+
 class Lstm(Baseline, Neural):
     name = "lstm"
+    Settings = SequenceSettings
     kind: ClassVar[type[nn.Module]] = LstmNetwork
 
     def network(self, shapes: Shapes, fitted: Mapping[str, Tensor]) -> nn.Module:

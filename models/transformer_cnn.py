@@ -9,18 +9,15 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
-from featurestore.datasets.inputs import Chart, Input, Text, Window
-from featurestore.datasets.labels import Label, LogReturn
-from featurestore.errors import FeaturestoreError
-from featurestore.training.model import Settings
-from featurestore.training.neural import Neural, Shapes
+from featurestore import Chart, FeaturestoreError, LogReturn, Text, Window
+from featurestore.plugin import Input, Label, Neural, NeuralSettings, Shapes
 
 from .layers import Last, positions
 
 WIDTH, HEADS = 64, 4
 
 
-class TransformerCnnSettings(Settings):
+class TransformerCnnSettings(NeuralSettings):
     sequence: Literal["linear", "softmax", "lstm", "off"] = "linear"
     chart: bool = True
     text: bool = True

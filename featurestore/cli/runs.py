@@ -48,7 +48,7 @@ def train(
 ) -> None:
     """Train a model and score its test dates. The same command resumes it."""
     chosen = {"epochs": epochs, "max_samples": max_samples} | settings(changes)
-    run = fs.train(model, fs.load(at, store=store), out=out, progress=Bars(), **chosen)
+    run = fs.train(model, fs.load(at, store=store, cache=cache), out=out, progress=Bars(), **chosen)
     metrics = dict(run.metrics)
     print(f"{run.title} on {run.record['version']}, tested from {run.folds()[0][1]['dates']['test'][0]}:\n")
     ours, naive, beats = (metrics.pop(key, None) for key in ("model", "last_price", "beats_last_price"))
@@ -70,16 +70,16 @@ def train(
 @app.command()
 def predict(
     run: Run,
-    date: Annotated[str, options.text("[default: latest]", "DATE")] = "latest",
+    date: Annotated[str, options.text("A date, a month, or a range FIRST:LAST. [default: latest]", "DATE")] = "latest",
     at: Annotated[str | None, options.text("[default: the newest version of the run's dataset]", "NAME")] = None,
     out: Annotated[Path | None, options.text("Write all rows to this Parquet file.", "FILE")] = None,
     as_json: options.Json = False,
     store: options.Store = None,
     cache: options.Cache = None,
 ) -> None:
-    """Score a date's members, and list those that cannot be scored."""
+    """Score the members of a date or a range of dates, and list those that cannot be scored."""
     opened = fs.Run.open(run)
-    found = fs.predict(opened, fs.load(at or opened.dataset, store=store or opened.store), date=date)
+    found = fs.predict(opened, fs.load(at or opened.dataset, store=store or opened.store, cache=cache), date=date)
     if out:
         if out.suffix != ".parquet":
             raise fs.FeaturestoreError(
@@ -89,10 +89,10 @@ def predict(
     if as_json:
         print(found.to_json(orient="records", date_format="iso", indent=2))
         return
-    scored = found[found.reason == ""].drop(columns="reason")
+    scored = found[found.reason == ""].drop(columns=["reason", "date"], errors="ignore")
     print_table(list(scored), [map(figure, row) for row in scored.head(20 if out else None).itertuples(index=False)])
     for reason, symbols in found[found.reason != ""].groupby("reason").symbol:
-        print(f"Not scored ({reason}): {', '.join(symbols)}")
+        print(f"Not scored ({reason}): {', '.join(symbols.unique())}")
 
 
 @app.command()
@@ -124,7 +124,9 @@ def backtest(
         result = fs.backtest(read_scores(run, snapshot), snapshot, **chosen)
     else:
         opened = fs.Run.open(run)
-        result = fs.backtest(opened, fs.load(at, store=store, cache=cache) if at else opened.snapshot(store), **chosen)
+        result = fs.backtest(
+            opened, fs.load(at, store=store, cache=cache) if at else opened.snapshot(store, cache), **chosen
+        )
     if out:
         out.mkdir(parents=True, exist_ok=True)
         for name in ("curve", "positions", "trades"):
@@ -180,7 +182,13 @@ def study(
 ) -> None:
     """Run a paper's protocol: its model, ablations and baselines, over seeds. The same command resumes it."""
     found = fs.study(
-        protocol, fs.load(at, store=store), full=full, repeats=repeats, arms=arms, progress=Bars(), **settings(changes)
+        protocol,
+        fs.load(at, store=store, cache=cache),
+        full=full,
+        repeats=repeats,
+        arms=arms,
+        progress=Bars(),
+        **settings(changes),
     )
     if as_json:
         print(found.to_json(orient="index", indent=2))

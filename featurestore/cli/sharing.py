@@ -22,7 +22,7 @@ def report(
     cache: options.Cache = None,
 ) -> None:
     """Write one self-contained HTML page about a run or a dataset."""
-    print(f"Wrote {fs.report(run or fs.load(at, store=store), out, store=store, cache=cache)}")
+    print(f"Wrote {fs.report(run or fs.load(at, store=store, cache=cache), out, store=store, cache=cache)}")
 
 
 @app.command()
@@ -34,7 +34,7 @@ def bundle(
     cache: options.Cache = None,
 ) -> None:
     """Pack a run into one file that `reproduce` can run again."""
-    print(f"Wrote {fs.bundle(run, out or f'{run.resolve().name}.zip', bars=bars, store=store)}")
+    print(f"Wrote {fs.bundle(run, out or f'{run.resolve().name}.zip', bars=bars, store=store, cache=cache)}")
 
 
 @app.command()
@@ -50,5 +50,7 @@ def reproduce(
     found = fs.reproduce(file, source=source, trust_code=trust_code, out=out, store=store, cache=cache, progress=Bars())
     if found.differences:
         print_table(("metric", "bundled", "now"), [(name, *values) for name, values in found.differences.items()])
+        for library, (bundled, now) in found.libraries.items():
+            print(f"The bundle was made with {library} {bundled}, and this is {now}.")
     print(f"The metrics {'differ' if found.differences else 'are identical'}. The run is in {found.run.folder}.")
     raise typer.Exit(int(bool(found.differences)))

@@ -1,6 +1,8 @@
 """A run's folder, read back."""
 
 import json
+import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,33 +15,76 @@ from featurestore.errors import FeaturestoreError
 from featurestore.formats import require_format
 from featurestore.hashing import hash_bytes
 from featurestore.locations import Location, absolute, store_root
-from featurestore.market.reading.dates import read_stamps
-from featurestore.market.reading.numbers import read_numbers
-from featurestore.market.reading.tables import read_sheet
-from featurestore.market.sources.files import read_symbols
 from featurestore.snapshot import Snapshot, load
+from featurestore.store.versions import Store
+
+RECORD_KEYS = ("format", "model", "name", "code", "settings", "changed", "horizon", "version", "content", "store")
 
 
 def write_json(path: Path, value: object) -> None:
+    """Write one of a run's JSON files, so that a crash leaves it whole or absent."""
     disk.write(path, json.dumps(value, indent=1, allow_nan=False).encode())
+
+
+def damaged_run_file(path: Path, run: Path) -> FeaturestoreError:
+    """The error for a file, in the folder `run`, that is missing, cut short or altered."""
+    problem = "damaged" if path.exists() else "missing"
+    return FeaturestoreError(f"{path} is {problem}; restore it from a copy, or delete {run} and train again.")
+
+
+def read_record(folder: Path) -> dict[str, Any]:
+    """The content of a run's run.json, whether or not the run has finished."""
+    record = _read_json(folder / "run.json", folder, ["format"])
+    require_format(record["format"], f"The run {folder}")
+    if not record.keys() >= set(RECORD_KEYS):
+        raise damaged_run_file(folder / "run.json", folder)
+    return record
+
+
+def _read_json(path: Path, run: Path, keys: Sequence[str] = ()) -> Any:
+    try:
+        value = json.loads(path.read_bytes())
+        if all(key in value for key in keys):
+            return value
+    except (FileNotFoundError, ValueError, TypeError):
+        pass
+    raise damaged_run_file(path, run)
 
 
 @dataclass(frozen=True, repr=False)
 class Run:
-    """`record` is its run.json: the model, its settings, and the version that it was trained on."""
+    """A finished training run. `fs.train` returns one, and `Run.open` reads one from its folder.
+
+    Attributes
+    ----------
+    folder : Path
+        Where its files are.
+    record : dict
+        Its run.json: the model, the settings, the code, the libraries, and the version that it was trained on.
+
+    Examples
+    --------
+    >>> fs.Run.open("runs/first").dataset
+    'sp500'
+    """
 
     folder: Path
     record: dict[str, Any]
 
     @classmethod
     def open(cls, run: "Run | Location") -> "Run":
+        """Read the run in a folder. A `Run` is returned as it is."""
         if isinstance(run, Run):
             return run
+        if not isinstance(run, str | os.PathLike | None):
+            raise FeaturestoreError(
+                f"A run is what fs.train returned, or its folder, not a {type(run).__name__}; "
+                "for a table of scores, use fs.evaluate or fs.backtest."
+            )
         folder = absolute(run or ".")
         if not (folder / "run.json").is_file():
             raise FeaturestoreError(f"{folder} is no run; give the folder that `featurestore train` printed.")
-        record = json.loads((folder / "run.json").read_text())
-        require_format(record["format"], f"The run {folder}")
+        record = read_record(folder)
         if not (folder / "metrics.json").is_file():
             raise FeaturestoreError(f"The run {folder} is unfinished; give its `train` command again to resume it.")
         return cls(folder, record)
@@ -49,56 +94,76 @@ class Run:
 
     @property
     def title(self) -> str:
-        """The model and the settings that were changed, less the seed. Your own has a mark of its file's text."""
+        """The model's name and the settings that were changed, but for the seed. A user's model adds a code hash."""
         name, code = self.record["name"], self.record["code"]
-        changed = [f"{key}={value}" for key, value in self.record["changed"].items() if key != "seed"]
-        return " ".join([f"{name}#{hash_bytes(code.encode())[:4]}" if code else name, *changed])
+        if code:
+            name += "#" + hash_bytes("".join([code, *self.record.get("helpers", {}).values()]).encode())[:4]
+        return " ".join([name, *(f"{key}={value}" for key, value in self.record["changed"].items() if key != "seed")])
 
     @property
     def dataset(self) -> str:
+        """The name of the dataset that it was trained on."""
         return self.record["version"].partition("@")[0]
 
     @property
     def store(self) -> Location:
-        """Where it was trained; or the default store, once that folder has gone."""
-        root = store_root(self.record["store"])
-        return None if isinstance(root, Path) and not root.exists() else root
+        """The store in which to score its dataset: the first of these that has a dataset of that name.
+
+        1. The store that the user is in now, unless the run was trained in another on purpose. A copy of that other
+           store counts too.
+        2. If the run was moved or copied, the store that went with it.
+        3. The store that it was trained in.
+        """
+        here, *others = self._stores()
+        if self.record.get("store_was_default") or self._has_version(here):
+            others.insert(0, here)
+        return next((root for root in others if Store.open(root).versions(self.dataset)), here)
 
     @cached_property
     def metrics(self) -> dict[str, Any]:
-        return json.loads((self.folder / "metrics.json").read_text())
+        """What `fs.evaluate` gave for its predictions."""
+        return _read_json(self.folder / "metrics.json", self.folder)
 
     @cached_property
     def predictions(self) -> pd.DataFrame:
-        return pd.read_parquet(self.folder / "predictions.parquet")
+        """A row for each test sample: `symbol`, `time`, `score`, `fold`, and `forecast` if the label implies one."""
+        path = self.folder / "predictions.parquet"
+        try:
+            return pd.read_parquet(path, page_checksum_verification=True)
+        except (OSError, ValueError):
+            raise damaged_run_file(path, self.folder) from None
 
     def folds(self) -> list[tuple[Path, dict[str, Any]]]:
-        places = sorted(self.folder.glob("fold-*"), key=lambda place: int(place.name[5:]))
-        return [(place, json.loads((place / "fold.json").read_text())) for place in places]
+        """Each fold's folder and its fold.json, which has its `dates`, `scalers` and `target`, oldest first."""
+        count = max(sum(path.name[5:].isdecimal() for path in self.folder.glob("fold-*")), 1)
+        places = [self.folder / f"fold-{number}" for number in range(count)]
+        return [
+            (place, _read_json(place / "fold.json", self.folder, ["dates", "scalers", "target"])) for place in places
+        ]
 
     def curves(self) -> dict[str, list[dict[str, float]]]:
+        """Each fit's training and validation loss at each step, by a name such as "fold-0/seed-0"."""
         paths = [path for place, _ in self.folds() for path in sorted(place.glob("seed-*/curve.json"))]
-        return {path.parent.relative_to(self.folder).as_posix(): json.loads(path.read_text()) for path in paths}
+        return {path.parent.relative_to(self.folder).as_posix(): _read_json(path, self.folder) for path in paths}
 
-    def snapshot(self, store: Location = None) -> Snapshot:
-        """The very version that it was trained on."""
-        found = load(self.record["version"], store=store or self.store)
-        if found.manifest.content() != self.record["content"]:
-            raise FeaturestoreError(
-                f"{found.manifest.ref} in {found.store.root} is not the data of this run; give --store."
-            )
-        return found
+    def snapshot(self, store: Location = None, cache: Location = None) -> Snapshot:
+        """Open the very version that it was trained on, in `store` or else in the first likely store that has it."""
+        roots = [store_root(store)] if store else self._stores()
+        for root in roots:
+            if self._has_version(root):
+                return load(self.record["version"], store=root, cache=cache)
+        raise FeaturestoreError(
+            f"{self.record['version']}, as this run was trained on it, is not in {roots[-1]}; give --store."
+        )
 
+    def _stores(self) -> list[Path | str]:
+        """The user's present store, the one that went with a moved run, and the one that it was trained in."""
+        relative, moved = self.record.get("store_from_run"), self.record.get("folder") != str(self.folder)
+        beside = [absolute(relative, self.folder)] if relative and moved else []
+        return [store_root(), *beside, store_root(self.record["store"])]
 
-def read_scores(path: Path, at: str | None, store: Location) -> tuple[pd.DataFrame, Snapshot, dict[str, Any]]:
-    """A run's scores or a file's, the version to trade them on, and the trading settings that they imply."""
-    if not path.is_file():
-        run = Run.open(path)
-        return run.predictions, load(at, store=store) if at else run.snapshot(store), {"hold": run.record["horizon"]}
-    sheet = read_sheet(path, "scores")
-    sheet.require("symbol", "time", "score", cure="rename its headers")
-    symbols, code = read_symbols(sheet.name, sheet.columns["symbol"])
-    stamps, zoned = read_stamps(sheet.name, sheet.columns["time"])
-    scores = read_numbers(sheet.name, {"score": sheet.columns["score"]}, None, ["score"])
-    times = pd.DatetimeIndex(stamps, tz="UTC" if zoned else None)
-    return pd.DataFrame({"symbol": pd.Index(symbols)[code], "time": times, **scores}), load(at, store=store), {}
+    def _has_version(self, root: Path | str) -> bool:
+        store, version = Store.open(root), int(self.record["version"].partition("@")[2])
+        if version not in store.versions(self.dataset):
+            return False
+        return store.manifest(self.dataset, version).content() == self.record["content"]

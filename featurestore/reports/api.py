@@ -61,8 +61,8 @@ def report(
             Path(out),
             subject.manifest.ref,
             of_dataset.summary(subject),
-            of_dataset.sections(subject, cache_folder(cache)),
+            of_dataset.sections(subject, cache_folder(cache or subject.store.cache)),
         )
     run = Run.open(subject)
-    version = run.snapshot(store)
+    version = run.snapshot(store, cache)
     return write_page(Path(out), run.title, of_run.summary(run, version), of_run.sections(run, version))

@@ -11,7 +11,7 @@ from featurestore.evaluation.records import Run
 from featurestore.reports import of_scores
 from featurestore.reports.page import Section, plotted
 from featurestore.snapshot import Snapshot
-from featurestore.training.runs import members_of, restored
+from featurestore.training.prediction import last_ensemble, restore_model
 
 
 def summary(run: Run, snapshot: Snapshot) -> Iterator[str]:
@@ -34,7 +34,9 @@ def sections(run: Run, snapshot: Snapshot) -> Iterator[Section]:
             lambda axes: axes.plot(curve.index + 1, curve[["train", "valid"]], label=["train", "valid"]),
         )
     if ":" not in run.record["model"]:  # A report runs no user's code.
-        for title, (names, matrix) in restored(run).explain(snapshot, run.folds()[-1][1], members_of(run)[0]).items():
+        for title, (names, matrix) in (
+            restore_model(run).explain(snapshot, run.folds()[-1][1], last_ensemble(run)[0]).items()
+        ):
             yield plotted(title, "", partial(_heat_map, names=names, matrix=matrix), height=4.4)
 
 

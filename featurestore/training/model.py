@@ -3,52 +3,36 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
-from pydantic import Field
 
-from featurestore.builder.recipe import Options
+from featurestore import disk
 from featurestore.datasets.dataset import Dataset
 from featurestore.datasets.inputs import Input
 from featurestore.datasets.labels import Direction, Label, Price
+from featurestore.errors import FeaturestoreError, unknown
+from featurestore.evaluation.records import damaged_run_file
 from featurestore.numeric.arrays import Array
 from featurestore.progress import Progress
 from featurestore.snapshot import Snapshot
+from featurestore.training.needs import require_recipe
+from featurestore.training.settings import NeuralSettings, Settings
 
 Curve = list[dict[str, float]]
-Length = int | str
-
-
-class Settings(Options):
-    """`valid` and `test` are first dates or shares. With `walk`, a test length, training walks forward instead."""
-
-    horizon: int = Field(1, gt=0)
-    start: str | None = None
-    end: str | None = None
-    valid: float | int | str = 0.2
-    test: float | str = 0.2
-    walk: Length | None = None
-    train_length: Length | None = None
-    embargo: int = Field(0, ge=0)
-    max_samples: int | None = Field(None, gt=1)
-    seed: int = Field(0, ge=0)
-    seeds: int = Field(1, gt=0)
-    epochs: int = Field(50, gt=0)
-    patience: int = Field(10, gt=0)
-    batch_size: int = Field(256, gt=0)
-    lr: float = Field(1e-3, gt=0)
-    weight_decay: float = Field(0, ge=0)
-    clip: float | None = Field(None, gt=0)
-    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
-    mixed_precision: bool = True
+"""For each epoch or round, its `train` and `valid` loss."""
 
 
 @dataclass(frozen=True)
 class Target:
-    """Puts labels on the scale that a model learns on, and its outputs back.
+    """Puts labels on the scale that a model learns on, and turns its outputs back into labels.
 
-    A price is measured within its own window, by column `channel` of `x`; other labels by the training rows.
+    Parameters
+    ----------
+    channel : int, optional
+        For a price label: the column of the input `x` whose mean and deviation, within each window, scale it.
+    shift, scale : float
+        For any other label: the mean and deviation of the training rows.
     """
 
     channel: int | None = None
@@ -57,6 +41,7 @@ class Target:
 
     @classmethod
     def fit(cls, train: Dataset, channel: int) -> "Target":
+        """The scaling for a training set's label. A direction is left as it is."""
         label, outcome = train.loaded.label, train.loaded.outcome
         if isinstance(label, Price):
             return cls(channel)
@@ -65,14 +50,16 @@ class Target:
         return cls() if isinstance(label, Direction) else cls(None, float(values.mean()), float(values.std()) or 1.0)
 
     def encode(self, batch: Mapping[str, Any]) -> Any:
-        shift, scale = self._of(batch)
+        """A batch's labels on the learning scale, as an array or tensor of the shape of `batch["y"]`."""
+        shift, scale = self._shift_and_scale(batch)
         return ((batch["y"] - shift) / scale).clip(-20, 20)  # After a flat window, any move is a vast one.
 
     def decode(self, output: Any, batch: Mapping[str, Any]) -> Any:
-        shift, scale = self._of(batch)
+        """A model's outputs for a batch, in the label's own units."""
+        shift, scale = self._shift_and_scale(batch)
         return output * scale + shift
 
-    def _of(self, batch: Mapping[str, Any]) -> tuple[Any, Any]:
+    def _shift_and_scale(self, batch: Mapping[str, Any]) -> tuple[Any, Any]:
         if self.channel is None:
             return self.shift, self.scale
         mean = batch["x_mean"][..., self.channel]
@@ -80,20 +67,71 @@ class Target:
 
 
 @dataclass(frozen=True)
-class Member:
-    """One fit of an ensemble, on one fold: where its files go, and its seed."""
+class EnsembleFit:
+    """One fit of an ensemble on one fold.
+
+    Parameters
+    ----------
+    folder : Path
+        Where its files go.
+    seed : int
+        Its random seed.
+    target : Target
+        The scaling of its labels.
+    """
 
     folder: Path
     seed: int
     target: Target
 
+    def write(self, name: str, data: bytes) -> None:
+        """Save one of its files, so that a crash leaves it whole or absent."""
+        disk.write(self.folder / name, data)
+
+    def read(self, name: str) -> bytes:
+        """The content of one of its files."""
+        try:
+            return (self.folder / name).read_bytes()
+        except FileNotFoundError:
+            raise self.damaged(name) from None
+
+    def damaged(self, name: str) -> FeaturestoreError:
+        """The error to raise if one of its files cannot be parsed."""
+        return damaged_run_file(self.folder / name, self.folder.parents[1])
+
 
 class Model:
-    """`recipe` names the shipped recipe that builds what it needs. `channel` is the column of `x` that it forecasts."""
+    """The base of every model. A subclass gives `inputs`, `label`, `fit` and `predict`; for a network, see `Neural`.
+
+    Attributes
+    ----------
+    name : str
+        What runs and tables call it.
+    Settings : type
+        Its settings, with their defaults. It must use every one, except those that `unused_settings` names.
+    libraries : tuple of str
+        Installed packages whose versions can change a fit. Those that a user's file imports are found without this.
+    recipe : str
+        The shipped recipe that builds the columns it needs, for the error when they are missing.
+    channel : int
+        The column of the input `x` that a price label forecasts.
+    by_date : bool
+        Whether it looks across the symbols of a date.
+
+    Examples
+    --------
+    >>> class Reversal(Model):
+    ...     name = "reversal"
+    ...     def inputs(self): return {"x": fs.Window(["log_return"], scale=None)}
+    ...     def label(self): return fs.Return(self.settings.horizon)
+    ...     def fit(self, train, valid, fit, progress): return []
+    ...     def predict(self, dataset, fit): return -dataset.to_numpy()["x"][:, 0, 0]
+    """
 
     name: ClassVar[str]
-    recipe: str = ""
     Settings: ClassVar[type[Settings]] = Settings
+    libraries: ClassVar[tuple[str, ...]] = ()
+    recipe: str = ""
     channel = 0
     by_date = False
 
@@ -102,41 +140,81 @@ class Model:
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:
-        return cls(cls.Settings.parse(given, cls.name))
+        """The model with some settings changed. A setting that it does not have, or would ignore, is refused."""
+        for name in given:
+            if name in NeuralSettings.model_fields and name not in cls.Settings.model_fields:
+                raise FeaturestoreError(f"The model {cls.name} does not use the setting {name}; leave it out.")
+            if name not in cls.Settings.model_fields:
+                raise unknown("setting", name, cls.Settings.model_fields, f"the model {cls.name}")
+        model = cls(cls.parse_settings(given))
+        for name, reason in model.unused_settings().items():
+            if given.get(name) is not None:
+                raise FeaturestoreError(f"The model {cls.name} does not use {name} {reason}; leave it out.")
+        return model
+
+    @classmethod
+    def applicable(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """Those of some settings that the model would use, such as a study's shared ones or a saved run's."""
+        known = {name: value for name, value in settings.items() if name in cls.Settings.model_fields}
+        unused = cls(cls.parse_settings(known)).unused_settings()
+        return {name: value for name, value in known.items() if name not in unused}
+
+    @classmethod
+    def parse_settings(cls, given: Mapping[str, Any]) -> Any:
+        """Validate some settings, and fill in the defaults of the others."""
+        return cls.Settings.parse(given, cls.name)
+
+    def unused_settings(self) -> dict[str, str]:
+        """The settings that have no effect given the others, each with the reason, such as "with ablation=1"."""
+        return {"train_length": "without `walk`"} if self.settings.walk is None else {}
 
     def inputs(self) -> dict[str, Input]:
+        """What each sample holds, by name, as `Snapshot.dataset` takes it."""
         raise NotImplementedError
 
     def label(self) -> Label:
+        """What it learns to forecast."""
         raise NotImplementedError
 
-    def fit(self, train: Dataset, valid: Dataset, member: Member, progress: Progress) -> Curve:
-        """Train, and leave in the member's folder all that `predict` needs."""
+    def fit(self, train: Dataset, valid: Dataset, fit: EnsembleFit, progress: Progress) -> Curve:
+        """Train, and save with `fit.write` all that `predict` needs.
+
+        Returns
+        -------
+        list of dict
+            The `train` and `valid` loss of each step. It may be empty.
+        """
         raise NotImplementedError
 
-    def predict(self, dataset: Dataset, member: Member) -> Array:
-        """In the label's units, for `dataset.ordered`; NaN for a sample that this fit cannot score."""
+    def predict(self, dataset: Dataset, fit: EnsembleFit) -> Array:
+        """Forecast the label from the files of one fit.
+
+        Returns
+        -------
+        ndarray of shape [samples]
+            In the label's units and in the order of `dataset.to_numpy()`; NaN for a sample that cannot be scored.
+        """
         raise NotImplementedError
 
     def explain(
-        self, snapshot: Snapshot, fold: Mapping[str, Any], member: Member
+        self, snapshot: Snapshot, fold: Mapping[str, Any], fit: EnsembleFit
     ) -> dict[str, tuple[list[str], Array]]:
-        """Square matrices for a report, by title, each with the names of its rows."""
+        """Square matrices for a report to draw, by title, each with the names of its rows."""
         return {}
 
     def dataset(self, snapshot: Snapshot) -> Dataset:
-        from featurestore.training.needs import require_recipe
-
+        """Its samples in a version. If columns are missing, the error gives the command that builds them."""
         with require_recipe(snapshot, self.recipe):
             return snapshot.dataset(self.inputs(), self.label())
 
     def subsample(self, dataset: Dataset, seed: int) -> Dataset:
-        """At most `max_samples` of them; whole dates, for a model that looks across a date."""
+        """At most `max_samples` samples, drawn at random; whole dates, for a model that looks across a date."""
         most, rng = self.settings.max_samples, np.random.default_rng(seed)
         if most is None or len(dataset) <= most:
             return dataset
         if not self.by_date:
             return dataset.only(np.sort(rng.choice(dataset.rows, most, replace=False)))
-        steps = dataset.index.step[dataset.rows]
-        kept = rng.permutation(np.unique(steps))[: max(1, len(np.unique(steps)) * most // len(dataset))]
-        return dataset.only(dataset.rows[np.isin(steps, kept)])
+        times = dataset.index.time[dataset.rows]
+        distinct = np.unique(times)
+        kept = rng.permutation(distinct)[: max(1, len(distinct) * most // len(dataset))]
+        return dataset.only(dataset.rows[np.isin(times, kept)])

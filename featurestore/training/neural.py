@@ -5,20 +5,20 @@ import json
 import math
 import time
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
-from featurestore import disk
 from featurestore.datasets.dataset import Dataset
 from featurestore.errors import FeaturestoreError
 from featurestore.numeric.arrays import Array
 from featurestore.progress import Progress
-from featurestore.training.model import Curve, Member, Model
+from featurestore.training.model import Curve, EnsembleFit, Model
+from featurestore.training.settings import NeuralSettings, Settings
 
 Batch = dict[str, Any]
 Shapes = Mapping[str, list[int]]
@@ -27,14 +27,33 @@ SCORING_BATCH = 256
 
 
 class Neural(Model):
-    """A network's `forward` names the inputs that it takes, and gives one output for each sample.
+    """A model that is a torch network. A subclass gives `inputs`, `label` and `network`, and this class trains it.
 
-    With `by_date` it gets panels [dates, symbols, ...] and their `mask`, always over the symbols that it was
-    trained on.
+    The network's `forward` names the inputs that it takes, and gives one output for each sample. With `by_date` it
+    gets panels [dates, symbols, ...] and their `mask`, always over the symbols that it was trained on.
+
+    Examples
+    --------
+    >>> class Linear(Neural):
+    ...     name = "linear"
+    ...     def inputs(self): return {"x": fs.Window(["log_return"], 20)}
+    ...     def label(self): return fs.Return(self.settings.horizon)
+    ...     def network(self, shapes, fitted): return Net(*shapes["x"])
     """
 
+    Settings: ClassVar[type[Settings]] = NeuralSettings
+    libraries: ClassVar[tuple[str, ...]] = ("torch",)
+
     def network(self, shapes: Shapes, fitted: Mapping[str, Tensor]) -> nn.Module:
-        """`shapes` are those of one sample's inputs, and `fitted` is what `prepare` gave."""
+        """Make the untrained network.
+
+        Parameters
+        ----------
+        shapes : mapping of str to list of int
+            The shape of each input for one sample, such as [length, columns] for a window.
+        fitted : mapping of str to Tensor
+            What `prepare` returned.
+        """
         raise NotImplementedError
 
     def prepare(self, train: Dataset) -> dict[str, Array]:
@@ -42,30 +61,32 @@ class Neural(Model):
         return {}
 
     def loss(self, output: Tensor, target: Tensor) -> Tensor:
+        """The scalar to minimise, from the network's outputs and the scaled labels [samples]."""
         return nn.functional.mse_loss(output, target)
 
     def forecast(self, output: Tensor) -> Tensor:
+        """One number for each sample [samples] from the network's outputs, such as a probability from logits."""
         return output
 
-    def fit(self, train: Dataset, valid: Dataset, member: Member, progress: Progress) -> Curve:
+    def fit(self, train: Dataset, valid: Dataset, fit: EnsembleFit, progress: Progress) -> Curve:
         """Each epoch is seeded by its number and ends in a checkpoint, so a resumed run equals an unbroken one."""
         settings, device = self.settings, self.device()
         fitted = {name: torch.as_tensor(values).contiguous() for name, values in self.prepare(train).items()}
         shapes = {name: list(values.shape[1:]) for name, values in train.read(train.rows[:1]).items()}
         described = {"shapes": shapes, "symbols": train.index.symbols}
-        torch.manual_seed(member.seed)
+        torch.manual_seed(fit.seed)
         network = self.network(shapes, fitted).to(device)
         optimiser = torch.optim.Adam(network.parameters(), settings.lr, weight_decay=settings.weight_decay)
         scaler = torch.amp.GradScaler(device.type, enabled=self._half(device) == torch.float16)
-        curve = _resume(member, network, optimiser)
+        curve = _resume(fit, network, optimiser)
         size = settings.batch_size
         while len(curve) < settings.epochs and not _stalled(curve, settings.patience):
-            torch.manual_seed(seed := member.seed * 100_003 + len(curve))
+            torch.manual_seed(seed := fit.seed * 100_003 + len(curve))
             network.train()
             started, waited, losses = time.perf_counter(), [0.0], []
             with progress.stage(f"epoch {len(curve) + 1}", len(train)) as advance:
                 for batch in self._batches(train, size, described["symbols"], waited, shuffle=True, seed=seed):
-                    loss, count = self._batch_loss(network, batch, member)
+                    loss, count = self._batch_loss(network, batch, fit)
                     optimiser.zero_grad()
                     scaler.scale(loss).backward()
                     if settings.clip:
@@ -76,14 +97,14 @@ class Neural(Model):
                     losses.append(loss.detach())
                     advance(count)
             took = time.perf_counter() - started
-            score = self._validate(network, valid, described["symbols"], member)
+            score = self._validate(network, valid, described["symbols"], fit)
             if not math.isfinite(score):
                 raise FeaturestoreError(
                     f"The loss of {self.name} is {score}; lower lr, or look for nulls in its inputs."
                 )
             if score < min((epoch["valid"] for epoch in curve), default=math.inf):
                 tensors = network.state_dict() | {f"fitted/{name}": values for name, values in fitted.items()}
-                _save(member, WEIGHTS, tensors, described)
+                _save(fit, WEIGHTS, tensors, described)
             curve.append(
                 {"train": float(torch.stack(losses).mean()), "valid": score, "seconds": took, "loading": waited[0]}
             )
@@ -93,32 +114,38 @@ class Neural(Model):
                 for at, own in optimiser.state_dict()["state"].items()
                 for key, value in own.items()
             }
-            _save(member, CHECKPOINT, network.state_dict() | state, curve)
+            _save(fit, CHECKPOINT, network.state_dict() | state, curve)
         return curve
 
-    def predict(self, dataset: Dataset, member: Member) -> Array:
-        network, symbols = self.load(member)
+    def predict(self, dataset: Dataset, fit: EnsembleFit) -> Array:
+        network, symbols = self.load(fit)
         found = []
         with torch.inference_mode():
             for batch in self._batches(dataset, self._scoring_size, symbols, [0.0]):
-                values = member.target.decode(self.forecast(self._forward(network, batch, precise=True)), batch)
+                values = fit.target.decode(self.forecast(self._forward(network, batch, precise=True)), batch)
                 found.append((values[batch["mask"]] if self.by_date else values).cpu().numpy())
         result = np.full(len(dataset), np.nan, np.float32)
         known = np.isin(dataset.index.names, symbols)[dataset.index.symbol[dataset.ordered]] | (not self.by_date)
         result[known] = np.concatenate([result[:0], *found])
         return result
 
-    def load(self, member: Member) -> tuple[nn.Module, list[str]]:
+    def load(self, fit: EnsembleFit) -> tuple[nn.Module, list[str]]:
         """The network at its best epoch, and the symbols that it was trained with."""
-        tensors, described = _load(member, WEIGHTS)
+        tensors, described = _load(fit, WEIGHTS)
         fitted = {
             name.removeprefix("fitted/"): tensors.pop(name) for name in list(tensors) if name.startswith("fitted/")
         }
         network = self.network(described["shapes"], fitted)
-        network.load_state_dict(tensors)
+        try:
+            network.load_state_dict(tensors)
+        except RuntimeError:
+            raise FeaturestoreError(
+                f"The network of {self.name} has changed since this run, and its weights no longer fit; train again."
+            ) from None
         return network.to(self.device()).eval(), described["symbols"]
 
     def device(self) -> torch.device:
+        """The device that the setting `device` means on this machine."""
         present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
         name = (
             next(name for name, here in present.items() if here)
@@ -151,8 +178,8 @@ class Neural(Model):
             )
         return output.float().squeeze(-1) if output.ndim == 2 and not self.by_date else output.float()
 
-    def _batch_loss(self, network: nn.Module, batch: Batch, member: Member) -> tuple[Tensor, int]:
-        output, target = self._forward(network, batch), member.target.encode(batch)
+    def _batch_loss(self, network: nn.Module, batch: Batch, fit: EnsembleFit) -> tuple[Tensor, int]:
+        output, target = self._forward(network, batch), fit.target.encode(batch)
         if self.by_date:
             output, target = output[batch["mask"]], target[batch["mask"]]
         if self.forecast(output).shape != target.shape:
@@ -161,11 +188,11 @@ class Neural(Model):
             )
         return self.loss(output, target), len(target)
 
-    def _validate(self, network: nn.Module, valid: Dataset, symbols: Any, member: Member) -> float:
+    def _validate(self, network: nn.Module, valid: Dataset, symbols: Any, fit: EnsembleFit) -> float:
         network.eval()
         with torch.inference_mode():
             losses = [
-                self._batch_loss(network, batch, member)
+                self._batch_loss(network, batch, fit)
                 for batch in self._batches(valid, self._scoring_size, symbols, [0.0])
             ]
         return sum(float(loss) * count for loss, count in losses) / len(valid)
@@ -195,20 +222,23 @@ def _stalled(curve: Curve, patience: int) -> bool:
     return bool(scores) and len(scores) - 1 - scores.index(min(scores)) >= patience
 
 
-def _save(member: Member, name: str, tensors: Mapping[str, Tensor], facts: object) -> None:
+def _save(fit: EnsembleFit, name: str, tensors: Mapping[str, Tensor], facts: object) -> None:
     copies = {key: values.detach().cpu().contiguous().clone() for key, values in tensors.items()}
-    disk.write(member.folder / name, save(copies, {"facts": json.dumps(facts)}))
+    fit.write(name, save(copies, {"facts": json.dumps(facts)}))
 
 
-def _load(member: Member, name: str) -> tuple[dict[str, Tensor], Any]:
-    with safe_open(member.folder / name, "pt") as file:
-        return load_file(member.folder / name), json.loads(file.metadata()["facts"])
+def _load(fit: EnsembleFit, name: str) -> tuple[dict[str, Tensor], Any]:
+    try:
+        with safe_open(fit.folder / name, "pt") as file:
+            return load_file(fit.folder / name), json.loads(file.metadata()["facts"])
+    except (SafetensorError, FileNotFoundError, ValueError, KeyError, TypeError):
+        raise fit.damaged(name) from None
 
 
-def _resume(member: Member, network: nn.Module, optimiser: torch.optim.Optimizer) -> Curve:
-    if not (member.folder / CHECKPOINT).exists():
+def _resume(fit: EnsembleFit, network: nn.Module, optimiser: torch.optim.Optimizer) -> Curve:
+    if not (fit.folder / CHECKPOINT).exists():
         return []
-    tensors, curve = _load(member, CHECKPOINT)
+    tensors, curve = _load(fit, CHECKPOINT)
     state: dict[int, dict[str, Tensor]] = {}
     for name in [name for name in tensors if name.startswith("adam/")]:
         _, at, key = name.split("/")

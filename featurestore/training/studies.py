@@ -1,6 +1,7 @@
 """`study`: a protocol's arms, each trained over several seeds, in one table beside the naive forecast."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any, Literal
 
@@ -8,7 +9,7 @@ import pandas as pd
 from pydantic import ConfigDict, Field
 
 from featurestore.builder.recipe import Options
-from featurestore.errors import unknown
+from featurestore.errors import FeaturestoreError, unknown
 from featurestore.evaluation.backtesting import backtest
 from featurestore.evaluation.comparison import compare
 from featurestore.evaluation.records import Run
@@ -41,9 +42,14 @@ class Budget(Options):
     model_config = ConfigDict(extra="allow")
     repeats: int = Field(default=3, gt=0, le=1000)
 
+    @property
+    def shared(self) -> dict[str, Any]:
+        """The settings for every arm that uses them."""
+        return {key: value for key, value in (self.model_extra or {}).items() if not isinstance(value, dict)}
+
     def of(self, model: str) -> dict[str, Any]:
-        given = self.model_extra or {}
-        return {key: value for key, value in given.items() if not isinstance(value, dict)} | given.get(model, {})
+        """The settings for one model's arms alone."""
+        return (self.model_extra or {}).get(model, {})
 
 
 class Trade(Options):
@@ -88,22 +94,49 @@ def study(
     progress: Progress = SILENT,
     **settings: Any,
 ) -> pd.DataFrame:
-    """Run a shipped protocol, or one in a TOML file, at its quick budget or its `full` one. `settings` go to every arm.
+    """Train each arm of a protocol over several seeds. Finished runs are found again, so the same call resumes.
 
-    A row for each arm has each figure's mean over the seeds, and its deviation in `NAME_spread`. Finished runs are
-    found again, so the same call resumes.
+    Parameters
+    ----------
+    protocol : str, Path or mapping
+        A shipped protocol's name, a TOML file, or the same as a dictionary.
+    snapshot : Snapshot
+        The version to train on.
+    full : bool
+        Use the protocol's `full` budget, not its `quick` one.
+    repeats : int, optional
+        How many seeds. By default, the budget's number.
+    arms : sequence of str, optional
+        Run only these arms, and those that they are tested against.
+    progress : Progress
+        Where to report progress.
+    **settings
+        Settings as `train` takes them, for every arm that uses them. One that no arm uses is refused.
+
+    Returns
+    -------
+    DataFrame
+        A row for each arm and for the naive forecast. Each figure is a mean over the seeds, and `NAME_spread` is its
+        standard deviation.
+
+    Examples
+    --------
+    >>> fs.study("cirgnn", fs.load("djia"), arms=["VAR"], repeats=2).index.tolist()
+    ['VAR', 'Naive']
     """
     folder = shipped("models") / "studies"
     given = protocol if isinstance(protocol, Mapping) else read_named_toml("protocol", protocol, folder)[0]
-    plan = Protocol.parse(given, "protocol")
-    plan = plan.only(arms) if arms else plan
+    whole = Protocol.parse(given, "protocol")
+    plan = whole.only([arms] if isinstance(arms, str) else arms) if arms else whole
     budget = plan.full if full else plan.quick
+    if "seed" in plan.settings | budget.shared | settings:
+        raise FeaturestoreError("A study gives each repeat its own seed; leave seed out, and give --repeats.")
     count = budget.repeats if repeats is None else Budget.parse({"repeats": repeats}).repeats
-    chosen = {
-        name: plan.settings | budget.of(arm.model) | (arm.model_extra or {}) | settings
-        for name, arm in plan.arms.items()
-    }
-    _validate(plan, chosen)
+    chosen = {name: _arm_settings(arm, plan.settings, budget, settings) for name, arm in plan.arms.items()}
+    _require_used(settings, chosen.values())
+    others = (_arm_settings(arm, plan.settings, budget, {}) for name, arm in whole.arms.items() if name not in chosen)
+    _require_used(plan.settings | budget.shared, chain(chosen.values(), others))
+    _validate(plan)
     runs: dict[str, list[Run]] = {name: [] for name in plan.arms}
     for name, arm in plan.arms.items():
         for seed in range(count):
@@ -113,10 +146,27 @@ def study(
     return _table(plan, runs, snapshot)
 
 
-def _validate(plan: Protocol, chosen: Mapping[str, Mapping[str, Any]]) -> None:
-    """A typo in the last arm must not wait for the hours that the others take."""
-    for name, arm in plan.arms.items():
-        find_model(arm.model).of(chosen[name])
+def _arm_settings(arm: Arm, shared: dict[str, Any], budget: Budget, overrides: dict[str, Any]) -> dict[str, Any]:
+    """An arm's own settings, which its model must use, and those of the shared ones that it uses."""
+    kind, own = find_model(arm.model), budget.of(arm.model) | (arm.model_extra or {})
+    kind.of(kind.applicable(shared | budget.shared | own) | own)
+    merged = shared | budget.shared | own | overrides
+    return kind.applicable({name: value for name, value in merged.items() if value is not None})
+
+
+def _require_used(shared: Mapping[str, Any], arms: Iterable[Mapping[str, Any]]) -> None:
+    unused = {name for name, value in shared.items() if value is not None}
+    for settings in arms:
+        if not (unused := unused - settings.keys()):
+            return
+    raise FeaturestoreError(
+        f"No arm of this study uses the setting {min(unused)}; check its spelling, or leave it out."
+    )
+
+
+def _validate(plan: Protocol) -> None:
+    """Check the protocol before any training, so that a typo in its last line does not wait for hours."""
+    for arm in plan.arms.values():
         if arm.against and arm.against not in plan.arms:
             raise unknown("arm", arm.against, plan.arms)
     for metric in set(plan.metrics) - set(METRICS):
@@ -143,7 +193,7 @@ def _table(plan: Protocol, runs: Mapping[str, list[Run]], snapshot: Snapshot) ->
 
 
 def _figures(plan: Protocol, run: Run, snapshot: Snapshot) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The run's, and the naive ones on the same samples: the last price, any ten members, all in equal weights."""
+    """A run's figures, and naive ones on its samples: the last price, any ten members, and all in equal weights."""
     model, last = (run.metrics.get(key, {}) for key in ("model", "last_price"))
     ours = run.metrics | model | ({"over_last_price": model["mape"] / last["mape"]} if last.get("mape") else {})
     naive = last | {"precision_at_10": run.metrics["share_rising"], "over_last_price": 1.0 if last else None}

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import featurestore as fs
-from featurestore.training import runs
 from featurestore.training.neural import Neural
+from featurestore.training.prediction import last_ensemble, restore_model
 from featurestore.training.registry import find_model, models
 from support import planted
 
@@ -27,8 +27,9 @@ QUICK = {
 NETWORKS = [name for name in models() if issubclass(find_model(name), Neural)]
 
 
-def settings(name):
-    return {"horizon": 1, "epochs": 2, "batch_size": 64, "max_samples": 4000, "test": 0.1} | QUICK.get(name, {})
+def settings(name, **changes):
+    shared = {"horizon": 1, "epochs": 2, "batch_size": 64, "max_samples": 4000, "test": 0.1}
+    return find_model(name).applicable(shared | QUICK.get(name, {}) | changes)
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +51,7 @@ def test_it_learns_a_planted_signal_and_scores_a_date_as_in_the_test(name, marke
 
 @pytest.mark.parametrize("name", sorted(models().keys() - {"last-price"}))
 def test_it_finds_nothing_in_noise_and_one_seed_gives_one_result(name, markets):
-    quick = settings(name) | {"epochs": 1, "max_samples": 128}
+    quick = settings(name, epochs=1, max_samples=128)
     first, second = (fs.train(name, markets["noise"], out=out, **quick) for out in "ab")
     pd.testing.assert_frame_equal(first.predictions, second.predictions, check_exact=True)
     assert abs(first.metrics["ic"]) < 3.5 / np.sqrt(first.metrics["samples"])
@@ -81,15 +82,15 @@ def test_every_parameter_learns_and_no_forecast_depends_on_its_batch(name, varia
     run = fs.train(
         name, markets["noise"], **settings(name) | {"epochs": 1, "max_samples": 96, "test": 0.01, "seeds": 1} | variant
     )
-    model, (member,) = runs.restored(run), runs.members_of(run)
-    trained = dict(model.load(member)[0].named_parameters())
+    model, (fit,) = restore_model(run), last_ensemble(run)
+    trained = dict(model.load(fit)[0].named_parameters())
     assert moved == trained.keys() == {key for key in start if not torch.equal(start[key], trained[key])}
 
     whole = model.dataset(markets["noise"]).with_scalers(run.folds()[0][1]["scalers"])
     together = whole.between(whole.days[-3])
     alone = together.between(whole.days[-1]) if model.by_date else together.only(together.ordered[-1:])
     np.testing.assert_allclose(
-        model.predict(alone, member), model.predict(together, member)[-len(alone) :], rtol=1e-4, atol=1e-6
+        model.predict(alone, fit), model.predict(together, fit)[-len(alone) :], rtol=1e-4, atol=1e-6
     )
 
 
@@ -149,6 +150,6 @@ def test_each_models_special_part_sees_what_its_ablation_cannot(
     llm = {"llm": "m", "llm_url": fake_openai.url, "prompt": "p.j2", "max_calls": 3}
     snapshot = planted.build(signal, home, pipelines or [], encoder=encoder, **llm)
     with_it, without = (
-        fs.train(name, snapshot, **settings(name) | whole | change).metrics["ic"] for change in ({}, ablated)
+        fs.train(name, snapshot, **settings(name, **whole | change)).metrics["ic"] for change in ({}, ablated)
     )
     assert with_it > max(without or 0, 0) + 0.08, (signal, with_it, without)
