@@ -165,7 +165,7 @@ def _with_format(name: str, texts: pd.Series, date_format: str) -> Stamps:
 def _from_digits(texts: pd.Series) -> Stamps:
     """Read 20240131, 202401310930, a spreadsheet's count of days, or an epoch."""
     whole = texts.str.extract(r"^(\d+)(?:\.\d*)?$")[0]
-    digits = int(whole.str.len().mode().iloc[0])
+    digits = int(whole.str.len().mode().iloc[-1])
     if digits in COMPACT_FORMATS and whole.dropna().str.match("19|20").mean() > 0.5:
         whole = whole.where(whole.str.len() == digits)  # strptime would read the cut 2024031 as the first of March.
         values = pd.to_datetime(whole, format=COMPACT_FORMATS[digits], errors="coerce").to_numpy("M8[us]")
@@ -196,7 +196,8 @@ def _from_words(name: str, texts: pd.Series, date_order: DateOrder | None) -> St
 def _wall_clock(texts: pd.Series) -> Array:
     """Parse times that have no zone. What cannot be read is NaT, and the caller names it."""
     # A date has a year, a month and a day. The parsers would fill in a missing one.
-    whole = texts.str.contains(r"\d{8}|\d+\W+\w+\W+\d|\d\W*[A-Za-z]{3,}\W*\d|[A-Za-z]\W*\d+\w*\W+\d\d", na=False)
+    days = texts.str.replace(r"\d\d?:\d\d[\d:.]*", "", regex=True)
+    whole = days.str.contains(r"\d{8}|\d+\W+\w+\W+\d|\d\W*[A-Za-z]{3,}\W*\d|[A-Za-z]\W*\d+\w*\W+\d\d", na=False)
     parsed = pd.to_datetime(
         texts.where(whole | texts.str.fullmatch(r"\d{4}-\d\d")), format="ISO8601", errors="coerce", utc=True
     )

@@ -2,11 +2,14 @@
 
 from featurestore.errors import FeaturestoreError
 
+# Why a file is skipped. Each completes "Skipped NAME, which ...".
+EMPTY, UNRELATED, UNKNOWN_FORMAT = "is empty", "is not a table of bars", "is not in a format that can be read"
+
 
 class NoData(FeaturestoreError):
     """The file is empty, or is not the kind of table that was asked for. In a folder, it is skipped by name."""
 
-    def __init__(self, message: str, reason: str = "is not a table of bars") -> None:
+    def __init__(self, message: str, reason: str = UNRELATED) -> None:
         super().__init__(message)
         self.reason = reason
 
@@ -17,4 +20,4 @@ class AmbiguousValue(FeaturestoreError):
 
 def no_rows(name: str) -> NoData:
     """The error for a file that is empty, or has only a header."""
-    return NoData(f"{name} has no rows; export it again.", "is empty")
+    return NoData(f"{name} has no rows; export it again.", EMPTY)

@@ -74,8 +74,8 @@ def symbol_in_name(path: PurePath, first: np.datetime64, last: np.datetime64) ->
     """
     name = stem(path)
     names = [name, *(stem(folder) for folder in path.parents if folder.name)]
-    if re.fullmatch(r"\d\d?", name):  # KO/2024/12/31.csv
-        names = names[next((depth for depth, part in enumerate(names) if not re.fullmatch(r"\d\d?", part)), 0) :]
+    if match := re.match(rf"(\d\d?/){{1,2}}(?={YEAR}/)", "/".join(names)):  # KO/2024/12/31.csv
+        names = names[match[0].count("/") :]
     for depth, part in enumerate(names):
         left = NUMBERED_PART.sub("", _without_period(part, first, last))
         # A name such as data.csv is the symbol itself, unless its folder is written like a ticker.
@@ -97,13 +97,14 @@ def _may_go_up(description: str, folder: str) -> bool:
 def _without_period(name: str, first: np.datetime64, last: np.datetime64) -> str:
     for match in PERIOD.finditer(name):
         begins, ends = _span(match[1]), _span(match[2] or match[1])
-        if not begins or not ends:
+        before, after = name[: match.start()], name[match.end() :]
+        if not begins or not ends or (before and NUMBERED_PART.sub("", DESCRIPTION.sub("", after))):
             continue
         within = begins[0] - OVERLAP <= first and last <= ends[1] + ZONE_SLACK
         # A whole history is often named for the day on which it was downloaded.
         downloaded = re.fullmatch(r"\d{4}-\d\d-\d\d", match[1]) and -ZONE_SLACK <= ends[1] - last <= OVERLAP
         if (within and last >= begins[0] - OVERLAP) or downloaded:
-            return (name[: match.start()] + name[match.end() :]).strip("-_ .")
+            return (before + after).strip("-_ .")
     return name
 
 

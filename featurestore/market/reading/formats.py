@@ -2,7 +2,7 @@
 
 import datetime
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import pandas as pd
@@ -13,7 +13,8 @@ from featurestore.errors import FeaturestoreError, first_line
 from featurestore.market.reading import headers
 from featurestore.market.reading.cells import Cells
 from featurestore.market.reading.columns import ColumnRules
-from featurestore.market.reading.errors import no_rows
+from featurestore.market.reading.errors import UNKNOWN_FORMAT, NoData, no_rows
+from featurestore.market.reading.html_tables import html_tables
 from featurestore.market.reading.inputs import InputFile, refusing_damage
 from featurestore.market.reading.json_tables import read_json
 from featurestore.market.reading.text import HEAD_LINES, decode, read_text
@@ -38,7 +39,7 @@ def read_cells(file: InputFile, rules: ColumnRules, max_rows: int | None = None)
     """
     name, suffix = file.name, file.suffix
     if suffix in UNREADABLE:
-        raise FeaturestoreError(f"Cannot read {suffix} files; save {name} as CSV, Parquet or xlsx.")
+        raise NoData(f"Cannot read {suffix} files; save {name} as CSV, Parquet or xlsx.", UNKNOWN_FORMAT)
     with refusing_damage(name):
         if not file.path.stat().st_size:
             raise no_rows(name)
@@ -53,7 +54,12 @@ def read_cells(file: InputFile, rules: ColumnRules, max_rows: int | None = None)
         elif suffix == ".dta":
             yield _stata(file)
         elif suffix in (".xlsx", ".xlsm"):
-            yield _workbook(file, rules)
+            yield _only_sheet(name, _workbook_sheets(file), rules)
+        elif suffix in (".html", ".htm"):
+            tables = enumerate(html_tables(decode(name, file.read())), 1)
+            yield _only_sheet(
+                name, {f"table {number}": pd.DataFrame(rows).fillna("") for number, rows in tables}, rules
+            )
         elif suffix in (".json", ".jsonl", ".ndjson"):
             yield read_json(name, decode(name, file.read()), rules)
         else:
@@ -125,8 +131,7 @@ def _stata(file: InputFile) -> Cells:
         raise OSError(first_line(error)) from error
 
 
-def _workbook(file: InputFile, rules: ColumnRules) -> Cells:
-    """Read the one sheet that has data. It goes through the text reader, which knows titles and footers."""
+def _workbook_sheets(file: InputFile) -> dict[str, pd.DataFrame]:
     data = io.BytesIO(file.read())
     try:
         sheets = pd.read_excel(
@@ -134,17 +139,18 @@ def _workbook(file: InputFile, rules: ColumnRules) -> Cells:
         )
     except Exception as error:  # A damaged workbook fails in the zip, XML or cell reader, each in its own way.
         raise OSError(first_line(error)) from error
-    tables = {title: cells.apply(_cells_as_text) for title, cells in sheets.items() if len(cells)}
-    with_header = [
-        title for title, table in tables.items() if rules.header_row(table[:HEAD_LINES].to_numpy().tolist()) is not None
-    ]
+    return {title: cells.apply(_cells_as_text) for title, cells in sheets.items() if len(cells)}
+
+
+def _only_sheet(name: str, sheets: Mapping[str, pd.DataFrame], rules: ColumnRules) -> Cells:
+    """Read the one sheet that has data. It goes through the text reader, which knows titles and footers."""
+    heads = {title: sheet[:HEAD_LINES].to_numpy().tolist() for title, sheet in sheets.items()}
+    with_header = [title for title, rows in heads.items() if rules.header_row(rows) is not None]
     if len(with_header) > 1:
-        raise FeaturestoreError(
-            f"{file.name} has several sheets of data ({', '.join(with_header)}); save each as a file."
-        )
-    chosen = next((tables[title] for title in with_header or tables), pd.DataFrame())
+        raise FeaturestoreError(f"{name} has several sheets of data ({', '.join(with_header)}); save each as a file.")
+    chosen = next((sheets[title] for title in with_header or sheets), pd.DataFrame())
     text = chosen.to_csv(index=False, header=False, sep="\t", lineterminator="\n")
-    return replace(read_text(file.name, text, rules), ends_with_newline=None)
+    return replace(read_text(name, text, rules), ends_with_newline=None)
 
 
 def _cells_as_text(column: pd.Series) -> pd.Series:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 import pyarrow as pa
@@ -71,7 +72,7 @@ def _find_table(name: str, node: Any, rules: ColumnRules, depth: int = 0) -> Col
     if not isinstance(node, dict) or not node or depth > MAX_DEPTH:
         return None
     if columns := _from_split(name, node) or _from_columns(node):
-        return columns
+        return _with_symbol(columns, node)
     if all(isinstance(row, dict) and DATE_LIKE.match(key) for key, row in node.items()):  # One record for each date.
         return [("", list(node)), *(_from_rows(name, list(node.values())) or [])]
     inner = {key: _find_table(name, value, rules, depth + 1) for key, value in node.items() if key != "schema"}
@@ -101,7 +102,7 @@ def _with_symbol(columns: Columns, reply: Mapping[str, Any]) -> Columns:
     if any((headers.meaning(header, "bars") or [""])[0] == "symbol" for header, _ in columns):
         return columns
     for block in (reply, *(value for value in reply.values() if isinstance(value, dict))):
-        for key, value in block.items():
+        for key, value in islice(block.items(), 50):
             if headers.plain(key) in ("symbol", "ticker") and isinstance(value, str):
                 return [*columns, ("symbol", [value] * len(columns[0][1]))]
     return columns

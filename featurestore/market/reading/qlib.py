@@ -21,7 +21,7 @@ from featurestore.numeric.arrays import Array
 
 FREQUENCIES = ("day", "1min", "5min", "15min", "30min", "60min")
 FLOAT32_ERROR = 3e-7
-HAS_FRACTIONS_BELOW = 2**22  # Any larger float32 is a whole number, or half of one.
+HAS_FRACTIONS_BELOW = 2**23  # Every larger float32 is a whole number.
 VOLUME_AS_STORED, VOLUME_TIMES_FACTOR = "volume", "volume times factor"
 SYMBOLS_SAMPLED = 50
 
@@ -55,6 +55,8 @@ def read_qlib(folder: QlibFolder, settled: Settled) -> Iterator[RawBars | Skippe
     """Read each symbol of a Qlib folder as traded prices, with Qlib's factor as `adj_factor`."""
     with refusing_damage(f"calendars/{folder.calendar.name}"):
         lines = folder.calendar.read_text("utf-8-sig").strip().splitlines()
+    if len(set(map(len, lines))) > 1:
+        raise FeaturestoreError(f"calendars/{folder.calendar.name} has a line that is cut off; dump it again.")
     calendar = parse_stamps(folder.calendar.name, pa.array(lines, pa.string())).local
     layout = _layout(folder, settled)
     for symbol_folder, files in folder.fields.items():
@@ -103,8 +105,9 @@ def _volume_basis(folder: QlibFolder) -> str:
             _, values = _read_fields(
                 f"features/{symbol_folder.name}", {field: files[field] for field in (*PRICES, "volume", "factor")}
             )
-            stored.append(values["volume"])
-            restored.append(values["volume"] * values["factor"])
+            telling = values["factor"] != 1
+            stored.append(values["volume"][telling])
+            restored.append((values["volume"] * values["factor"])[telling])
     return (
         VOLUME_AS_STORED
         if _are_whole(np.concatenate(stored), 0) and not _are_whole(np.concatenate(restored), FLOAT32_ERROR)

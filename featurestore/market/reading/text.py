@@ -22,6 +22,12 @@ ENCODINGS = ["utf_8", "utf_16", "gb18030", "cp1252"]
 HEAD_LINES = 60
 LETTER = re.compile(r"[^\W\d]")
 PROSE = re.compile(r"[^\W\d].*(?:[a-z] |[:：])|[#*©]")
+# Binance's spot files have no header. They have twelve fields, and the seventh is the bar's last millisecond.
+BINANCE_ROW = re.compile(r"\d{10}0{3,6}(,[\d.]+){5},\d{10}9{3,6},")
+BINANCE_HEADERS = (
+    *("open_time", "open", "high", "low", "close", "volume", "close_time", "quote_volume", "count"),
+    *("taker_buy_volume", "taker_buy_quote_volume", "ignore"),
+)
 
 
 def decode(name: str, data: bytes) -> str:
@@ -84,7 +90,8 @@ def read_text(name: str, text: str, rules: ColumnRules) -> Cells:
     if header is None:
         if rules.kind != "bars" or not any(map(_is_numbers, lines)):
             raise NoData(f"{name} has no header that names its columns; add one.")
-        names = [f"column {position + 1}" for position in range(width)]
+        is_binance = rules.kind == "bars" and BINANCE_ROW.match(lines[0]) and width == len(BINANCE_HEADERS)
+        names = list(BINANCE_HEADERS) if is_binance else [f"column {position + 1}" for position in range(width)]
     else:
         names = _split(lines[header], separator)
         if rules.score(names) < rules.score(rows[header]):
@@ -110,7 +117,7 @@ def read_text(name: str, text: str, rules: ColumnRules) -> Cells:
     may_be_cut = unterminated or ('"' in body and body.count('"') % 2 == 1)
     if may_be_cut and any(names[width:]):
         raise FeaturestoreError(f"{name} stops in the middle of a row, as if cut off; export it again.")
-    return Cells(table, not may_be_cut, notes, has_header=header is not None)
+    return Cells(table, not may_be_cut, notes, has_header=names[0] != "column 1")
 
 
 def _split(line: str, separator: str) -> list[str]:

@@ -20,7 +20,9 @@ from featurestore.market.reading.columns import PRICES, split_ticker
 from featurestore.market.reading.numbers import blanked, is_text
 
 PAIR = re.compile(r"""\((['"]?)(.*?)\1, (['"]?)(.*?)\3\)""")
-LEVEL_NAMES = ("", "price", "attributes", "field", "fields", "ticker", "tickers", "symbol", "symbols")
+STATA_PAIR = re.compile(r"(_)_(.+?)___(_)(.*)__")  # Stata's names have an underscore for each mark of punctuation.
+TICKER_LEVELS = ("ticker", "tickers", "symbol", "symbols")
+LEVEL_NAMES = ("", "price", "attributes", "field", "fields", *TICKER_LEVELS)
 # Words that stand where a ticker would, as in `bid_open` or a row of units, and are not one.
 NOT_TICKERS = {"adj", "adjusted", "ask", "bid", "mid", "px", "raw", "prev", "x", "y", "qfq", "hfq", "usd", "eur", "cny"}
 
@@ -51,9 +53,9 @@ def stacked_header(rows: Sequence[Sequence[str]], fields_row: int) -> tuple[list
         # A workbook merges the cells of the upper row, so that only the first of each group is filled.
         upper, lower = list(accumulate(rows[first], lambda left, cell: cell or left)), rows[first + 1]
         fields, tickers = (upper, lower) if first == fields_row else (lower, upper)
-        if not _are_tickers(fields, tickers):
+        if not _are_tickers(fields, tickers, lower):
             continue
-        joined = [pair_header(*pair) for pair in zip(fields, tickers, strict=True)]
+        joined = [pair_header(*pair) for pair in zip(upper, lower, strict=True)]
         end = first + 2
         if all(headers.plain(row[0]) in LEVEL_NAMES for row in (upper, lower)):
             joined[0] = ""  # The first column is the index. Its name, if it has one, is alone on the next row.
@@ -63,13 +65,18 @@ def stacked_header(rows: Sequence[Sequence[str]], fields_row: int) -> tuple[list
     return None
 
 
-def _are_tickers(fields: Sequence[str], tickers: Sequence[str]) -> bool:
-    """Each ticker must stand over all four prices, and the row must not start with a date."""
+def _are_tickers(fields: Sequence[str], tickers: Sequence[str], lower: Sequence[str]) -> bool:
+    """Whether a row holds tickers, and not a title, units or the first bar. Each must stand over all four prices."""
     pairs = [(field, ticker) for field, ticker in zip(fields[1:], tickers[1:], strict=True) if _field(field) in PRICES]
-    labelled = headers.plain(tickers[0]) in LEVEL_NAMES[5:]
-    worded = not tickers[0] and all(re.search(r"[^\W\d]|^\d{4,6}$", ticker) for _, ticker in pairs)
-    is_units = not labelled and any(ticker.lower() in (*NOT_TICKERS, "null", "nan") for _, ticker in pairs)
-    return (labelled or worded) and not is_units and _all_have_prices(pairs)
+    if not _all_have_prices(pairs):
+        return False
+    if headers.plain(tickers[0]) in TICKER_LEVELS:
+        return True
+    distinct = {ticker for _, ticker in pairs}
+    spelled_as_tickers = all(re.fullmatch(r"[A-Z0-9^][A-Z0-9.=/_-]*", ticker) for ticker in distinct)
+    return (
+        not lower[0] and NOT_TICKERS.isdisjoint(map(str.lower, distinct)) and (len(distinct) > 1 or spelled_as_tickers)
+    )
 
 
 def _field(header: str) -> str | None:
@@ -86,11 +93,11 @@ def _all_have_prices(pairs: Sequence[tuple[str, str]]) -> bool:
 
 def _fields_and_tickers(names: Sequence[str]) -> list[tuple[str, str]] | None:
     """Each header's field and ticker. The ticker is empty for a column that all share. None for a long table."""
-    matches = [PAIR.fullmatch(name) for name in names]
+    matches = [PAIR.fullmatch(name) or STATA_PAIR.fullmatch(name) for name in names]
     if any(matches):
         pairs = [(match[2], match[4]) if match else (name, "") for name, match in zip(names, matches, strict=True)]
         levels = [{_field(pair[level]) for pair in pairs if pair[1]} for level in (0, 1)]
-        # Tickers such as C, H, L and O are also spellings of fields, so the level of fewer distinct texts breaks a tie.
+        # Tickers such as C, H, L and O are also spellings of fields, so the level with more of them breaks a tie.
         spelled = [sum(_field(pair[level]) is not None for pair in pairs) for level in (0, 1)]
         if (levels[1].issuperset(PRICES), spelled[1]) > (levels[0].issuperset(PRICES), spelled[0]):
             pairs = [(second, first) if second else (first, "") for first, second in pairs]

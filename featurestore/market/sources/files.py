@@ -14,7 +14,7 @@ from featurestore.market.reading.bars import Hints, Origin, Settled, read_bars
 from featurestore.market.reading.bulk import read_plain
 from featurestore.market.reading.cells import Cells
 from featurestore.market.reading.columns import ColumnRules
-from featurestore.market.reading.errors import AmbiguousValue, NoData, no_rows
+from featurestore.market.reading.errors import EMPTY, UNKNOWN_FORMAT, AmbiguousValue, NoData, no_rows
 from featurestore.market.reading.formats import frame_cells, read_cells
 from featurestore.market.reading.inputs import InputFile, input_files, refusing_damage
 from featurestore.market.reading.qlib import find_qlib_folders, read_qlib
@@ -88,11 +88,7 @@ def read_files(
         yield from read_qlib(folder, settled)
     # A lone file, or a pattern such as *.dat, is read whatever its suffix.
     by_suffix = bool(qlib_folders) or any(map(is_table, paths))
-    yield from (
-        SkippedFile(path.name, "is not in a format that can be read")
-        for path in paths
-        if by_suffix and not is_table(path)
-    )
+    yield from (SkippedFile(path.name, UNKNOWN_FORMAT) for path in paths if by_suffix and not is_table(path))
     paths = [path for path in paths if not by_suffix or is_table(path)]
     reader = _Reader(hints if len(paths) == 1 else replace(hints, symbol=None), settled, has_bars=bool(qlib_folders))
     with progress.stage("read", len(paths)) as advance:
@@ -141,9 +137,7 @@ class _Reader:
             yield self._skip(path.name, error)
             return
         tables = [file for file in files if not file.member or is_table(file.location)] or files
-        yield from (
-            SkippedFile(file.name, "is not in a format that can be read") for file in files if file not in tables
-        )
+        yield from (SkippedFile(file.name, UNKNOWN_FORMAT) for file in files if file not in tables)
         for file in tables:
             try:
                 yield from self._read_file(file, self.hints if len(tables) == 1 else replace(self.hints, symbol=None))
@@ -158,9 +152,7 @@ class _Reader:
             yield from self._read_file(file, self.hints if not self.has_bars else replace(self.hints, symbol=None))
         if not self.has_bars:
             # A file with rows says more about what is wrong than an empty one.
-            error = min(
-                self.skipped.values(), key=lambda error: error.reason == "is empty", default=no_rows("The source")
-            )
+            error = min(self.skipped.values(), key=lambda error: error.reason == EMPTY, default=no_rows("The source"))
             others = [name for name in self.skipped if self.skipped[name] is not error]
             raise FeaturestoreError(f"{error} Nor are there bars in {some(others, 3)}." if others else str(error))
 

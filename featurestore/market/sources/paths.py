@@ -15,7 +15,7 @@ STORED = "stored"
 STORE_MARKER = "featurestore.json"
 COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst")
 SUFFIXES = (
-    *(".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".json", ".jsonl", ".ndjson", ".zip"),
+    *(".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".html", ".htm", ".json", ".jsonl", ".ndjson", ".zip"),
     *(".parquet", ".pq", ".feather", ".ftr", ".arrow", ".ipc", ".orc", ".dta"),
     *COMPRESSIONS,
 )
