@@ -15,7 +15,7 @@ from featurestore.evaluation.ledger import BOUGHT, SOLD, Account
 from featurestore.evaluation.performance import performance, sessions_per_year
 from featurestore.evaluation.quotes import Layout, Quotes, read_quotes
 from featurestore.evaluation.records import Run
-from featurestore.evaluation.scores import as_table, match_scores
+from featurestore.evaluation.scores import as_table, match_scores, rows_at
 from featurestore.evaluation.settings import Fill, Rebalance, Strategy, Trading, with_horizon
 from featurestore.evaluation.simulation import equal_weights, simulate
 from featurestore.evaluation.statistics import number
@@ -78,9 +78,9 @@ class Backtest:
 
     def _table(self, time: Array, column: Array, prices: Array, value: Array) -> pd.DataFrame:
         index, times = self._layout.index, self.curve.index[time]
-        symbols = pd.Series(index.names[index.symbol[self._layout.first_rows]], dtype="str").take(column)
-        price = prices[time, column] / index.bars("price_factor")[latest_rows(index, symbols, pd.Series(times))]
-        keys = {"time": times, "date": self._layout.dates[time], "symbol": symbols.array}
+        codes = index.symbol[self._layout.first_rows[column]]
+        price = prices[time, column] / index.bars("price_factor")[rows_at(index, codes, self._layout.first_step + time)]
+        keys = {"time": times, "date": self._layout.dates[time], "symbol": pd.Index(index.symbols, dtype="str")[codes]}
         return pd.DataFrame(keys | {"shares": value / price, "price": price, "value": value})
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from featurestore.datasets.index import BarIndex
 from featurestore.evaluation import market_rules
-from featurestore.evaluation.scores import traded
+from featurestore.evaluation.scores import shared_calendar, traded
 from featurestore.market.calendars import Sessions
 from featurestore.numeric.arrays import Array
 from featurestore.numeric.kernels import kernel
@@ -50,11 +50,11 @@ class Layout:
         """Cover the listings of the sorted `scored_rows`, up to `last_step` or the end of the data."""
         starts = np.append(np.flatnonzero(index.age == 0), len(index))
         used = np.flatnonzero(np.diff(scored_rows.searchsorted(starts)))
-        sessions, grid = index.sessions, index.grid
-        times = grid[first_step : min(last_step + 1, grid.searchsorted(index.time.max(), side="right"))]
-        dates = sessions.date[
-            sessions.close.searchsorted(grid.take(first_step + np.arange(len(times) + 1), mode="clip"))
-        ]
+        calendar = shared_calendar(index, starts[used])
+        sessions, grid = index.calendars[calendar], index.grids[calendar]
+        steps = np.arange(first_step, min(last_step, index.known_until[starts[used]].max()) + 2)
+        times = index.step_time(np.full(len(steps) - 1, scored_rows[-1]), steps[:-1])
+        dates = sessions.date[sessions.close.searchsorted(grid.take(steps, mode="clip"))]
         listings = starts[used], starts[used + 1] - 1
         return cls(index, sessions, len(grid) / len(sessions.date), first_step, times, dates[:-1], dates[-1], *listings)
 

@@ -39,7 +39,7 @@ def scoring_steps(scores: Scores, index: BarIndex) -> Array:
     """
     following = np.minimum(scores.row + 1, len(index) - 1)
     goes_on = (index.step[following] == scores.step + 1) & (index.age[following] > 0)
-    goes_on |= index.time[scores.row] == index.time.max()
+    goes_on |= scores.step >= index.known_until[scores.row]
     counts, going_on = np.bincount(scores.step), np.bincount(scores.step, goes_on)
     steps = np.flatnonzero(counts)
     # Such a step has under half the scores of a nearby one, and none of its symbols trades on the next bar.

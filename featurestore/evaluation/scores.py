@@ -5,10 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from featurestore.datasets.asof import _moments, latest_rows
+from featurestore.datasets.asof import latest_rows, read_times, symbol_codes
 from featurestore.datasets.index import BarIndex
-from featurestore.errors import FeaturestoreError, unknown
-from featurestore.market.symbols import canonical
+from featurestore.errors import FeaturestoreError, some, unknown
 from featurestore.numeric.arrays import Array
 
 
@@ -121,19 +120,43 @@ def locate(index: BarIndex, symbols: pd.Series, times: pd.Series) -> tuple[Array
     if on_a_bar.all():
         return row, step, on_a_bar
     absent = np.flatnonzero(~on_a_bar)
-    if index.manifest.recipe["universe"] == "all":  # With a narrower universe, an unknown symbol is a non-member.
-        for name in sorted({canonical(str(name)) for name in symbols.iloc[absent].unique()} - set(index.symbols)):
-            raise unknown("symbol", name, index.symbols, index.manifest.ref)
-    instants, dates = (found[absent] for found in _moments(times, index))
-    session = index.sessions.find(dates)
-    closing = np.where(np.isnat(dates), instants, index.sessions.close[session])
-    step[absent] = index.grid.searchsorted(closing).clip(max=len(index.grid) - 1)
-    wrong = (index.grid[step[absent]] != closing) | (~np.isnat(dates) & (session < 0)) | (closing > index.time.max())
+    code = symbol_codes(index, symbols)
+    # With a narrower universe, an unknown symbol is just one that was never a member.
+    if index.manifest.recipe["universe"] == "all" and (code < 0).any():
+        raise unknown("symbol", symbols.iloc[code.argmin()], index.symbols, index.manifest.ref)
+    absent = absent[code[absent] >= 0]
+    stamps, is_date = (found[absent] for found in read_times(times, index, code))
+    wrong = np.zeros(len(absent), bool)
+    for number, which in index.by_calendar(code[absent]):
+        sessions, grid = index.calendars[number], index.grids[number]
+        session = sessions.find(stamps[which].astype("M8[D]"))
+        closing = np.where(is_date[which], sessions.close[session], stamps[which])
+        step[absent[which]] = found = grid.searchsorted(closing).clip(max=len(grid) - 1)
+        wrong[which] = (grid[found] != closing) | (is_date[which] & (session < 0)) | (closing > index.time.max())
     if wrong.any():
         at = absent[wrong.argmax()]
         raise FeaturestoreError(
             f"{wrong.sum():,} of {len(row):,} scores match no bar, such as {symbols.iloc[at]} at {times.iloc[at]}; "
             "give each a bar's time or date."
         )
-    row[absent] = latest_rows(index, symbols.iloc[absent], pd.Series(pd.DatetimeIndex(closing, tz="UTC")))
+    row[absent] = rows_at(index, code[absent], step[absent])
     return row, step, on_a_bar
+
+
+def rows_at(index: BarIndex, codes: Array, steps: Array) -> Array:
+    """Return the last row of each symbol up to a step of its calendar, or -1."""
+    keys = (index.symbol.astype(np.int64) << 32) + index.step
+    rows = keys.searchsorted((codes.astype(np.int64) << 32) + steps, side="right") - 1
+    return np.where(rows >= index.starts[codes], rows, -1)
+
+
+def shared_calendar(index: BarIndex, rows: Array) -> int:
+    """Return the number of the one calendar of these rows. Markets that close at different times cannot be ranked."""
+    numbers = index.calendar_number[index.symbol[rows]]
+    if numbers.min() != numbers.max():
+        names = some(index.calendars[number].name for number in np.unique(numbers))
+        raise FeaturestoreError(
+            f"These symbols trade on several calendars ({names}), so their closes are not known together; "
+            "give the scores of one market at a time, or build a dataset for each."
+        )
+    return int(numbers[0])

@@ -273,3 +273,18 @@ def test_a_long_short_book_equals_that_of_bt():
     expected = {"sharpe": returns.calc_sharpe(nperiods=252), "drawdown": -value.calc_max_drawdown()}
     expected |= {"alpha": 252 * alpha, "beta": beta}
     assert {name: ours.metrics[name] for name in expected} == pytest.approx(expected)
+
+
+def test_a_time_from_a_batch_a_loader_or_a_file_is_the_same_instant(cli):
+    bars = market(["AAAUSDT", "BBBUSDT", "CCCUSDT"], 30, calendar="24/7")  # Their bars close at midnight UTC.
+    snap = fs.build(universe="all", source=bars, pipelines=[])
+    samples = snap.dataset({"x": fs.Window(["close"], 1)}, fs.Return(1))
+    batch = next(iter(samples.batches(1000)))
+    table = pd.DataFrame({"symbol": batch["symbol"], "time": batch["time"], "score": batch["y"]})
+    as_integers = table.assign(time=pd.DatetimeIndex(table.time).as_unit("us").asi8)
+    expected = fs.backtest(table, snap, hold=1, fill="close").metrics
+    for given in (table, as_integers):
+        assert fs.evaluate(given, snap)["rank_ic"] == pytest.approx(1)
+        given.to_csv("scores.csv", index=False)
+        printed = cli("backtest", "scores.csv", "--set", "hold=1", "--set", "fill=close", "--json")[1]
+        assert json.loads(printed) == pytest.approx(expected)
