@@ -15,7 +15,23 @@ from featurestore.formats import FORMAT, require_format
 
 
 class Database:
-    """Opened on first use, and created on the first write."""
+    """One SQLite file in the cache folder. It is opened on first use, and created on the first write.
+
+    Parameters
+    ----------
+    path : Path
+        The file.
+    schema : str
+        The SQL statements that create its tables.
+
+    Examples
+    --------
+    >>> cache = Database(folder / "scores.sqlite", "CREATE TABLE scores (key TEXT PRIMARY KEY, score REAL)")
+    >>> cache.write("INSERT INTO scores VALUES (?, ?)", [("a", 0.5)])
+    1
+    >>> cache.lookup("scores", "score", ["a", "b"])
+    {'a': 0.5}
+    """
 
     def __init__(self, path: Path, schema: str) -> None:
         self.path, self._schema = path, schema
@@ -23,12 +39,14 @@ class Database:
         self._connection: sqlite3.Connection | None = None
 
     def read(self, statement: str, *parameters: object) -> list[Any]:
+        """Run a query and return its rows. A file that does not exist yet has none."""
         if self._connection is None and not self.path.exists():
             return []
         with self.transaction() as connection:
             return connection.execute(statement, parameters).fetchall()
 
     def lookup(self, table: str, column: str, keys: Sequence[str]) -> dict[str, Any]:
+        """Return one column's value for each of `keys` that a table has. The table's primary key is named `key`."""
         query = f"SELECT t.key, {column} FROM json_each(?) j CROSS JOIN {table} t ON t.key = j.value"
         return {
             key: value
@@ -43,6 +61,7 @@ class Database:
 
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
+        """Yield the connection, and commit if the block ends without an error."""
         try:
             with self._lock, self._open() as connection:
                 yield connection

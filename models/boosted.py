@@ -104,7 +104,7 @@ class ScaledTreeSettings(TreeSettings):
 
 
 class ScaledTrees(Boosted):
-    """With `windows` off, the ten base features alone."""
+    """Trees on the ranks of chart-scaled windows and ten base features; with `windows` off, on the latter alone."""
 
     name, recipe = "scaled-trees", "scaled"
     Settings = ScaledTreeSettings

@@ -53,6 +53,8 @@ class Network(nn.Module):
 
 
 class Cirgnn(Neural):
+    """Forecasts the next close from a window of eleven series and their visibility graphs."""
+
     name = recipe = "cirgnn"
     Settings = CirgnnSettings
     channel = SERIES.index("close")

@@ -16,7 +16,7 @@ SCORING_ROWS = 16_384
 
 
 class LastPrice(Baseline):
-    """The price stays where it is."""
+    """The naive forecast: the price stays where it is."""
 
     name = "last-price"
 
@@ -31,14 +31,16 @@ class LastPrice(Baseline):
 
 
 class OneStepModel(Baseline):
-    """Fitted in one step on up to `most` windows. Of its `candidates`, the validation rows choose one."""
+    """A model that is fitted in one step, on up to `most` windows. The validation rows choose among its candidates."""
 
     most = 200_000
 
     def candidates(self, x: Array, y: Array) -> list[Weights]:
+        """Fit windows [samples, length, columns] to labels [samples], once for each choice of hyperparameters."""
         raise NotImplementedError
 
     def apply(self, weights: Weights, x: Array) -> Array:
+        """Forecast [samples] from windows [samples, length, columns]."""
         raise NotImplementedError
 
     def fit(self, train: Dataset, valid: Dataset, fit: EnsembleFit, progress: Progress) -> Curve:
@@ -70,6 +72,8 @@ class OneStepModel(Baseline):
 
 
 class Ridge(OneStepModel):
+    """Ridge regression on the flattened window."""
+
     name = "ridge"
     lags: int | None = None
     penalties: tuple[float, ...] = (1e-4, 1e-3, 1e-2, 0.1, 1, 10)
@@ -127,6 +131,8 @@ class Arima(OneStepModel):
 
 
 class SupportVectors(OneStepModel):
+    """Support vector regression with an RBF kernel."""
+
     name = "svr"
     libraries = ("scikit-learn",)
     most = 5000  # Its cost grows faster than the square of the samples.

@@ -144,6 +144,8 @@ class Network(nn.Module):
 
 
 class Estimate(Neural):
+    """Forecasts the five-day return of all of a date's members at once. It needs sectors."""
+
     name = recipe = "estimate"
     Settings = EstimateSettings
     libraries = ("scikit-learn",)

@@ -98,6 +98,8 @@ class Network(nn.Module):
 
 
 class Msgformer(Neural):
+    """Forecasts the next close from a window of open, high, low, close and volume."""
+
     name = recipe = "msgformer"
     Settings = MsgformerSettings
     channel = VARIABLES.index("close")

@@ -37,6 +37,8 @@ class WindowNetwork(nn.Module):
 
 
 class ScaledCnn(Neural):
+    """Forecasts the five-day return's rank from a chart-scaled window of 20 bars."""
+
     name, recipe = "scaled-cnn", "scaled"
     Settings = ScaledCnnSettings
 
@@ -83,6 +85,8 @@ class ImageNetwork(nn.Module):
 
 
 class PriceImageCnn(Neural):
+    """Forecasts the probability of a rise from a black-and-white price image."""
+
     name = recipe = "jkx-cnn"
     Settings = ImageSettings
 

@@ -97,6 +97,8 @@ class SequenceSettings(BaselineSettings, NeuralSettings):
 
 
 class Lstm(Baseline, Neural):
+    """An LSTM over the window. Its subclasses put another network in its place, as `kind`."""
+
     name = "lstm"
     Settings = SequenceSettings
     kind: ClassVar[type[nn.Module]] = LstmNetwork

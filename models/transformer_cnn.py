@@ -116,6 +116,8 @@ class Network(nn.Module):
 
 
 class TransformerCnn(Neural):
+    """Forecasts the five-day log return from a sequence, a chart and a text vector."""
+
     name = recipe = "transformer-cnn"
     Settings = TransformerCnnSettings
 

@@ -15,14 +15,17 @@ Result = TypeVar("Result")
 
 
 class Stat(NamedTuple):
-    """`changed` is in nanoseconds, by the back end's own clock."""
+    """A file's size in bytes, and when it last changed, in nanoseconds by the back end's own clock."""
 
     size: int
     changed: int
 
 
 class Lock(Protocol):
-    def acquire(self, timeout: float) -> bool: ...
+    """A named lock that processes share through the store."""
+
+    def acquire(self, timeout: float) -> bool:
+        """Wait up to `timeout` seconds for the lock, and return whether it was taken."""
 
     def confirm(self) -> None:
         """Raise unless it is still held."""
@@ -31,30 +34,37 @@ class Lock(Protocol):
 
 
 class Backend(Protocol):
-    """Keys are relative, with forward slashes. A write is whole or absent. `remote` makes each call a round trip."""
+    """The files of a store. A key is a file's path from the root, with forward slashes.
+
+    A write is whole or absent. If `remote` is true, each call is a request over the network.
+    """
 
     root: Path | str
     remote: bool
 
-    def address(self, key: str) -> str: ...
+    def address(self, key: str) -> str:
+        """A file's full path or URL."""
 
-    def read(self, key: str) -> bytes | None: ...
+    def read(self, key: str) -> bytes | None:
+        """A file's content, or None if it does not exist."""
 
     def write(self, key: str, data: bytes | memoryview, *, durable: bool = True, exclusive: bool = False) -> None:
-        """With `exclusive`, a key that exists raises FileExistsError."""
+        """Write a whole file. With `exclusive`, a key that exists raises FileExistsError."""
 
-    def stat(self, key: str) -> Stat | None: ...
+    def stat(self, key: str) -> Stat | None:
+        """A file's size and date, or None if it does not exist."""
 
     def names(self, folder: str) -> list[str]:
-        """The files and folders directly inside one."""
+        """The names of the files and folders directly inside a folder."""
 
     def stats(self, folder: str) -> dict[str, Stat]:
-        """Those of the files directly inside one, by name."""
+        """The size and date of each file directly inside a folder, by name."""
 
-    def delete(self, keys: Iterable[str]) -> None: ...
+    def delete(self, keys: Iterable[str]) -> None:
+        """Delete some files. One that does not exist is no error."""
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-        """Many small calls, side by side where that helps."""
+        """Call a function on each item, concurrently if the store is remote."""
 
     def open(self, key: str, opener: Callable[[str], Result]) -> Result:
         """Give `opener` the path of a local file that holds a part."""
@@ -66,10 +76,14 @@ class Backend(Protocol):
         """Let DuckDB read the addresses of these parts."""
 
     def lock(self, name: str, *, shared: bool = False) -> Lock:
-        """A `shared` one only shows that work is going on, where the back end cannot tell at once that it has died."""
+        """A lock, not yet taken.
+
+        On S3, which cannot tell at once that a holder has died, a `shared` lock excludes nobody and only shows that
+        work is going on.
+        """
 
     def holders(self) -> list[str]:
         """The names of the locks that are held."""
 
     def scratch(self, key: str) -> AbstractContextManager[Path]:
-        """A local path; the file that the block leaves there replaces `key`."""
+        """Yield a local path to write to. When the block ends, that file replaces `key`."""

@@ -13,6 +13,8 @@ from featurestore.store.backend import Item, Result, Stat
 
 @dataclass(unsafe_hash=True)
 class Folder:
+    """The `Backend` for a local folder."""
+
     root: Path | str
     remote: bool = False
 

@@ -24,7 +24,7 @@ class Damage:
 
 
 def damage(store: Store, part: Part, *, deep: bool = True) -> str | None:
-    """What is wrong with a part, or None. Only a `deep` look reads its content."""
+    """Whether a part is "missing", "truncated" or "altered", or None. Without `deep`, only its size is checked."""
     if (found := store.files.stat(part.path)) is None:
         return "missing"
     if found.size < part.bytes:
@@ -111,6 +111,7 @@ def intact_parts(store: Store, manifest: Manifest) -> set[str]:
 
 
 def mark_intact(store: Store, name: str) -> None:
+    """Note that a build has just found the dataset's parts sound, so that the next one hashes only newer files."""
     store.files.write(_stamp(store, name), b"", durable=False)
 
 

@@ -36,7 +36,7 @@ def write_part(store: Store, name: str, table: pa.Table, bucket: int = 0, period
 
 
 def encode(table: pa.Table) -> pa.Buffer:
-    """Images stay uncompressed, one page to a row group, so that batches can map them in place."""
+    """Encode a table as Parquet. Images stay uncompressed, one page to a row group, so that batches can map them."""
     images = [field.name for field in table.schema if field.type in IMAGE_TYPES]
     for name in images:
         table = table.append_column(size_column(name), pc.binary_length(table[name]).cast(pa.int32()))
@@ -70,7 +70,7 @@ def _encoding(kind: pa.DataType) -> str | None:
 
 
 def size_column(image: str) -> str:
-    """The companion of an image column, holding each image's length in bytes."""
+    """The name of the column that is stored beside an image column, and holds each image's length in bytes."""
     return f"{image}_bytes"
 
 

@@ -30,6 +30,7 @@ def preview(connection: duckdb.DuckDBPyConnection, query: str) -> tuple[list[str
 
 
 def as_csv(connection: duckdb.DuckDBPyConnection, query: str) -> Iterator[str]:
+    """Yield a query's result as pieces of CSV. Text that a spreadsheet would run as a formula gets an apostrophe."""
     with explained():
         if (result := connection.sql(query)) is None:
             return
@@ -57,6 +58,7 @@ def as_csv(connection: duckdb.DuckDBPyConnection, query: str) -> Iterator[str]:
 
 
 def as_json(connection: duckdb.DuckDBPyConnection, query: str) -> Iterator[str]:
+    """Yield a query's result as pieces of a JSON list of rows."""
     with explained():
         if (result := connection.sql(query)) is None:
             return

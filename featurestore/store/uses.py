@@ -18,9 +18,14 @@ CHUNK = 64
 
 @dataclass
 class Uses:
-    """`versions` gives each one's size, date of change and date of creation, in order.
+    """An index of the parts that a dataset's versions use.
 
-    A span is a first and a last version, and parts that all versions from the one to the other use.
+    Attributes
+    ----------
+    versions : dict
+        For each version, oldest first: its manifest file's size and date, and when the version was created.
+    spans : list
+        Each is a first version, a last version, and the paths of parts that every version in that range uses.
     """
 
     versions: dict[int, tuple[int, int, str]] = field(default_factory=dict)
@@ -28,6 +33,7 @@ class Uses:
 
     @classmethod
     def of(cls, store: Store, name: str) -> "Uses":
+        """Read a dataset's saved index, and bring it up to date from the manifests that it lacks."""
         listed = store.files.stats(f"{store.folder(name)}/versions")
         present = {version: listed[f"{version:06}.json"] for version in store.numbers(listed)}
         uses = cls._saved(store, name)
@@ -45,9 +51,11 @@ class Uses:
         return uses
 
     def parts(self, versions: Collection[int]) -> set[str]:
+        """The paths of the parts that any of some versions uses."""
         return {path for _, _, paths in self._spans_of(versions) for path in paths}
 
     def save(self, store: Store, name: str) -> None:
+        """Write the index to the store."""
         state = {"versions": list(self.versions.items()), "spans": self._spans_of(self.versions)}
         store.files.write(f"{store.folder(name)}/uses", json.dumps(state, separators=(",", ":")).encode())
 
@@ -60,7 +68,7 @@ class Uses:
             return cls()
 
     def _spans_of(self, versions: Collection[int]) -> list[tuple[int, int, list[str]]]:
-        """Those that hold any of the versions, cut off at the last of them."""
+        """The spans that include any of some versions, each cut off at the newest of those versions."""
         ordered = [*sorted(versions), 1 << 62]
         newest = max(versions, default=0)
         return [
@@ -70,7 +78,7 @@ class Uses:
         ]
 
     def _extend(self, previous: int, version: int, used: set[str]) -> None:
-        """Spans are in the order of their ends, so the open ones are the last."""
+        """Add a version. Spans are sorted by their ends, so those that reach the previous version come last."""
         ended, going_on = [], []
         while self.spans and self.spans[-1][1] == previous:
             first, _, paths = self.spans.pop()
@@ -81,7 +89,7 @@ class Uses:
 
 
 def keep_up(store: Store, name: str, version: int) -> None:
-    """After a commit: now and then, so that neither a build nor `gc` has much to read."""
+    """Save the index after every sixteenth version, so that neither a build nor `gc` reads many manifests."""
     if version % EVERY == 0:
         with suppress(OSError, FeaturestoreError):  # The version stands, and gc names a damaged manifest.
             Uses.of(store, name).save(store, name)

@@ -31,7 +31,15 @@ class Store:
 
     @classmethod
     def open(cls, location: Location = None, cache: Location = None) -> "Store":
-        """The store at `location`, which need not exist yet. Nothing is written."""
+        """Open a store, which need not exist yet. Nothing is written.
+
+        Parameters
+        ----------
+        location : str or Path, optional
+            A folder or `s3://bucket/prefix`. By default `FEATURESTORE_STORE`, or else `data/store`.
+        cache : str or Path, optional
+            The cache folder. By default `FEATURESTORE_CACHE`, or else `data/cache`.
+        """
         store = cls(_backend(store_root(location), cache), cache_folder(cache))
         store.format()
         return store
@@ -84,6 +92,7 @@ class Store:
         return sorted(map(int, VERSION_FILE.findall("/".join(["", *files, ""]))))
 
     def manifest_key(self, name: str, version: int) -> str:
+        """The key of one version's manifest."""
         return f"{self.folder(name)}/versions/{version:06}.json"
 
     def manifest(self, name: str, version: int) -> Manifest:
@@ -178,6 +187,7 @@ class Store:
                 ) from None
 
     def untag(self, name: str, tag: str) -> None:
+        """Remove one of a dataset's tags."""
         if tag not in (tags := self.tags(name)):
             raise unknown("tag", tag, tags, name)
         self.files.delete([f"{self.folder(name)}/tags/{tag}"])

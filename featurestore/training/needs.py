@@ -12,6 +12,7 @@ from featurestore.snapshot import Snapshot
 
 @contextmanager
 def require_recipe(snapshot: Snapshot, recipe: str) -> Iterator[None]:
+    """If the block fails and the version lacks pipelines of a shipped recipe, raise the command that adds them."""
     try:
         yield
     except FeaturestoreError as error:

@@ -69,7 +69,10 @@ class Neural(Model):
         return output
 
     def fit(self, train: Dataset, valid: Dataset, fit: EnsembleFit, progress: Progress) -> Curve:
-        """Each epoch is seeded by its number and ends in a checkpoint, so a resumed run equals an unbroken one."""
+        """Train with Adam until the validation loss stops improving, and save the weights of the best epoch.
+
+        Each epoch is seeded by its number and ends in a checkpoint, so a resumed run equals an unbroken one.
+        """
         settings, device = self.settings, self.device()
         fitted = {name: torch.as_tensor(values).contiguous() for name, values in self.prepare(train).items()}
         shapes = {name: list(values.shape[1:]) for name, values in train.read(train.rows[:1]).items()}
@@ -118,6 +121,7 @@ class Neural(Model):
         return curve
 
     def predict(self, dataset: Dataset, fit: EnsembleFit) -> Array:
+        """Forecast each sample, in full precision. With `by_date`, a symbol that is new since training gets NaN."""
         network, symbols = self.load(fit)
         found = []
         with torch.inference_mode():

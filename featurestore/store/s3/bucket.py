@@ -23,6 +23,8 @@ REQUESTS = 16
 
 
 class Bucket:
+    """The `Backend` for a prefix of an S3 bucket. Parts that are opened are copied into `cache`."""
+
     remote = True
 
     def __init__(self, url: str, cache: Path) -> None:
@@ -109,5 +111,5 @@ def _stat(meta: Any) -> Stat:
 
 @cache
 def _received(url: str, folder: Path) -> Bucket:
-    """In another process, which has its own credentials, and may have its own cache."""
+    """Open a bucket that was sent to another process, which has its own credentials and may have its own cache."""
     return Bucket(url, Path(os.environ.get("FEATURESTORE_CACHE") or folder))

@@ -14,6 +14,8 @@ LIMIT = "FEATURESTORE_CACHE_GB"
 
 
 class Copies:
+    """A folder of downloaded parts, from which the least recently used are deleted once it is full."""
+
     def __init__(self, folder: Path) -> None:
         self.folder, self._lock = folder, threading.Lock()
         self._unchecked = float("inf")

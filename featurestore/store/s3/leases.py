@@ -18,6 +18,7 @@ CLOCK = "locks/.clock"
 
 
 def now(objects: Objects) -> datetime:
+    """The time by the bucket's clock."""
     objects.put(CLOCK, b"")
     return objects.get(CLOCK)[1]["last_modified"]
 
@@ -35,6 +36,8 @@ def live(objects: Objects) -> list[str]:
 
 
 class Lease:
+    """A `Lock` on S3: an object that its holder rewrites every `RENEWAL` seconds, by a conditional put."""
+
     def __init__(self, objects: Objects, name: str, shared: bool) -> None:
         self._objects, self._tag = objects, None
         self._key = f"locks/{name}{f'@{uuid.uuid4().hex}' if shared else ''}.lease"

@@ -50,7 +50,7 @@ class Objects:
         )
 
     def call(self, request: Callable[[S3Store], Result]) -> Result:
-        """A missing key raises FileNotFoundError, and a failed condition FileExistsError."""
+        """Make a request, with retries. A missing key raises FileNotFoundError, and a failed condition FileExistsError."""
         retrying = Retrying(
             retry=retry_if_exception(_is_transient),
             stop=stop_after_attempt(ATTEMPTS),
@@ -88,6 +88,8 @@ class Objects:
             return meta["e_tag"]
 
     def get(self, key: str) -> tuple[bytes | None, Any]:
+        """An object's content and metadata, or two Nones if it does not exist."""
+
         def fetch(store: S3Store) -> tuple[bytes, Any]:
             reply = store.get(key)
             meta = reply.meta
