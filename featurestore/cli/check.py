@@ -22,7 +22,7 @@ def data(
     store: options.Store = None,
     cache: options.Cache = None,
 ) -> None:
-    """Find gaps, duplicates, impossible bars, stale runs, missed splits and 100x prices."""
+    """Find gaps, impossible bars, bad dividends, missed splits and changes of unit."""
     found = fs.load(name or at, store=store).check_data()
     found["date"] = found["date"].dt.date
     if as_json:

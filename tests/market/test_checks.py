@@ -1,7 +1,9 @@
+import numpy as np
 import pandas as pd
 import pytest
 
-from support import PRICES, REAL, market, minutes, needs_real_data
+from featurestore.market import calendars, checks
+from support import PRICES, REAL, market, minutes, needs_real_data, sessions
 
 
 def test_each_fault_is_found_with_its_symbol_and_date(build):
@@ -55,3 +57,85 @@ def test_a_session_that_is_cut_short_is_found(build):
     bars = pd.concat([minutes("2019-06-03"), minutes("2019-06-04")[:17], minutes("2019-06-05")])
     found = build(bars, pipelines=[]).check_data().query("fault == 'short session'")
     assert found.detail.tolist() == ["17 bars, where about 240 are usual"]
+
+
+DAYS = sessions(500).to_numpy("M8[D]")
+EX_DATES = np.arange(40, 500, 63)
+
+
+def history(seed=0, paid=0.015):
+    """The stored columns of a calm share whose price falls by each quarterly dividend."""
+    rng, step = np.random.default_rng(seed), np.ones(len(DAYS))
+    step[EX_DATES] = 1 / (1 - paid)
+    overnight, daytime = rng.standard_t(5, (2, len(DAYS))) * [[0.004], [0.007]]
+    close = 50 * np.exp(np.cumsum(overnight + daytime)) / np.cumprod(step)
+    opened = close / np.exp(daytime)
+    prices = {"open": opened, "high": np.maximum(opened, close), "low": np.minimum(opened, close), "close": close}
+    same = dict.fromkeys(("symbol", "listing"), np.zeros(len(DAYS), int)) | {"date": DAYS, "split": np.ones(len(DAYS))}
+    volume = rng.uniform(1e5, 3e5, len(DAYS))
+    return prices | same | {"adjustment": step, "volume": volume, "amount": np.full(len(DAYS), np.nan)}
+
+
+def found_in(rows):
+    found = checks.findings(["AAA"], rows, lambda symbol: calendars.sessions("XNYS", DAYS[0], DAYS[-1]))
+    return [(int(DAYS.searchsorted(np.datetime64(row.date, "D"))), row.fault) for row in found.itertuples()]
+
+
+def scale(rows, names, days, factor):
+    for name in names:
+        rows[name][days] *= factor
+    return rows
+
+
+@pytest.mark.parametrize("paid", [0.0002, 0.001, 0.015, 0.08])
+def test_right_dividends_of_any_size_raise_no_alarm(paid):
+    assert [found for seed in range(20) if (found := found_in(history(seed, paid)))] == []
+
+
+@pytest.mark.parametrize(
+    ("paid", "listed", "expected"),
+    [
+        (0.004, {103: 0.4}, (103, "dividend too large")),
+        (0.06, {103: 0.11}, (103, "dividend too large")),
+        (0.015, {120: 0.07}, (120, "dividend too large")),
+        (0.015, {103: 0.00015}, (103, "dividend too small")),
+        (0.015, {99: 0.015}, (99, "duplicate dividend")),
+        (0.08, {103: 0, 98: 0.08}, (98, "misdated dividend")),
+    ],
+    ids=["in pence", "a gain counted twice", "phantom", "in pounds", "duplicated", "a week early"],
+)
+def test_a_bad_dividend_is_found(paid, listed, expected):
+    rows = history(paid=paid)
+    for day, share in listed.items():
+        rows["adjustment"][day] = 1 / (1 - share)
+    assert found_in(rows) == [expected]
+
+
+def test_dividends_that_are_all_a_hundredth_are_found_together():
+    rows = history()
+    rows["adjustment"][EX_DATES] = 1.00015
+    found = found_in(rows)
+    assert len(found) > 5
+    assert set(found) <= {(day, "dividend too small") for day in EX_DATES}
+
+
+def test_a_missed_split_is_found_on_a_moving_day_and_a_crash_is_not():
+    rows = scale(history(), PRICES, slice(200, None), 0.5)
+    scale(rows, ["low", "close"], 200, 0.94)
+    assert found_in(rows) == [(200, "missed split")]
+    assert found_in(scale(rows, ["volume"], 200, 20)) == []
+
+
+def test_a_split_of_an_odd_ratio_that_is_applied_on_the_wrong_day_is_found():
+    rows = scale(history(), PRICES, slice(200, None), 0.8)
+    assert found_in(scale(rows, ["split", "adjustment"], 205, 1.25)) == [(200, "missed split"), (205, "missed split")]
+
+
+def test_a_switch_of_the_volumes_unit_is_found_with_or_without_amounts():
+    rows = history()
+    amount = rows["volume"] * rows["close"]
+    assert found_in(scale(rows, ["volume"], slice(300, None), 0.01)) == [(300, "volume unit")]
+    assert found_in(scale(rows, ["volume"], 100, 0.01) | {"amount": amount}) == [
+        (100, "volume unit"),
+        (300, "volume unit"),
+    ]

@@ -12,11 +12,14 @@ LONG_RUN = 5
 
 
 def bar_faults(bars: Rows, sessions: Sessions) -> Iterator[Finding]:
-    """Check one listing's bars against its calendar, and each bar against itself."""
+    """Check one listing's bars against its calendar, and each bar against itself.
+
+    Only an impossible bar is serious, since halts and thin trading produce the others too.
+    """
     dates, session = bars["date"], sessions.find(bars["date"])
     missing = np.diff(session, prepend=session[0]) - 1
     for row in np.flatnonzero(missing > 0):
-        yield Finding(dates[row], "gap", f"no bars in the {missing[row]} sessions before")
+        yield Finding(dates[row], "gap", f"no bars in the {missing[row]} sessions before", serious=False)
 
     starts = np.flatnonzero(changes(dates))
     if len(starts) < len(dates):
@@ -25,7 +28,7 @@ def bar_faults(bars: Rows, sessions: Sessions) -> Iterator[Finding]:
         usual = np.median(counts / hours) * hours
         for day in np.flatnonzero(counts < usual / 2):
             detail = f"{counts[day]} bars, where about {usual[day]:.0f} are usual"
-            yield Finding(dates[starts[day]], "short session", detail)
+            yield Finding(dates[starts[day]], "short session", detail, serious=False)
 
     top, bottom = np.maximum(bars["open"], bars["close"]), np.minimum(bars["open"], bars["close"])
     for row in np.flatnonzero((top > bars["high"] * (1 + 1e-6)) | (bottom < bars["low"] * (1 - 1e-6))):
@@ -35,4 +38,4 @@ def bar_faults(bars: Rows, sessions: Sessions) -> Iterator[Finding]:
     for fault, applies in (("stale run", unmoved), ("zero-volume run", bars["volume"] == 0)):
         for run in runs(applies):
             if applies[run.start] and run.stop - run.start >= LONG_RUN:
-                yield Finding(dates[run.start], fault, f"{run.stop - run.start} bars")
+                yield Finding(dates[run.start], fault, f"{run.stop - run.start} bars", serious=False)

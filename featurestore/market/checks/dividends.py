@@ -16,8 +16,12 @@ SMALLEST_STEP = 2e-5
 # A yield under this would still be an ordinary one at a hundred times its size.
 TINY = 0.002
 DUPLICATE_WITHIN = np.timedelta64(17, "D")
-# The prices must be e^8, or about 3,000, times likelier under hundredfold dividends than under the listed ones.
-STRONG_EVIDENCE = 8.0
+SERIOUS_DUPLICATE = 0.01
+# A day with this multiple of the usual volume had news, so its fall says nothing about a dividend.
+NEWS_SURGE = 4
+# How much likelier the prices must be under hundredfold dividends, as a log-likelihood ratio: for a regular series of
+# tiny dividends, for a lone one, and for one that is also a hundredth of its neighbour.
+SERIES_EVIDENCE, LONE_EVIDENCE, SUPPORTING_EVIDENCE = 4.0, 7.0, 2.0
 
 
 def dividend_faults(series: DailySeries) -> Iterator[Finding]:
@@ -26,7 +30,8 @@ def dividend_faults(series: DailySeries) -> Iterator[Finding]:
     days = np.flatnonzero(sizes[1:] > SMALLEST_STEP) + 1
     duplicates = dict(_duplicates(series, sizes, days))
     for day, other in duplicates.items():
-        yield Finding(series.date[day], "duplicate dividend", f"it repeats the dividend of {series.date[other]}")
+        detail = f"it repeats the payout of {sizes[day]:.2%} on {series.date[other]}"
+        yield Finding(series.date[day], "duplicate dividend", detail, serious=bool(sizes[day] > SERIOUS_DUPLICATE))
     for day in days[sizes[days] > 0.015]:
         if day not in duplicates and _lacks_its_fall(series, day, sizes[day]):
             yield _too_large(series, day, sizes[day])
@@ -40,14 +45,18 @@ def _lacks_its_fall(series: DailySeries, day: int, size: float) -> bool:
     rise = min(series.gaps[day], series.returns[day])
     if series.after_gap[day]:  # Anything may have happened during a halt.
         return False
+    untraded = series.volume[day] == 0 and series.close[day] == series.close[day - 1]
+    if untraded and size < 0.1:
+        return False
     noise = series.volatility(series.returns, day)
-    return bool(max(4 * noise, 0.3 * size) < rise < size + max(3 * noise, 0.1 * size))
+    return bool(max(4 * noise, 0.3 * size) < rise < size + min(max(3 * noise, 0.1 * size), 0.5 * size))
 
 
 def _too_large(series: DailySeries, day: int, size: float) -> Finding:
     paid = f"a payout of {-np.expm1(-size):.1%}"
     first = max(day - 5, 1)
-    misfit = np.abs(series.returns[first : day + NEARBY_DAYS] + size)
+    nearby = slice(first, day + NEARBY_DAYS)
+    misfit = np.maximum(np.abs(series.returns[nearby] + size), np.abs(series.gaps[nearby] + size) / 2)
     if misfit.min() < 0.25 * size:
         detail = f"{paid} is listed here, and the price falls by as much on {series.date[first + misfit.argmin()]}"
         return Finding(series.date[day], "misdated dividend", detail)
@@ -70,20 +79,25 @@ def _duplicates(series: DailySeries, sizes: Array, days: Array) -> Iterator[tupl
         yield false, real
 
 
-def _too_small(series: DailySeries, sizes: Array, days: Array) -> list[int]:
+def _too_small(series: DailySeries, sizes: Array, days: Array) -> Array:
     """Give the days of dividends that were listed in pounds against prices in pence, or the like."""
     cash = np.log((-np.expm1(-sizes) * lagged(series.close) * lagged(np.cumprod(series.split)))[days])
-    hundredth = np.abs(np.abs(np.diff(cash)) - np.log(100)) < 0.25
-    between = hundredth[:-1] & hundredth[1:] & (cash[1:-1] < cash[:-2]) & (cash[1:-1] < cash[2:])
-    found = set(days[1:-1][between])
+    rises, falls = (np.abs(np.diff(cash) - step) < 0.25 for step in (np.log(100), -np.log(100)))
+    below_previous, below_next = np.r_[False, falls][: len(days)], np.r_[rises, False][: len(days)]
+    found = below_previous & below_next
 
-    tiny = days[(sizes[days] < TINY) & (sizes[days] > 5e-5) & ~series.after_gap[days]]
-    if len(tiny) > len(sizes) / 15 + 2:  # Steps this frequent are no dividends.
-        return sorted(found)
+    tiny = (sizes[days] < TINY) & (sizes[days] > 5e-5) & ~series.after_gap[days]
+    if not 0 < tiny.sum() <= len(sizes) / 15 + 2:  # More frequent steps are no dividends.
+        return days[found]
+    quiet = tiny.copy()
+    quiet[tiny] = [not series.surge(day) > NEWS_SURGE for day in days[tiny]]
     for moves in (series.gaps, series.returns):
-        evidence = np.array([_evidence(series, moves, day, 99 * sizes[day]) for day in tiny])
-        found |= set(tiny[evidence > (0 if evidence.sum() > STRONG_EVIDENCE else STRONG_EVIDENCE)])
-    return sorted(found)
+        evidence = np.zeros(len(days))
+        evidence[quiet] = [_evidence(series, moves, day, 99 * sizes[day]) for day in days[quiet]]
+        found |= (below_previous | below_next) & (evidence > SUPPORTING_EVIDENCE)
+        if evidence.sum() > (SERIES_EVIDENCE if quiet.sum() >= 3 else LONE_EVIDENCE):
+            found |= evidence > 0
+    return days[found]
 
 
 def _evidence(series: DailySeries, moves: Array, day: int, missing: float) -> float:

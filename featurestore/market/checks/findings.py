@@ -13,8 +13,6 @@ from featurestore.market.checks.series import DailySeries
 from featurestore.numeric.arrays import Rows, runs, take
 
 COLUMNS = ["symbol", "date", "fault", "serious", "detail"]
-# Real markets produce these too, in halts and thin trading.
-HARMLESS = ("gap", "short session", "stale run", "zero-volume run")
 
 
 @np.errstate(all="ignore")
@@ -41,7 +39,7 @@ def findings(symbols: Sequence[str], rows: Rows, sessions_of: Callable[[str], Se
         sessions = sessions_of(symbol)
         daily = DailySeries.of(bars, sessions)
         faults = (*bar_faults(bars, sessions), *price_jumps(daily), *volume_switches(daily), *dividend_faults(daily))
-        found += [(symbol, date, fault, fault not in HARMLESS, detail) for date, fault, detail in faults]
+        found += [(symbol, one.date, one.fault, one.serious, one.detail) for one in faults]
     return pd.DataFrame(found, columns=COLUMNS)
 
 

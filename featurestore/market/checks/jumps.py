@@ -52,13 +52,19 @@ def _looks_like_split(series: DailySeries, day: int) -> bool:
         return True
     if abs(gap) < np.log(1.4) or abs(move - gap) > 0.3 * abs(gap):
         return False
-    earlier = series.volume[max(day - VOLUME_DAYS, 0) : day]
-    # After a missed split, the volume changes by its ratio, and so the traded value stays the same.
-    surge = series.volume[day] * min(np.exp(move), 1) / np.median(earlier)
-    if series.after_gap[day] or np.isnan(surge) or not earlier.all():
-        calm = (series.high[day - 1 : day + 1] < 1.12 * series.low[day - 1 : day + 1]).all()
-        return calm and not surge > 3 and _misfit(move, gap) < 0.03
-    return surge < 3 and (_misfit(move, gap) < 0.03 or min(abs(gap), abs(move)) > np.log(1.75))
+    # After a missed split, the volume grows by its ratio, so that the traded value stays the same.
+    surge = series.surge(day) * min(np.exp(move), 1)
+    if surge > 3 or abs(gap) < 4 * series.volatility(series.returns, day):
+        return False
+    nearby = slice(max(day - NEARBY_DAYS, 0), day + NEARBY_DAYS)
+    idle = series.after_gap[nearby] | (series.volume[nearby] == 0)
+    if 0.2 < idle[1:].mean() < 1 and idle.sum() > 3:  # A share that seldom trades jumps between round prices.
+        return False
+    calm = (series.high[day - 1 : day + 1] < 1.15 * series.low[day - 1 : day + 1]).all()
+    if _misfit(move, gap) < 0.03:
+        return bool(calm or (abs(gap) > np.log(2.9) and not series.after_gap[day]))
+    # Any ratio will do for a jump that no ordinary day of trading explains. The first day after a halt is none.
+    return bool(calm and not series.after_gap[day] and not surge > 1.5 and min(abs(gap), abs(move)) > np.log(1.75))
 
 
 def _misfit(*moves: float) -> float:
@@ -86,5 +92,8 @@ def volume_switches(series: DailySeries) -> Iterator[Finding]:
             continue
         shift = np.median(after) - np.median(before)
         apart = max(after.min() - before.max(), before.min() - after.max()) > np.log(10)
-        if apart and abs(shift) > np.log(50) and abs(series.returns[day]) < SMALLEST_JUMP:
-            yield Finding(series.date[day], "volume unit", f"the usual volume changes by x{np.exp(shift):.3g}")
+        # A new share that is locked at its price limit hardly trades, until one day it does.
+        locked = (series.high == series.low)[day - 1] and series.returns[day - 1] != 0
+        if apart and np.log(50) < abs(shift) and max(np.ptp(before), np.ptp(after)) < np.log(20) and not locked:
+            detail = f"the usual volume changes by x{np.exp(shift):.3g}, and there is no amount to confirm it"
+            yield Finding(series.date[day], "volume unit", detail, serious=False)

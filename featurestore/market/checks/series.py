@@ -15,18 +15,19 @@ LEAST_VOLATILITY = 0.004
 
 
 class Finding(NamedTuple):
-    """A fault on a date, with its evidence in words."""
+    """A fault on a date, with its evidence in words. One that is not `serious` leaves the exit status at 0."""
 
     date: np.datetime64
     fault: str
     detail: str
+    serious: bool = True
 
 
 @dataclass(frozen=True)
 class DailySeries:
     """Traded prices, one bar for each session. `adjustment` and `split` are the steps that the build applied.
 
-    `after_gap` is true where the session before has no bar.
+    `after_gap` is true where the session before has no bar, or where trading resumes after a day without volume.
     """
 
     date: Array
@@ -48,12 +49,14 @@ class DailySeries:
         folds = {"high": np.maximum, "low": np.minimum, "volume": np.add, "amount": np.add}
         folds |= {"adjustment": np.multiply, "split": np.multiply}  # type: ignore[dict-item]
         dates = bars["date"][firsts]
+        folded = {name: fold.reduceat(bars[name], firsts) for name, fold in folds.items()}
+        resumes = (lagged(folded["volume"]) == 0) & (folded["volume"] > 0)
         return cls(
             date=dates,
             open=bars["open"][firsts],
             close=bars["close"][lasts],
-            after_gap=np.diff(sessions.find(dates), prepend=-2) > 1,
-            **{name: fold.reduceat(bars[name], firsts) for name, fold in folds.items()},
+            after_gap=resumes | (np.diff(sessions.find(dates), prepend=-2) > 1),
+            **folded,
         )
 
     def change_to(self, prices: Array) -> Array:
@@ -69,6 +72,11 @@ class DailySeries:
     def gaps(self) -> Array:
         """The adjusted log returns from close to open."""
         return self.change_to(self.open)
+
+    def surge(self, day: int) -> float:
+        """Give a day's volume as a multiple of the median of the ten days before, or NaN if that has none."""
+        usual = np.median(self.volume[max(day - 10, 0) : day])
+        return float(self.volume[day] / usual) if usual > 0 else np.nan
 
     def volatility(self, returns: Array, day: int) -> float:
         """Estimate the standard deviation of the returns around a day, without that day and the largest tenth."""
