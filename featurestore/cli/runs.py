@@ -47,7 +47,7 @@ def train(
     cache: options.Cache = None,
 ) -> None:
     """Train a model and score its test dates. The same command resumes it."""
-    chosen = {"epochs": epochs, "max_samples": max_samples} | settings(changes)
+    chosen: dict[str, Any] = {"epochs": epochs, "max_samples": max_samples} | settings(changes)
     run = fs.train(model, fs.load(at, store=store, cache=cache), out=out, progress=Bars(), **chosen)
     metrics = dict(run.metrics)
     print(f"{run.title} on {run.record['version']}, tested from {run.folds()[0][1]['dates']['test'][0]}:\n")

@@ -50,7 +50,7 @@ class Objects:
         )
 
     def call(self, request: Callable[[S3Store], Result]) -> Result:
-        """Make a request, with retries. A missing key raises FileNotFoundError, and a failed condition FileExistsError."""
+        """Make a request, with retries. A missing key raises FileNotFoundError; a failed condition, FileExistsError."""
         retrying = Retrying(
             retry=retry_if_exception(_is_transient),
             stop=stop_after_attempt(ATTEMPTS),
