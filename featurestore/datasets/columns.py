@@ -120,10 +120,10 @@ def _named(manifest: Manifest, name: str, kinds: tuple[Kind, ...]) -> Located:
     columns = list(manifest.columns("bar"))
     if found := match_column(columns, name, kinds):
         return found
-    if other := next((pair for pair in manifest.columns("event") if _is_called(name, *pair) and "." in name), None):
+    if other := next((pair for pair in manifest.columns("event") if _is_called(name, *pair)), None):
         raise FeaturestoreError(
-            f"{name} has a value for each event, not for each bar; read it with SQL, or its vectors with "
-            f"fs.Text({manifest.root(other[0])!r})."
+            f"{qualified(*other)} has a value for each event, not for each bar; read it with SQL, or pool vectors "
+            f"with fs.Text({manifest.root(other[0])!r})."
         )
     family = re.fullmatch(r"(\w+_)\d+", name)
     for table, column in columns:

@@ -182,7 +182,7 @@ class Dataset(Samples):
         """
         if not len(self):
             raise FeaturestoreError("No sample has a label yet; shorten the horizon.")
-        return (self._parts(bounds, embargo) for bounds in splits.folds(self.days, train, valid, test, start))
+        return (self._parts(bounds, embargo) for bounds in splits.folds(self, train, valid, test, start, embargo))
 
     def latest(self) -> "Dataset":
         """Select the members at their latest bar, with no label, scaled as in training.

@@ -151,19 +151,19 @@ class BarIndex(BarRows):
     def newest(self) -> Array:
         """Find the members' rows at each calendar's latest bar time.
 
-        Bars of symbols that were never members, such as an index, do not count. A calendar is left out if another's
-        latest bar is later than its own next one, since its bars are then out of date.
+        Later bars of an index, or of a symbol that was never a member, do not count. A calendar is left out if its next
+        bar was due by the latest time of another, since its bars are then out of date.
         """
-        _, last, _ = self._listings
-        last = last[self._ever_member]
+        last = self._listings[1][self._sets_pace]
         if not len(last):
             return last
-        found, now = [], self.time[last].max()
-        for _, which in self.by_calendar(self.symbol[last]):
-            rows = last[which][self.time[last[which]] == self.time[last[which]].max()]
-            found.append(rows[~(self.step_time(rows, self.step[rows] + 1) <= now)])
-        rows = np.sort(np.concatenate(found))
-        return rows[self.member[rows]]
+        candidates = np.flatnonzero(self.member & (self.time <= self.time[last].max()))
+        found = [candidates[:0]]
+        for _, which in self.by_calendar(self.symbol[candidates]):
+            rows = candidates[which]
+            rows = rows[self.time[rows] == self.time[rows].max(initial=self.time.min())]
+            found.append(rows[~(self.step_time(rows, self.step[rows] + 1) <= self.time[last].max())])
+        return np.sort(np.concatenate(found))
 
     def keys(self, rows: Array | slice) -> pd.MultiIndex:
         """Make a pandas index of some rows' symbols and UTC times."""
@@ -203,9 +203,12 @@ class BarIndex(BarRows):
         return stamps
 
     @cached_property
-    def _ever_member(self) -> Array:
-        """Whether each listing was in the universe on any of its bars."""
-        return np.logical_or.reduceat(self.member, np.flatnonzero(self.age == 0))
+    def _sets_pace(self) -> Array:
+        """Whether each listing shows how far the bars have arrived: it was a member, and is no index such as ^GSPC."""
+        first = np.flatnonzero(self.age == 0)
+        member = np.logical_or.reduceat(self.member, first)
+        traded = member & ~np.array([name.startswith("^") for name in self.symbols])[self.symbol[first]]
+        return traded if traded.any() else member
 
     @cached_property
     def _listings(self) -> tuple[Array, Array, Array]:
@@ -214,7 +217,7 @@ class BarIndex(BarRows):
         last = np.append(first[1:], len(self)) - 1
         until = self.step[last]
         for _, which in self.by_calendar(self.symbol[first]):
-            until[which] = _arrived_until(self.step[first[which]], until[which], self._ever_member[which])
+            until[which] = _arrived_until(self.step[first[which]], until[which], self._sets_pace[which])
         return first, last, until
 
 

@@ -78,6 +78,11 @@ class TorchStream(TorchDataset, IterableDataset[Item]):
         self.set_epoch(epoch)
         self._state()[[RESUMED_EPOCH, RESUMED_BATCHES]] = epoch, batches
 
+    def epoch_length(self) -> int:
+        """Count this rank's items in a whole epoch."""
+        self._state()
+        return len(self._sampler)
+
     def __iter__(self) -> Iterator[Item]:
         worker = get_worker_info()
         sampler = self._of_epoch(self._begin_pass(worker.seed - worker.id if worker else 0))
@@ -139,18 +144,26 @@ class BatchLoader(DataLoader[Item]):
             stream, batch_size=None, num_workers=workers, persistent_workers=workers > 0, pin_memory=pin_memory
         )
         self._epoch, self._batches_read, self._started = 0, 0, False
+        self.sampler.set_epoch = self.set_epoch  # type: ignore[union-attr]  # Trainers announce epochs to the sampler.
 
     def __len__(self) -> int:
         """Count the batches of a whole epoch, also when the next pass resumes one."""
-        self.dataset._state()
-        return len(self.dataset._sampler)
+        return self.dataset.epoch_length()
 
     def __iter__(self) -> Iterator[Item]:  # type: ignore[override]
-        if (self._started and self._batches_read) or self._batches_read >= len(self):
+        # As a generator, this starts at the first batch. Lightning announces an epoch only after it calls `iter`.
+        if self._started or self._batches_read >= len(self):
             self._epoch, self._batches_read = self._epoch + 1, 0
         self._started = True
         self.dataset.resume(self._epoch, self._batches_read)
-        return self._counted(super().__iter__())
+        for batch in super().__iter__():
+            self._batches_read += 1
+            yield batch
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the next pass's epoch. A position that was just loaded is kept if it lies in that epoch."""
+        if self._started or epoch != self._epoch:
+            self.load_state_dict({"epoch": epoch, "batches_read": 0})
 
     def state_dict(self) -> dict[str, int]:
         """Give the current epoch, and how many of its batches have been read."""
@@ -159,8 +172,3 @@ class BatchLoader(DataLoader[Item]):
     def load_state_dict(self, state: dict[str, int]) -> None:
         """Make the next pass continue from a position that `state_dict` gave."""
         self._epoch, self._batches_read, self._started = state["epoch"], state["batches_read"], False
-
-    def _counted(self, batches: Iterator[Item]) -> Iterator[Item]:
-        for batch in batches:
-            self._batches_read += 1
-            yield batch

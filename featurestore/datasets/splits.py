@@ -43,9 +43,11 @@ def cuts(days: Array, valid: object, test: object) -> list[np.datetime64]:
 
 
 def folds(
-    days: Array, train: Length | None, valid: Length | float | None, test: Length, start: object
+    samples: Samples, train: Length | None, valid: Length | float | None, test: Length, start: object, embargo: int
 ) -> Iterator[list[np.datetime64]]:
     """Yield each fold's first date, its cuts, and the day after its last. Tests with no samples are passed over."""
+    days, index, label = samples.days, samples.index, samples.loaded.label
+    purged = ((label.horizon if label else 0) + _checked(embargo)) * len(index.sessions.date) // len(index.grid)
     if start is not None:
         first = as_day(start)
     elif train is None:
@@ -62,8 +64,8 @@ def folds(
         number += 1
         after = _moved(days, origin, test, number)
         if days[days.searchsorted(first)] < after:
-            middle = [_reaching_back(days, first, valid)] if valid and not isinstance(valid, float) else []
-            begin = days[0] if train is None else _reaching_back(days, (middle or [first])[0], train)
+            middle = [_reaching_back(days, first, valid, purged)] if valid and not isinstance(valid, float) else []
+            begin = days[0] if train is None else _reaching_back(days, (middle or [first])[0], train, purged)
             middle = cuts(days[(days >= begin) & (days < first)], valid, None) if isinstance(valid, float) else middle
             yield [begin, *middle, first, after]
         first = after
@@ -86,9 +88,7 @@ def purged_parts(samples: Samples, bounds: list[np.datetime64], embargo: int) ->
     list of ndarray
         The rows of each part.
     """
-    if not isinstance(embargo, int | np.integer) or embargo < 0:
-        raise FeaturestoreError(f"An embargo is a whole number of bars; got {embargo!r}.")
-    index, outcome = samples.index, samples.loaded.outcome
+    index, outcome, embargo = samples.index, samples.loaded.outcome, _checked(embargo)
     date = index.date[samples.rows]
     names = ["train", "valid", "test"] if len(bounds) == 4 else ["train", "held-out"]
     parts = []
@@ -104,6 +104,12 @@ def purged_parts(samples: Samples, bounds: list[np.datetime64], embargo: int) ->
             )
         parts.append(rows)
     return parts
+
+
+def _checked(embargo: int) -> int:
+    if not isinstance(embargo, int | np.integer) or embargo < 0:
+        raise FeaturestoreError(f"An embargo is a whole number of bars; got {embargo!r}.")
+    return int(embargo)
 
 
 def _ends_before(samples: Samples, rows: Array, embargo: int, boundary: np.datetime64) -> Array:
@@ -125,10 +131,17 @@ def _first_bar_time(samples: Samples, day: np.datetime64) -> np.datetime64:
     return np.datetime64(min(times), "us")
 
 
-def _reaching_back(days: Array, end: np.datetime64, length: Length) -> np.datetime64:
-    """Find the start of a part that ends before `end`, reaching past a closure that would leave it empty."""
-    start, earlier = _moved(days, end, length, -1), days[days < end]
-    return _moved(days, earlier[-1] + 1, length, -1) if len(earlier) and earlier[-1] < start else start
+def _reaching_back(days: Array, end: np.datetime64, length: Length, purged: int) -> np.datetime64:
+    """Find the start of a part that ends before `end`, and whose last `purged` sessions will be purged.
+
+    If a closure of the market would leave it empty, it reaches back for as many sessions as that length usually has.
+    """
+    start = _moved(days, end, length, -1)
+    first, after = days.searchsorted(np.array([start, end]))
+    if after - first > purged:
+        return start
+    usual = int(np.median(days.searchsorted(days + (end - start)) - np.arange(len(days))))
+    return np.datetime64(min(start, days[max(after - usual, 0)]), "D")
 
 
 def _moved(days: Array, day: np.datetime64, length: Length, times: int) -> np.datetime64:

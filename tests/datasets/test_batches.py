@@ -15,6 +15,7 @@ from ts2vg import NaturalVG
 
 import featurestore as fs
 from support import PRICES, market, table
+from support.batches import keys
 
 INPUTS = {
     "x": fs.Window(["close", "rsi_14", "volume"], 30),
@@ -27,14 +28,6 @@ INPUTS = {
 @pytest.fixture(scope="module")
 def dataset(full):
     return full.dataset(INPUTS, fs.Return(5))
-
-
-def keys(batches):
-    return [
-        (symbol, pd.Timestamp(time, unit="us", tz="UTC") if isinstance(time, int) else time)
-        for batch in batches
-        for symbol, time in zip(batch["symbol"], batch["time"].tolist(), strict=True)
-    ]
 
 
 def test_every_modality_of_a_shuffled_batch_belongs_to_its_key(dataset, world, build, encoder):
@@ -81,18 +74,6 @@ def test_images_are_mapped_right_across_row_groups(build):
     assert ours["c"].to_pylist() == list(map(bytes, table(snapshot, "charts", "png NOTNULL").png))
 
 
-def test_an_epoch_is_seeded_complete_shardable_and_resumable(full):
-    dataset = full.dataset({"x": fs.Window(["close"], 5)})
-    epoch = keys(dataset.batches(64, shuffle=True, seed=1))
-    assert epoch == keys(dataset.batches(64, shuffle=True, seed=1)) != keys(dataset.batches(64, shuffle=True, seed=2))
-    assert sorted(epoch) == sorted(set(keys(dataset.batches())))
-    assert keys(dataset.batches(64, shuffle=True, seed=1, skip=3)) == epoch[192:]
-    assert keys(dataset.batches(64, shuffle=True, epoch=1)) == epoch
-    shards = [keys(dataset.batches(64, shuffle=True, rank=rank, world_size=4)) for rank in range(4)]
-    assert {len(shard) for shard in shards} == {len(epoch) // 4}
-    assert len(set().union(*shards)) == len(epoch) // 4 * 4
-
-
 def test_a_batch_by_date_is_one_date_and_a_panel_masks_the_absent(dataset):
     by_date = list(dataset.batches(by="date"))
     assert [len(set(batch["time"])) for batch in by_date] == [1] * len(dataset.days)
@@ -108,10 +89,16 @@ def test_workers_give_the_same_samples(start, dataset, full):
     part = dataset.split(test=0.1)[1]
     expected = list(part.batches(50, shuffle=True))
     loader = torch.utils.data.DataLoader(
-        part.torch(50, shuffle=True), batch_size=None, num_workers=2, multiprocessing_context=start, timeout=120
+        part.torch(50, shuffle=True),
+        batch_size=None,
+        num_workers=1,
+        persistent_workers=True,
+        multiprocessing_context=start,
+        timeout=120,
     )
     found = list(loader)
     assert keys(found) == keys(expected)
+    assert keys(loader) == keys(part.batches(50, shuffle=True, epoch=1))
     assert all(a[name].equal(b[name]) for a, b in zip(found, expected, strict=True) for name in (*INPUTS, "y"))
 
 

@@ -127,6 +127,59 @@ def test_latest_is_prepared_as_in_training(full):
     assert dataset.at(test.days[0]).to_pandas().equals(test.between(end=test.days[0]).to_pandas().drop(columns="y"))
 
 
+def test_latest_refuses_to_choose_between_two_splits(full):
+    dataset = full.dataset(X, fs.Return(5))
+    train, _ = dataset.split(test=0.2)
+    tonight = dataset.latest().to_pandas()
+    dataset.split(test=0.2)
+    train.split(test=0.5)
+    assert dataset.latest().to_pandas().equals(tonight)
+    dataset.split(test=0.5)
+    for call in (dataset.latest, lambda: dataset.at("2020-03-02"), lambda: dataset.sample("AAA", "2020-03-02")):
+        with pytest.raises(fs.FeaturestoreError, match=r"call `train\."):
+            call()
+    assert train.latest().to_pandas().equals(tonight)
+    assert dataset.with_scalers(train.scalers).latest().to_pandas().equals(tonight)
+
+
+@pytest.mark.parametrize(
+    "lengths", [{"test": "1d"}, {"test": "1w"}, {"test": "1w", "valid": "1w"}, {"test": "2d", "train": "1w"}]
+)
+def test_a_walk_passes_over_a_closed_market(lengths, build):
+    bars = market(["AAA"], 60, "2022-08-01", calendar="XSHG")  # Shanghai closes for the first week of October.
+    dataset = build(bars, calendar="XSHG", pipelines=[]).dataset(X, fs.Return(2))
+    folds = list(dataset.walk_forward(start="2022-09-26", **lengths))
+    assert np.array_equal(np.concatenate([fold[-1].days for fold in folds]), dataset.between("2022-09-26").days)
+    for earlier, later in (pair for fold in folds for pair in itertools.pairwise(fold)):
+        assert earlier.to_arrow().to_pandas().label_end.max() < later.to_numpy()["time"][0]
+
+
+@pytest.mark.parametrize("later", ["^GSPC", "EEE"])
+def test_later_bars_of_an_index_or_of_one_member_delist_nobody(later, build):
+    bars = market(["AAA", "BBB", "CCC", "DDD", later], 30)
+    day = bars.groupby("symbol").cumcount()
+    snapshot = build(
+        bars[(day < np.where(bars.symbol == "DDD", 10, 20)) | (bars.symbol == later)], pipelines=[], calendar="XNYS"
+    )
+    found = labels(snapshot, fs.Return(5))
+    assert found[found.label_status != "ok"].symbol.tolist() == ["DDD"] * 5
+    assert (found.symbol == "AAA").sum() == 15
+    if later == "^GSPC":
+        assert snapshot.dataset(X).latest().to_numpy()["symbol"].tolist() == ["AAA", "BBB", "CCC", later]
+    else:  # A date is ranked once all its members' returns are known.
+        assert labels(snapshot, fs.Rank(5)).query("symbol == 'EEE'").time.dt.day.tolist()[14:16] == [23, 31]
+
+
+def test_reading_labels_writes_nothing(build, home):
+    snapshot = build(market(days=20), pipelines=[])
+    before = sorted((home / "store").rglob("*"))
+    dataset = snapshot.dataset(X, fs.Return(1))
+    dataset.to_pandas(), dataset.to_arrow(), dataset.to_numpy(), list(dataset.batches()), dataset.torch()[0]
+    fs.materialize({"all": dataset}, out="out")
+    assert sorted((home / "store").rglob("*")) == before
+    assert not snapshot.info()["tags"]
+
+
 def test_relations_use_the_past_alone_and_find_what_is_planted(build, home):
     rng, names = np.random.default_rng(0), list("ABCDEFGH")
     wave = rng.normal(0, 0.02, 401)
