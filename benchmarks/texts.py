@@ -7,7 +7,7 @@ import torch
 import transformers
 
 import featurestore as fs
-from featurestore.pipelines.analyses.planning import Prompts
+from featurestore.pipelines.analyses.planning import prompts_of
 from featurestore.pipelines.embeddings.encoder import Encoder, best_precision
 
 from .harness import best, llm_server
@@ -16,7 +16,7 @@ LATENCY, CONCURRENCY = 0.25, 32
 
 
 def llm(bench):
-    plan = Prompts(bench.snapshot.name, llm="gpt-6-luna").plan()
+    plan = prompts_of(bench.snapshot.name, llm="gpt-6-luna")[0].plan()
     bench.add(
         "Rows for each call, with the prompt `state`",
         f"{plan.rows:,} rows, {plan.prompts:,} calls",

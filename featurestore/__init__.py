@@ -10,15 +10,16 @@ if TYPE_CHECKING:
     from featurestore import llm as llm
     from featurestore.builder.api import add as add
     from featurestore.builder.api import build as build
-    from featurestore.builder.leaks import check_leaks as check_leaks
+    from featurestore.builder.leaks.check import check_leaks as check_leaks
     from featurestore.builder.plugins.context import Context as Context
+    from featurestore.builder.plugins.costly import CostlyStep as CostlyStep
+    from featurestore.builder.plugins.decorator import feature as feature
     from featurestore.builder.plugins.features import Family as Family
     from featurestore.builder.plugins.features import Feature as Feature
     from featurestore.builder.plugins.features import Frame as Frame
-    from featurestore.builder.plugins.features import feature as feature
+    from featurestore.builder.plugins.options import Options as Options
     from featurestore.builder.plugins.stages import Lookup as Lookup
     from featurestore.builder.plugins.stages import Pipeline as Pipeline
-    from featurestore.builder.recipe import Options as Options
     from featurestore.builder.report import IncompleteBuild as IncompleteBuild
     from featurestore.datasets.inputs import Chart as Chart
     from featurestore.datasets.inputs import Graph as Graph
@@ -42,7 +43,7 @@ if TYPE_CHECKING:
     from featurestore.market.sources.service import UnknownSymbol as UnknownSymbol
     from featurestore.pipelines.formulas.direct import Formula as Formula
     from featurestore.pipelines.formulas.direct import compute as compute
-    from featurestore.pipelines.scaled.windows import ScaledWindow as ScaledWindow
+    from featurestore.pipelines.scaled.inputs import ScaledWindow as ScaledWindow
     from featurestore.reports.api import report as report
     from featurestore.snapshot import Snapshot as Snapshot
     from featurestore.snapshot import load as load

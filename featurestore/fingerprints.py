@@ -90,6 +90,11 @@ def code_hash(path: str | Path, *, only: Collection[str] = ()) -> str:
     return read_code(path, only=only).hash
 
 
+def own_code_hash(path: Path) -> str:
+    """A hash of one module's code alone."""
+    return _summary(path.resolve(), path.read_bytes(), frozenset())[0]
+
+
 def imported_files(path: str | Path) -> list[Path]:
     """A user's module and the user's other modules that it imports, directly or not."""
     return read_code(path).user_files
@@ -145,7 +150,7 @@ def _needed(body: list[ast.stmt], names: frozenset[str]) -> list[ast.stmt]:
     while reached := [node for node, bound in optional.items() if bound & wanted]:
         for node in reached:
             del optional[node]
-            wanted |= _names_used(node)
+            wanted |= _names_used(node) | _strings(node)
     return [node for node in body if node not in optional]
 
 
@@ -162,6 +167,11 @@ def _bound_without_effect(node: ast.stmt, used: set[str]) -> set[str]:
 
 def _names_used(node: ast.AST) -> set[str]:
     return {child.id for child in ast.walk(node) if isinstance(child, ast.Name)}
+
+
+def _strings(node: ast.AST) -> set[str]:
+    """A string can name a feature of the same file, as in `frame["reversal"]`."""
+    return {child.value for child in ast.walk(node) if isinstance(child, ast.Constant) and isinstance(child.value, str)}
 
 
 def _imports(tree: ast.AST) -> Iterator[Import]:

@@ -5,8 +5,12 @@ from typing import TYPE_CHECKING
 from featurestore.lazy import lazy_exports
 
 if TYPE_CHECKING:
+    from featurestore.builder.jobs.runner import WORKERS as WORKERS
+    from featurestore.builder.plugins.bar_features import made_up_bars as made_up_bars
     from featurestore.builder.plugins.context import Context as Context
-    from featurestore.builder.plugins.context import widest as widest
+    from featurestore.builder.plugins.costly import ColumnLookup as ColumnLookup
+    from featurestore.builder.plugins.costly import CostlyStep as CostlyStep
+    from featurestore.builder.plugins.costly import StepOptions as StepOptions
     from featurestore.builder.plugins.features import DEGREES as DEGREES
     from featurestore.builder.plugins.features import Crossing as Crossing
     from featurestore.builder.plugins.features import Degree as Degree
@@ -15,17 +19,30 @@ if TYPE_CHECKING:
     from featurestore.builder.plugins.features import Frame as Frame
     from featurestore.builder.plugins.features import Scope as Scope
     from featurestore.builder.plugins.features import crossing_of as crossing_of
-    from featurestore.builder.plugins.features import made_up_bars as made_up_bars
+    from featurestore.builder.plugins.features import scope_of as scope_of
     from featurestore.builder.plugins.features import unit_for as unit_for
+    from featurestore.builder.plugins.features import widest as widest
+    from featurestore.builder.plugins.options import Options as Options
+    from featurestore.builder.plugins.requirements import Reference as Reference
+    from featurestore.builder.plugins.requirements import Requirements as Requirements
+    from featurestore.builder.plugins.stages import Cost as Cost
     from featurestore.builder.plugins.stages import FeatureTable as FeatureTable
+    from featurestore.builder.plugins.stages import GivenRows as GivenRows
     from featurestore.builder.plugins.stages import Lookup as Lookup
+    from featurestore.builder.plugins.stages import MarketFacts as MarketFacts
     from featurestore.builder.plugins.stages import Pipeline as Pipeline
     from featurestore.builder.plugins.stages import Stage as Stage
-    from featurestore.builder.recipe import Options as Options
+    from featurestore.builder.plugins.stages import StaticTable as StaticTable
+    from featurestore.builder.preview import Preview as Preview
     from featurestore.caches import Database as Database
     from featurestore.datasets.dataset import Dataset as Dataset
+    from featurestore.datasets.index import BarIndex as BarIndex
     from featurestore.datasets.inputs import Input as Input
     from featurestore.datasets.labels import Label as Label
+    from featurestore.datasets.labels import Path as Path
+    from featurestore.datasets.readers import Batch as Batch
+    from featurestore.datasets.readers import Reader as Reader
+    from featurestore.datasets.scalers import Scaler as Scaler
     from featurestore.errors import FeaturestoreError as FeaturestoreError
     from featurestore.errors import first_line as first_line
     from featurestore.errors import some as some
@@ -33,6 +50,14 @@ if TYPE_CHECKING:
     from featurestore.hashing import hash_bytes as hash_bytes
     from featurestore.hashing import hash_file as hash_file
     from featurestore.hashing import hash_values as hash_values
+    from featurestore.locations import Location as Location
+    from featurestore.locations import shipped as shipped
+    from featurestore.market.events import EventOptions as EventOptions
+    from featurestore.market.events import StoredEvents as StoredEvents
+    from featurestore.market.events import read_events as read_events
+    from featurestore.market.events import update_events as update_events
+    from featurestore.market.events import values_at_bars as values_at_bars
+    from featurestore.market.events.reading import text_id as text_id
     from featurestore.market.symbols import canonical as canonical
     from featurestore.numeric.arrays import Array as Array
     from featurestore.numeric.arrays import ages as ages
@@ -57,6 +82,7 @@ if TYPE_CHECKING:
     from featurestore.store.manifest import Unit as Unit
     from featurestore.store.manifest import View as View
     from featurestore.store.manifest import link_column as link_column
+    from featurestore.tomls import parse_toml as parse_toml
     from featurestore.training.model import Curve as Curve
     from featurestore.training.model import EnsembleFit as EnsembleFit
     from featurestore.training.model import Model as Model

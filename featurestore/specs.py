@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import featurestore
-from featurestore.builder.recipe import Options
+from featurestore.builder.plugins.options import Options
 from featurestore.datasets import export
 from featurestore.datasets.dataset import Dataset
 from featurestore.errors import FeaturestoreError, first_line, unknown

@@ -1,9 +1,6 @@
 """The table of a user's `@fs.feature` functions."""
 
-from featurestore.builder.plugins.context import Context
-from featurestore.builder.plugins.stages import FeatureTable
-from featurestore.builder.recipe import Options
-from featurestore.errors import FeaturestoreError
+from featurestore.plugin import Context, FeaturestoreError, FeatureTable, Options
 
 
 class PluginFeatures(FeatureTable):

@@ -4,17 +4,13 @@ Whether two bars see each other depends only on the bars between them, so the ma
 every window of up to 65 bars.
 """
 
+from collections import Counter
+
 import numpy as np
 import pyarrow as pa
 from pydantic import Field
 
-from featurestore.builder.plugins.context import Context
-from featurestore.builder.plugins.features import Feature, Frame
-from featurestore.builder.plugins.stages import Pipeline
-from featurestore.builder.recipe import Options
-from featurestore.numeric.arrays import Array, ages
-from featurestore.numeric.kernels import kernel
-from featurestore.store.manifest import Column
+from featurestore.plugin import Array, Column, Context, Feature, Frame, Options, Pipeline, ages, kernel
 
 REACH = 64
 TOLERANCE = 1e-14
@@ -67,26 +63,27 @@ class Visibility(Pipeline):
 
     def __init__(self, options: VisibilityOptions, context: Context) -> None:
         super().__init__(options, context)
-        self.series = [context.feature(name) for name in options.series]
-        self.reads(self.series)
+        found = [context.feature(name) for name in options.series]
+        repeated = Counter(series.name for series in found)
+        self.series = {one.key.replace(".", "_") if repeated[one.name] > 1 else one.name: one for one in found}
         self.columns = [
             Column(
-                series.name,
+                name,
                 f"Bit k-1 is set when this bar's {series.name} sees that of k bars back",
                 "graph",
-                inputs=(series.name,),
+                inputs=(series.key,),
                 lookback=None if series.lookback is None else series.lookback + REACH,
             )
-            for series in self.series
+            for name, series in self.series.items()
         ]
 
     def compute(self, frame: Frame, rows: Array) -> dict[str, pa.Array]:
         span, wanted = frame.with_history(rows, REACH)
-        return {series.name: _masks(frame, series, span, wanted) for series in self.series}
+        return {name: _masks(frame, series, span, wanted) for name, series in self.series.items()}
 
 
 def _masks(frame: Frame, series: Feature, span: Array, wanted: Array) -> pa.Array:
-    values, age = frame[series.name][span], frame.age[span]
+    values, age = frame[series.key][span], frame.age[span]
     if series.neutral is not None and series.lookback is not None:
         values = np.where(np.isnan(values) & (age >= series.lookback), series.neutral, values)
     missing = np.isnan(values)

@@ -1,7 +1,7 @@
 """`fs.build`. A build with nothing to do ends here, before any heavy library is imported."""
 
 import datetime
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,41 +21,117 @@ from featurestore.store.versions import Store
 
 
 class Built(Snapshot):
-    """The version that a build left, with its `report`."""
+    """The version that a build left. `report` says whether it is new, what took how long, and what to know."""
 
     def __init__(self, store: Store, report: Report) -> None:
         super().__init__(store, report.manifest)
         self.report = report
 
 
+Names = str | Sequence[str] | None
+File = str | Path | None
+
+
 def build(
     recipe: str | Path | Mapping[str, Any] | None = None,
     *,
-    store: Location = None,
-    cache: Location = None,
-    origin: str | None = None,
+    name: str | None = None,
+    universe: Names = None,
+    source: Any = None,
+    members: File = None,
+    sectors: File = None,
+    start: str | datetime.date | None = None,
     end: str | datetime.date | None = None,
+    interval: str | None = None,
+    calendar: str | None = None,
+    pipelines: Names = None,
+    plugins: Names = None,
+    formulas: Mapping[str, str] | None = None,
+    tables: Mapping[str, Any] | None = None,
+    llm: str | None = None,
+    prompt: File = None,
+    encoder: File = None,
     budget: float | None = None,
     max_calls: int | None = None,
     batch: bool = False,
+    origin: str | None = None,
     reload: bool = False,
     require_fresh: bool = False,
     fetch: bool = True,
+    dry_run: bool = False,
     replacing: str | None = None,
     scheduler: str | None = None,
+    store: Location = None,
+    cache: Location = None,
     progress: Progress = SILENT,
-    **settings: Any,
-) -> Built:
+    **recipe_keys: Any,
+) -> "Built | Any":
     """Create or update a dataset, as `featurestore build` does, and open the result.
 
-    `settings` are recipe keys and `name`; `source` may be a DataFrame. `origin` is the command's `--from`.
-    Without `fetch`, the source is not read. `replacing` names added data whose stored rows are dropped.
-    `scheduler` is the address of a Dask cluster that computes the features.
-    Raises IncompleteBuild if a version was kept but some symbols or replies are still missing.
+    The dataset remembers its recipe. Arguments amend it, and an empty string clears a key.
 
-        fs.build(universe="AAPL,MSFT", source="bars.csv", pipelines=["indicators"], indicators={"add": ["cci_14"]})
+    Parameters
+    ----------
+    recipe : path, str or mapping, optional
+        A TOML file, a shipped recipe's name, or the same as a dictionary.
+    name : str, optional
+        The dataset's name. By default, the universe.
+    universe : str or list of str, optional
+        An index such as `sp500`, `all`, or some symbols.
+    source : str, path, list or DataFrame, optional
+        Where the bars come from.
+    members, sectors : path, optional
+        Files of membership intervals, and of each symbol's sector.
+    start, end : date, optional
+        The first date, and the last date of this run.
+    interval, calendar : str, optional
+        The length of a bar, and the exchange's calendar. By default they are found from the source.
+    pipelines, plugins : str or list of str, optional
+        The pipelines to run under their own names, and the plug-ins to load.
+    formulas : mapping, optional
+        The recipe's `[formulas]`.
+    tables : mapping, optional
+        The recipe's `[tables.NAME]`, each with its `pipeline` and that pipeline's options.
+    llm, prompt, encoder : str, optional
+        The model and template of `[analyses]`, and the model of `[embeddings]`.
+    budget, max_calls, batch
+        What all LLM calls of this run may spend, in dollars and in calls, and whether to use the Batch API.
+    origin : str, optional
+        `NAME@VERSION` to start from, with its recipe and frozen bars. It is the command's `--from`.
+    reload, require_fresh, fetch : bool
+        Replace the stored bars; fail if the latest session is missing; read the source.
+    dry_run : bool
+        Only work out what would be computed, why, and at what cost. Nothing is stored or paid for.
+    replacing : str, optional
+        A table of added data whose stored rows are dropped.
+    scheduler : str, optional
+        The address of a Dask cluster that computes the tables.
+    store, cache : path, optional
+        Where the store and the cache are.
+    **recipe_keys
+        Any other key of a recipe, such as `tz`, or a pipeline's options, such as `indicators={"add": ["cci_14"]}`.
+
+    Returns
+    -------
+    Snapshot
+        The version, with a `report`. With `dry_run`, a `BuildPlan` whose `tables` say what would be done.
+
+    Raises
+    ------
+    IncompleteBuild
+        If a version was kept, but some symbols or replies are still missing.
+
+    Examples
+    --------
+    >>> build(universe="demo", pipelines=[], formulas={"gap": "open / ref(close, 1)"})  # doctest: +SKIP
     """
-    frame = settings["source"] if hasattr(settings.get("source"), "columns") else None
+    settings = {
+        "name": name, "universe": universe, "source": source, "members": members, "sectors": sectors, "start": start,
+        "interval": interval, "calendar": calendar, "pipelines": pipelines, "plugins": plugins, "formulas": formulas,
+        "tables": tables, "llm": llm, "prompt": prompt, "encoder": encoder, **recipe_keys,
+    }  # fmt: skip
+    frame = source if _is_frame(source) else None
+    settings, event_frames = _without_frames(settings)
     flags = normalised(settings if frame is None else settings | {"source": STORED})
     file = normalised(recipe) if isinstance(recipe, Mapping) else read_recipe(recipe) if recipe else {}
     allowance = Allowance.of(budget, max_calls, batch)
@@ -68,8 +144,13 @@ def build(
         frame,
         replacing,
         scheduler,
+        event_frames,
     )
     opened, report = Store.open(store, cache), None
+    if dry_run:
+        from featurestore.builder.dry_run import plan_build
+
+        return plan_build(opened, resolve(opened, file, flags, origin, run), progress)
     while report is None:
         request = resolve(opened, file, flags, origin, run)
         if request.head and _nothing_to_do(opened, request):
@@ -94,8 +175,16 @@ def build(
 
 def add(
     name: str,
-    file: str | Path | None = None,
+    file: Any = None,
     *,
+    known_at: str | None = None,
+    tz: str | None = None,
+    max_age: str | None = None,
+    market_wide: bool | None = None,
+    text: str | None = None,
+    period: str | None = None,
+    date_format: str | None = None,
+    decimal: str | None = None,
     replace: bool = False,
     remove: bool = False,
     at: str | None = None,
@@ -103,13 +192,49 @@ def add(
     store: Location = None,
     cache: Location = None,
     progress: Progress = SILENT,
-    **settings: Any,
 ) -> Built:
-    """Bring a file of your own into a dataset, as `featurestore add` does. The bars are left as they are.
+    """Bring data of your own into a dataset, as `featurestore add` does. The bars are left as they are.
 
-    `settings` are the keys of a recipe's `[data.NAME]`: known_at, tz, max_age, market_wide, text, period.
-    With `replace` the file's rows take the place of the stored ones, and `remove` drops the table.
+    Parameters
+    ----------
+    name : str
+        The table's name.
+    file : path or DataFrame, optional
+        The rows. Later builds read a file again; a DataFrame's rows are stored once.
+    known_at : str
+        The column that says when each row became known. Like the other options, it is remembered.
+    tz : str, optional
+        The zone of times that name none. By default, that of the symbol's exchange.
+    max_age : str, optional
+        How long a value holds, such as `120D`. By default, for ever.
+    market_wide : bool, optional
+        Whether the rows hold for every symbol.
+    text, period : str, optional
+        A column of text to embed, and a column that says which period a row is about.
+    date_format, decimal : str, optional
+        How the file writes dates, and its decimal mark.
+    replace, remove : bool
+        Drop the stored rows that the file lacks; drop the whole table.
+    at : str, optional
+        The dataset. By default, the only one.
+    encoder : str, optional
+        The dataset's text encoder.
+    store, cache : path, optional
+        Where the store and the cache are.
+
+    Returns
+    -------
+    Snapshot
+        The new version, with a `report`.
+
+    Examples
+    --------
+    >>> add("earnings", "earnings.csv", known_at="announced", max_age="120D")  # doctest: +SKIP
     """
+    settings = {
+        "known_at": known_at, "tz": tz, "max_age": max_age, "market_wide": market_wide, "text": text, "period": period,
+        "date_format": date_format, "decimal": decimal,
+    }  # fmt: skip
     opened = Store.open(store, cache)
     dataset = opened.dataset(at)
     if remove and name not in (added := opened.resolve(dataset).recipe.get("data", {})):
@@ -127,9 +252,29 @@ def add(
     )
 
 
+def _is_frame(value: object) -> bool:
+    return hasattr(value, "columns")
+
+
+def _without_frames(settings: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Take out the DataFrames that were given as own data's files, which a recipe cannot remember."""
+    if not isinstance(data := settings.get("data"), Mapping):
+        return settings, {}
+    tables = {name: table for name, table in data.items() if isinstance(table, Mapping)}
+    frames = {name: table["file"] for name, table in tables.items() if _is_frame(table.get("file"))}
+    return settings | {"data": {**data, **{name: {**data[name], "file": ""} for name in frames}}}, frames
+
+
 def _nothing_to_do(store: Store, request: Request) -> bool:
     head, run = request.head, request.run
-    if head is None or request.base is not head or run.reload or run.replacing or run.frame is not None:
+    if (
+        head is None
+        or request.base is not head
+        or run.reload
+        or run.replacing
+        or run.event_frames
+        or run.frame is not None
+    ):
         return False
     sound = {part.path for part in head.parts()}
     return identity.is_settled(store, head, request.fingerprint()) and intact_parts(store, head) == sound

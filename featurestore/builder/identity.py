@@ -1,9 +1,9 @@
-"""What decides a build's result, and the note that lets a build with nothing to do end at once."""
+"""The note that lets a build with nothing to do end at once."""
 
 import json
 from collections.abc import Iterable
 from functools import cache
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 import featurestore
@@ -13,41 +13,38 @@ from featurestore.store.manifest import Manifest
 from featurestore.store.versions import Store
 
 library_version = cache(version)
+SOURCE_SUFFIXES = (".py", ".toml", ".j2", ".csv")
 
 
 @cache
-def code_hash() -> str:
-    """All the package's code that can change a stored value."""
-    core = Path(featurestore.__file__).parent
-    folders = [
-        *(core / name for name in ("builder", "market", "numeric", "png", "store")),
-        *map(shipped, ("pipelines", "prompts")),
-    ]
-    paths = [*core.glob("*.py"), *(path for folder in folders for path in folder.rglob("*.*"))]
-    return hash_values(sorted(hash_file(path) for path in paths if path.suffix in (".py", ".toml", ".j2", ".csv")))
+def package_hash() -> str:
+    """Hash the package's files as they are. After any edit a build looks at its tasks, whose keys are exact."""
+    folders = [Path(featurestore.__file__).parent, *map(shipped, ("pipelines", "prompts"))]
+    paths = {path for folder in folders for path in folder.rglob("*.*") if path.suffix in SOURCE_SUFFIXES}
+    return hash_values(sorted(map(hash_file, paths)))
 
 
 def is_settled(store: Store, head: Manifest, request: object) -> bool:
-    """Whether this same request, code and files have already given this version."""
+    """Say whether this same request, code and files have already given this version."""
     try:
         note = json.loads(store.files.read(f"{store.folder(head.name)}/settled") or b"")
-        return bool(note["key"] == _key(head, request, list(file_hashes(map(Path, note["files"])).values())))
-    except (OSError, ValueError):
+        return bool(note["key"] == _key(head, request, file_hashes(map(Path, note["files"])), note["libraries"]))
+    except (OSError, ValueError, KeyError, PackageNotFoundError):
         return False
 
 
-def settle(store: Store, head: Manifest, request: object, hashes: dict[Path, str]) -> None:
-    """`hashes` were taken before the files were read, so an edit during the build is seen by the next one."""
-    note = {"key": _key(head, request, list(hashes.values())), "files": list(map(str, hashes))}
+def settle(store: Store, head: Manifest, request: object, hashes: dict[Path, str], libraries: Iterable[str]) -> None:
+    """Leave the note. `hashes` were taken before the files were read, so an edit during the build is seen next time."""
+    names = sorted(libraries)
+    note = {"key": _key(head, request, hashes, names), "files": list(map(str, hashes)), "libraries": names}
     store.files.write(f"{store.folder(head.name)}/settled", json.dumps(note).encode(), durable=False)
 
 
 def file_hashes(paths: Iterable[Path]) -> dict[Path, str]:
-    """A file that is absent counts too, so that its return is seen."""
+    """Hash some files. One that is absent counts too, so that its return is seen."""
     return {path: hash_file(path) if path.is_file() else "" for path in paths}
 
 
-def _key(head: Manifest, request: object, hashes: list[str]) -> str:
-    libraries = {name for table in head.tables.values() for name in table.lineage.get("libraries", ())}
+def _key(head: Manifest, request: object, hashes: dict[Path, str], libraries: Iterable[str]) -> str:
     installed = {name: library_version(name) for name in libraries}
-    return hash_values(head.version, head.created, request, hashes, code_hash(), installed)
+    return hash_values(head.version, head.created, request, list(hashes.values()), package_hash(), installed)

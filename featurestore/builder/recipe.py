@@ -2,54 +2,32 @@
 
 import datetime
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import Field
 
+from featurestore.builder.plugins.options import Options
 from featurestore.errors import FeaturestoreError, unknown
 from featurestore.hashing import hash_values
 from featurestore.llm import check_key_variable
 from featurestore.locations import absolute, shipped
 from featurestore.market.sources.paths import SAMPLE, STORED
 from featurestore.store.versions import NAME
-from featurestore.tomls import read_named_toml
+from featurestore.tomls import read_named_toml, read_toml
 
 Settings = dict[str, Any]
-DEFAULT_PIPELINES = ("indicators", "visibility", "charts", "analyses", "embeddings")
+# What the built-in plug-in says of itself without being imported, which a build with nothing to do has no time for.
+BUILT_IN = read_toml(shipped("pipelines") / "recipe_keys.toml")
+DEFAULT_PIPELINES = tuple(BUILT_IN["default"])
+GROUPS = ("tables", *BUILT_IN["groups"])
 NAMED_SOURCES = ("yahoo", "tushare", SAMPLE, STORED)
-# Flags that set a key in one pipeline's table.
-SHORTCUTS = {"llm": "analyses", "llm_url": "analyses", "llm_key_env": "analyses", "prompt": "analyses"}
-SHORTCUTS |= {"encoder": "embeddings"}
-
-
-class Options(BaseModel):
-    """A table of a recipe. Unknown keys are refused."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
-    nested: ClassVar[int] = 0
-    """How many levels of further tables it holds, which an error then names."""
-
-    @classmethod
-    def parse(cls, settings: Mapping[str, Any], table: str = "") -> Self:
-        try:
-            return cls.model_validate(settings)
-        except ValidationError as error:
-            problem = error.errors()[0]
-            *outer, key = [part for part in problem["loc"] if isinstance(part, str)][: 1 + cls.nested]
-            table = ".".join(outer) or table
-            if problem["type"] == "missing":
-                raise FeaturestoreError(f"[{table}] needs the key {key}; add it.") from None
-            if problem["type"] == "extra_forbidden":
-                raise unknown("recipe key", key, cls.model_fields, table and f"[{table}]") from None
-            message = problem["msg"][0].lower() + problem["msg"][1:]
-            raise FeaturestoreError(
-                f"{table and table + '.'}{key} cannot be {problem['input']!r}: {message}."
-            ) from None
 
 
 class Recipe(Options):
+    """What a dataset is made of. `options` holds the recipe's tables by name, `[tables]` among them."""
+
     universe: str
     source: str | tuple[str, ...] | None = None
     members: str | None = None
@@ -72,6 +50,11 @@ class Recipe(Options):
     def sources(self) -> tuple[str, ...]:
         """The sources that every build reads. With none, the market's default service is used."""
         return (self.source,) if isinstance(self.source, str) else self.source or ()
+
+    def option_files(self) -> list[str]:
+        """The files that the pipelines' options name."""
+        named = [table[key] for table, key, form in _path_options(self.options) if form != "folder"]
+        return [path for path in named if Path(path).is_absolute()]
 
     def settings(self) -> Settings:
         """The recipe as a TOML file would give it: each pipeline's options in a table of its name."""
@@ -114,12 +97,13 @@ def normalised(given: Mapping[str, Any], base: Path = Path()) -> Settings:
     settings: Settings = {
         key: dict(value) if isinstance(value, Mapping) else value for key, value in given.items() if value is not None
     }
-    if "llm_url" in settings:
-        settings.setdefault("llm_key_env", "")  # A key that was named for one server must not follow to the next.
-    for key, pipeline in SHORTCUTS.items():
+    for key, dependent in BUILT_IN["clears"].items():
+        if key in settings:
+            settings.setdefault(dependent, "")
+    for key, pipeline in BUILT_IN["flags"].items():
         if key in settings:
             settings[pipeline] = settings.get(pipeline, {}) | {key: settings.pop(key)}
-    for table in (settings.get("analyses"), *(_table(settings, "tables").values())):
+    for table in (*settings.values(), *_table(settings, "tables").values()):
         if isinstance(table, Mapping):
             check_key_variable(table.get("llm_key_env"))  # A key given by mistake must never reach the store.
     if isinstance(settings.get("universe"), list | tuple):
@@ -135,18 +119,41 @@ def normalised(given: Mapping[str, Any], base: Path = Path()) -> Settings:
     if "source" in settings:
         sources = settings["source"] if isinstance(settings["source"], list | tuple) else [settings["source"]]
         settings["source"] = one_or_many([_located(source, base, NAMED_SOURCES) for source in sources if source])
-    if isinstance(table := settings.get("analyses"), dict) and table.get("prompt"):
-        table["prompt"] = _located(table["prompt"], base, ("state", "values"))
-    if isinstance(tables := settings.get("data"), dict):
-        for name, table in tables.items():
-            if isinstance(table, Mapping):
-                tables[name] = normalised(table) | (
-                    {"file": str(absolute(table["file"], base))} if table.get("file") else {}
-                )
-    if isinstance(table := settings.get("embeddings"), dict) and table.get("encoder"):
-        folder = absolute(str(table["encoder"]), base)
-        table["encoder"] = str(folder) if folder.is_dir() else table["encoder"]
+    for group in GROUPS:
+        if isinstance(settings.get(group), dict):
+            settings[group] = {name: _given(table) for name, table in settings[group].items()}
+    for table, key, form in _path_options(settings):
+        table[key] = _option_path(table[key], form, base)
     return settings
+
+
+def _given(table: object) -> object:
+    return {key: value for key, value in table.items() if value is not None} if isinstance(table, Mapping) else table
+
+
+def _path_options(settings: Settings) -> Iterator[tuple[Settings, str, str | list[str]]]:
+    """Find each option that may name a file: its table, its key, and its form in recipe_keys.toml."""
+    paths = BUILT_IN["paths"]
+    any_pipeline = {key: form for keys in paths.values() for key, form in keys.items()}
+    tables: list[tuple[object, Settings]] = []
+    for name, table in settings.items():
+        if name in GROUPS and isinstance(table, dict):
+            for inner in table.values():
+                pipeline = inner.get("pipeline", name) if isinstance(inner, dict) else name
+                # Settings that amend a remembered [tables.NAME] need not repeat its pipeline.
+                tables.append((inner, any_pipeline if pipeline == "tables" else paths.get(str(pipeline), {})))
+        else:
+            tables.append((table, paths.get(name, {})))
+    for table, keys in tables:
+        if isinstance(table, dict):
+            yield from ((table, key, form) for key, form in keys.items() if table.get(key))
+
+
+def _option_path(value: object, form: str | list[str], base: Path) -> str:
+    if isinstance(form, list):
+        return _located(value, base, tuple(form))
+    path = absolute(str(value), base)
+    return str(path) if form == "file" or path.is_dir() else str(value)
 
 
 def one_or_many(sources: list[str]) -> str | list[str]:

@@ -47,3 +47,41 @@ class Stopwatch(Progress):
 
     def say(self, message: str) -> None:
         self._shown.say(message)
+
+
+@dataclass(frozen=True)
+class TablePlan:
+    """What a build would do for one table.
+
+    Attributes
+    ----------
+    table : str
+        The table's name.
+    rows : int or None
+        How many rows it would compute. None if that depends on answers that no costly step has given yet.
+    why : str
+        The reason.
+    calls : int or None
+        For a costly step, how many inputs are in no cache.
+    dollars, most_dollars : float or None
+        Their likely and their greatest price, if it is known.
+    paid : bool
+        Whether the step costs money.
+    """
+
+    table: str
+    rows: int | None
+    why: str
+    calls: int | None = None
+    dollars: float | None = None
+    most_dollars: float | None = None
+    paid: bool = False
+
+
+@dataclass(frozen=True)
+class BuildPlan:
+    """What `build --dry-run` found: a plan for each table, in the order of building, and notes on the sources."""
+
+    name: str
+    tables: tuple[TablePlan, ...]
+    notes: tuple[str, ...] = ()

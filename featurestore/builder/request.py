@@ -1,7 +1,7 @@
 """What one run of `build` is asked to do, worked out from its arguments and the remembered recipe."""
 
 import datetime
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +28,7 @@ class Run:
     frame: Any = None
     replacing: str | None = None
     scheduler: str | None = None
+    event_frames: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -48,9 +49,8 @@ class Request:
 
     def gone(self) -> list[str]:
         """What to say about remembered files that no longer exist, for which the version's copies serve."""
-        recipe, options = self.recipe, self.recipe.options
-        named = [recipe.members, recipe.sectors, recipe.renames, options.get("analyses", {}).get("prompt")]
-        named += [table["file"] for table in options.get("data", {}).values()]
+        recipe = self.recipe
+        named = [recipe.members, recipe.sectors, recipe.renames, *recipe.option_files()]
         paths = [path for path in named if path and is_path(path) and not Path(path).exists()]
         return [f"{path} is gone, so its stored copy was used; name it again if it has moved." for path in paths]
 

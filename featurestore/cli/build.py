@@ -16,7 +16,7 @@ from featurestore.wording import counted
 
 if TYPE_CHECKING:
     from featurestore.builder.api import Built
-    from featurestore.builder.report import Report
+    from featurestore.builder.report import BuildPlan, Report
 
 app = typer.Typer()
 
@@ -67,6 +67,9 @@ def build(
     require_fresh: Annotated[
         bool, typer.Option("--require-fresh", help="Fail if the latest session is missing.")
     ] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Say what would be computed, why, and at what cost; store nothing.")
+    ] = False,
     scheduler: Annotated[str | None, text("Compute the features on this Dask cluster.", "ADDRESS")] = None,
     store: options.Store = None,
     cache: options.Cache = None,
@@ -84,7 +87,10 @@ def build(
         arguments["formulas"] = {
             name.strip(): text.strip() for name, _, text in (item.partition("=") for item in given)
         }
-    _run(lambda: fs.build(**arguments, progress=Bars()), store)
+    if dry_run:
+        print_plan(fs.build(**arguments, progress=Bars()))  # type: ignore[arg-type]
+    else:
+        _run(lambda: fs.build(**arguments, progress=Bars()), store)
 
 
 @app.command()
@@ -121,7 +127,29 @@ def _run(action: "Callable[[], Built]", store: str | None) -> None:
         raise
 
 
+def print_plan(plan: "BuildPlan") -> None:
+    """Print what a build would compute, why, and what it would cost."""
+    print(*(f"{note}\n" for note in plan.notes), sep="", end="")
+    print(f"A build of {plan.name} would compute:\n")
+    rows = []
+    for table in plan.tables:
+        cost = f"{counted(table.calls, 'call' if table.paid else 'new input')}" if table.calls else ""
+        if table.paid and table.calls:
+            cost += ", price unknown" if table.dollars is None else f", about ${table.dollars:,.4f}"
+        rows.append((table.table, "?" if table.rows is None else table.rows, table.why, cost))
+    print_table(("table", "rows", "why", "cost"), rows)
+    paid = [table for table in plan.tables if table.paid and table.calls]
+    later = [table.table for table in plan.tables if table.paid and table.rows is None]
+    total = counted(sum(table.calls or 0 for table in paid), "LLM call")
+    if all(table.dollars is not None for table in paid):
+        likely, most = sum(table.dollars or 0 for table in paid), sum(table.most_dollars or 0 for table in paid)
+        total += f", about ${likely:,.4f} and at most ${most:,.4f}" if paid else ", $0"
+    print(f"\nCost: {total}.", *(f"{name} adds up to one call a bar, once its inputs have come." for name in later))
+    print("Nothing was stored or paid for.")
+
+
 def summarise(report: "Report", store: str | None, started: float) -> None:
+    """Print what a build did, and what to try next."""
     manifest, market = report.manifest, report.manifest.market
     for key, (old, new) in report.amendments.items():
         print(f"Recipe: {key} {'unset' if old is None else old} -> {'unset' if new is None else new}")

@@ -13,9 +13,9 @@ app = typer.Typer(no_args_is_help=True, help="Plan, try, replay and move LLM rep
 
 
 def _prompts(at: str | None, **settings: Any) -> Any:
-    from featurestore.pipelines.analyses.planning import Prompts
+    from featurestore.pipelines.analyses.planning import prompts_of
 
-    return Prompts(at, **settings)
+    return prompts_of(at, **settings)
 
 
 @app.command()
@@ -30,16 +30,18 @@ def plan(
     cache: options.Cache = None,
 ) -> None:
     """Count the prompts and price the new ones. Spends nothing."""
-    found = _prompts(at, llm=llm, llm_url=llm_url, prompt=prompt, store=store, cache=cache).plan(batch=batch)
+    tables = _prompts(at, llm=llm, llm_url=llm_url, prompt=prompt, store=store, cache=cache)
+    plans = {table.table: table.plan(batch=batch) for table in tables}
     if as_json:
-        print_json(found)
+        print_json(plans if tables[1:] else plans[tables[0].table])
         return
-    rows = [("rows", found.rows), ("distinct prompts", found.prompts), ("cached", found.cached), ("new", found.new)]
-    rows += [("failed too often to ask", found.failed)] if found.failed else []
-    rows += [("input tokens, about", found.input_tokens), ("output tokens, about", found.output_tokens)]
-    for title, dollars in (("dollars, about", found.dollars), ("dollars, at most", found.most_dollars)):
-        rows.append((title, "unknown price" if dollars is None else f"{dollars:,.4f}"))
-    print_table((found.model, ""), rows)
+    for name, found in plans.items():
+        rows = [("rows", found.rows), ("distinct prompts", found.prompts), ("cached", found.cached), ("new", found.new)]
+        rows += [("failed too often to ask", found.failed)] if found.failed else []
+        rows += [("input tokens, about", found.input_tokens), ("output tokens, about", found.output_tokens)]
+        for title, dollars in (("dollars, about", found.dollars), ("dollars, at most", found.most_dollars)):
+            rows.append((title, "unknown price" if dollars is None else f"{dollars:,.4f}"))
+        print_table((f"{name}: {found.model}" if tables[1:] else found.model, ""), rows)
 
 
 @app.command("try")
@@ -58,14 +60,16 @@ def try_prompts(
     """Show a few prompts and their replies. New replies need --budget or --max-calls, and are cached."""
     from featurestore.llm.budget import Allowance
 
-    found = _prompts(at, llm=llm, llm_url=llm_url, llm_key_env=llm_key_env, prompt=prompt, store=store, cache=cache)
-    prompts, allowance = found.sample(count), Allowance.of(budget, max_calls)
-    problem = found.client.fetch(prompts, allowance, Bars()) if allowance else None
-    for text, reply in zip(prompts, found.client.cached(prompts), strict=True):
-        absent = "(no reply)" if allowance else f"(not cached; --max-calls {count} asks the model)"
-        print(printable(f"--- prompt\n{text}\n--- reply\n{reply or absent}"), end="\n\n")
-    if problem:
-        raise fs.FeaturestoreError(problem)
+    tables = _prompts(at, llm=llm, llm_url=llm_url, llm_key_env=llm_key_env, prompt=prompt, store=store, cache=cache)
+    allowance = Allowance.of(budget, max_calls)
+    for found in tables:
+        prompts = found.sample(count)
+        problem = found.client.fetch(prompts, allowance, Bars()) if allowance else None
+        for text, reply in zip(prompts, found.client.cached(prompts), strict=True):
+            absent = "(no reply)" if allowance else f"(not cached; --max-calls {count} asks the model)"
+            print(printable(f"--- prompt\n{text}\n--- reply\n{reply or absent}"), end="\n\n")
+        if problem:
+            raise fs.FeaturestoreError(problem)
 
 
 @app.command()
@@ -88,13 +92,14 @@ def replay(
 ) -> None:
     """Render every prompt again and answer it from stored replies, with no key and no network."""
     settings: dict[str, Any] = {"llm": llm, "llm_url": llm_url, "prompt": prompt, "store": store, "cache": cache}
-    found = _prompts(at, frozen=True, **settings).replay()
-    print(
-        f"Replayed {found.prompts:,} prompts of {found.version}: {found.from_version:,} "
-        f"from the version, {found.from_cache:,} from the cache."
-    )
-    if found.changed:
-        print(f"The cache holds other replies to {found.changed:,} of them; the version's own were used.")
+    for table in _prompts(at, frozen=True, **settings):
+        found = table.replay()
+        print(
+            f"Replayed {found.prompts:,} prompts of {found.version}: {found.from_version:,} "
+            f"from the version, {found.from_cache:,} from the cache."
+        )
+        if found.changed:
+            print(f"The cache holds other replies to {found.changed:,} of them; the version's own were used.")
     if name:
         print(f"Built {fs.build(origin=found.version, name=name, progress=Bars(), **settings).manifest.ref}.")
 

@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field
 
-from featurestore.builder.recipe import Options
+from featurestore.builder.plugins.options import Options
 from featurestore.errors import FeaturestoreError, unknown
 
 Strategy = Literal["deciles", "long-only", "top-k", "topk-dropout", "thresholds", "weights"]

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import ConfigDict, Field
 
-from featurestore.builder.recipe import Options
+from featurestore.builder.plugins.options import Options
 
 Length = int | str
 

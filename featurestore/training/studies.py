@@ -8,7 +8,7 @@ from typing import Any, Literal
 import pandas as pd
 from pydantic import ConfigDict, Field
 
-from featurestore.builder.recipe import Options
+from featurestore.builder.plugins.options import Options
 from featurestore.errors import FeaturestoreError, unknown
 from featurestore.evaluation.backtesting import backtest
 from featurestore.evaluation.comparison import compare

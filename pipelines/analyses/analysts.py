@@ -5,31 +5,43 @@ from typing import Any
 
 import pyarrow as pa
 
-from featurestore.builder.plugins.context import Context
-from featurestore.builder.plugins.stages import Lookup
-from featurestore.builder.recipe import Options
-from featurestore.errors import FeaturestoreError
 from featurestore.llm import Client
-from featurestore.store.manifest import KEYS, Column
-
-from .prompt import text_id
+from featurestore.plugin import (
+    KEYS,
+    Column,
+    Context,
+    Cost,
+    FeaturestoreError,
+    Kind,
+    Lookup,
+    Options,
+    link_column,
+    text_id,
+)
 
 FIELD_TYPES = {"number": pa.float64(), "integer": pa.int64(), "boolean": pa.bool_(), "string": pa.string()}
 
 
 class RuleAnalyst(Lookup):
-    """The rule template's output is the text itself."""
+    """The rule template's output is the text itself. `source` is the table of prompts."""
 
     name = "texts"
-    source, key, needs = "prompts", "prompt_id", ("prompt",)
+    key, needs = "prompt_id", ("prompt",)
 
-    def __init__(self, context: Context, analyst: str = "rules") -> None:
+    def __init__(self, context: Context, source: str, analyst: str = "rules") -> None:
         super().__init__(Options(), context)
+        self.table, self.source, self._view = source.removesuffix("prompts") + "texts", source, context.table
         self.analyst, self.lineage = analyst, {"analyst": analyst}
         self.columns = [
-            Column("text_id", "A hash of the text", "text", inputs=("prompt",)),
-            Column("text", f"Commentary by {analyst}", "text", inputs=("prompt",)),
+            link_column("text", (f"{self._view}.prompt",)),
+            self._column("text", f"Commentary by {analyst}"),
         ]
+
+    def _column(self, name: str, definition: str, kind: Kind = "text") -> Column:
+        return Column(name, definition, kind, inputs=(f"{self._view}.prompt",), aliases=(f"{self._view}.{name}",))
+
+    def estimate(self, requests: pa.Table) -> Cost:
+        return Cost(0)
 
     def compute(self, requests: pa.Table) -> pa.Table:
         return pa.table(
@@ -38,20 +50,33 @@ class RuleAnalyst(Lookup):
 
 
 class ModelAnalyst(RuleAnalyst):
+    """An LLM's reply to each prompt, with a column for each field of the prompt's schema."""
+
     paid = True
 
-    def __init__(self, context: Context, client: Client) -> None:
-        super().__init__(context, client.model.name)
-        self.client, self.context = client, context
+    def __init__(self, context: Context, source: str, client: Client) -> None:
+        super().__init__(context, source, client.model.name)
+        self.client, self._build = client, context.build
         self.lineage = {"analyst": self.analyst, "server": client.model.server, "request": client.model.settings}
         self.meaning = self.lineage
         self.fields: dict[str, Any] = (client.model.schema or {}).get("properties", {})
         if taken := self.fields.keys() & {*KEYS, "prompt_id", "text_id", "text", "analyst"}:
             raise FeaturestoreError(f"The schema's field {taken.pop()!r} is the name of another column; rename it.")
-        self.columns = [*self.columns, *(_column(name, field) for name, field in self.fields.items())]
+        self.columns = [
+            *self.columns,
+            *(
+                self._column(name, field.get("description", f"The reply's {name}"), _kind(field))
+                for name, field in self.fields.items()
+            ),
+        ]
+
+    def estimate(self, requests: pa.Table) -> Cost:
+        batch = bool(self._build.allowance and self._build.allowance.batch)
+        plan = self.client.plan(requests["prompt"].to_pylist(), batch=batch)
+        return Cost(plan.new, plan.dollars, plan.most_dollars)
 
     def prepare(self, requests: pa.Table) -> str | None:
-        return self.client.fetch(requests["prompt"].to_pylist(), self.context.allowance, self.context.progress)
+        return self.client.fetch(requests["prompt"].to_pylist(), self._build.allowance, self._build.progress)
 
     def compute(self, requests: pa.Table) -> pa.Table:
         replies = self.client.cached(requests["prompt"].to_pylist())
@@ -75,6 +100,7 @@ def _type(field: dict[str, Any]) -> pa.DataType | None:
     return FIELD_TYPES.get(str(kinds[0])) if len(kinds) == 1 else None
 
 
-def _column(name: str, field: dict[str, Any]) -> Column:
-    kind = "text" if _type(field) in (None, pa.string()) else "number"
-    return Column(name, field.get("description", f"The reply's {name}"), kind, inputs=("prompt",))  # type: ignore[arg-type]
+def _kind(field: dict[str, Any]) -> Kind:
+    if _type(field) == pa.string():
+        return "category" if "enum" in field else "text"
+    return "text" if _type(field) is None else "number"

@@ -1,21 +1,30 @@
 """The `prompts` table, and the view `analyses` that puts each prompt's text on its bars."""
 
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 from pydantic import Field
 
-from featurestore.builder.plugins.context import Context, widest
-from featurestore.builder.plugins.features import Frame
-from featurestore.builder.plugins.stages import Pipeline, Stage
-from featurestore.builder.recipe import Options
-from featurestore.errors import FeaturestoreError
 from featurestore.llm import Client
-from featurestore.numeric.arrays import Array
-from featurestore.store.manifest import Column, View
+from featurestore.plugin import (
+    Array,
+    Column,
+    Context,
+    Feature,
+    FeaturestoreError,
+    Frame,
+    Options,
+    Pipeline,
+    Stage,
+    View,
+    link_column,
+    text_id,
+    widest,
+)
 
 from .analysts import ModelAnalyst, RuleAnalyst
-from .prompt import Prompt, text_id
+from .prompt import Prompt
 
 
 class AnalysisOptions(Options):
@@ -33,35 +42,43 @@ class AnalysisOptions(Options):
 
 
 class Analyses(Pipeline):
+    """Under another name, the tables are `NAME_prompts` and `NAME_texts`, and the view is `NAME`."""
+
     name = "analyses"
     Options = AnalysisOptions
     libraries = ("TA-Lib", "jinja2")
 
     def __init__(self, options: AnalysisOptions, context: Context) -> None:
-        super().__init__(options, context)
+        super().__init__(options := _with_shared_model(options, context), context)
         if not options.llm and (options.prompt or options.llm_url):
             raise FeaturestoreError("A prompt or server needs a model; give --llm MODEL, or clear it with --prompt ''.")
-        self.table = "prompts"
+        view, self.table = context.table, "prompts" if context.table == self.name else f"{context.table}_prompts"
         self.prompt = prompt = Prompt(options.prompt or "state" if options.llm else "rules", context)
         if prompt.revealed and not options.reveal:
+            section = view if view == self.name else f"tables.{view}"
             raise FeaturestoreError(
                 f"The prompt {prompt.name} reveals {', '.join(prompt.revealed)}, "
                 "from which a model can recall what came "
-                "next; use ratios instead, or set `reveal = true` under [analyses]."
+                f"next; use ratios instead, or set `reveal = true` under [{section}]."
             )
-        features = list(prompt.features.values())
-        self.reads(features)
         self.lineage = {"prompt": prompt.name, "template": text_id(prompt.source)}
         if options.llm:
-            context.files[options.prompt or "state"] = prompt.source
-        inputs, lookback = tuple(feature.name for feature in features), widest(feature.lookback for feature in features)
+            self.kept_texts[options.prompt or "state"] = prompt.source
+        self.files = [Path(str(options.prompt))] if Path(options.prompt or "").is_absolute() else []
+        inputs = tuple(one.key for one in prompt.inputs.values())
+        lookback = widest(one.lookback for one in prompt.inputs.values() if isinstance(one, Feature))
+        filled = f"The template {prompt.name}, filled in"
         self.columns = [
-            Column("prompt_id", "A hash of the prompt", "text", inputs=inputs, lookback=lookback),
-            Column("prompt", f"The template {prompt.name}, filled in", "text", inputs=inputs, lookback=lookback),
+            link_column("prompt", inputs, lookback),
+            Column("prompt", filled, "text", inputs=inputs, lookback=lookback, aliases=(f"{view}.prompt",)),
         ]
-        self.analyst = ModelAnalyst(context, self._client(context)) if options.llm else RuleAnalyst(context)
+        self.analyst = (
+            ModelAnalyst(context, self.table, self._client(context))
+            if options.llm
+            else RuleAnalyst(context, self.table)
+        )
         shown = tuple(column.name for column in self.analyst.columns)
-        self.views = {"analyses": View(self.table, self.analyst.table, shown, {"analyst": self.analyst.analyst})}
+        self.views = {view: View(self.table, self.analyst.table, shown, {"analyst": self.analyst.analyst})}
         if prompt.revealed:
             self.caveats = [
                 f"The prompt reveals {', '.join(prompt.revealed)}, so {options.llm} may recall what came next."
@@ -85,8 +102,21 @@ class Analyses(Pipeline):
             key_env=options.llm_key_env,
             system=self.prompt.system,
             schema=self.prompt.schema,
-            cache=context.cache,
+            cache=context.build.cache,
             **options.model_dump(
                 include={"max_tokens", "parameters", "price", "concurrency", "requests_per_minute", "tokens_per_minute"}
             ),
         )
+
+
+def _with_shared_model(options: AnalysisOptions, context: Context) -> AnalysisOptions:
+    """A named table that has a prompt and no server takes the model under `[analyses]`, unless it names another."""
+    shared = context.options.get(Analyses.name, {})
+    if (
+        options.llm_url
+        or not (options.llm or options.prompt)
+        or options.llm not in (None, shared.get("llm", options.llm))
+    ):
+        return options
+    inherited = {key: value for key, value in shared.items() if key not in ("prompt", "reveal")}
+    return AnalysisOptions.parse(inherited | options.model_dump(exclude_unset=True), context.table)

@@ -1,22 +1,12 @@
 """`llm plan`, `llm try` and `llm replay`: a dataset's prompts, without changing the dataset."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
-import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
-from featurestore.builder.jobs.workshop import load_frame
-from featurestore.builder.plugins.context import Context
-from featurestore.builder.recipe import Recipe, amended, normalised
-from featurestore.errors import FeaturestoreError
+from featurestore import load
 from featurestore.llm import Plan
-from featurestore.locations import Location, cache_folder
-from featurestore.market.members import from_table
-from featurestore.snapshot import load
-from featurestore.store.manifest import by_bucket
-from featurestore.store.parts import read_parts
+from featurestore.plugin import FeaturestoreError, Location, Preview
 
 from .analysts import ModelAnalyst
 from .pipeline import Analyses
@@ -33,43 +23,53 @@ class Replay:
     changed: int
 
 
-class Prompts:
-    """The distinct prompts that a dataset's bars give under its recipe, as amended by `settings`."""
+def prompts_of(
+    at: str | None = None,
+    *,
+    llm: str | None = None,
+    llm_url: str | None = None,
+    llm_key_env: str | None = None,
+    prompt: str | None = None,
+    frozen: bool = False,
+    store: Location = None,
+    cache: Location = None,
+) -> list["Prompts"]:
+    """Write the prompts of each of a dataset's tables that asks an LLM.
 
-    def __init__(
-        self,
-        at: str | None = None,
-        *,
-        store: Location = None,
-        cache: Location = None,
-        frozen: bool = False,
-        **settings: Any,
-    ) -> None:
-        snapshot = load(at, store=store)
-        self.manifest = manifest = snapshot.manifest
-        flags = normalised(settings)
-        recipe = Recipe.of(amended(manifest.recipe | {"pipelines": [*manifest.recipe["pipelines"], "analyses"]}, flags))
-        context = Context(
-            recipe, snapshot.store, cache_folder(cache, store), manifest, frozen=frozen and not settings.get("prompt")
+    `llm`, `llm_url`, `llm_key_env` and `prompt` amend `[analyses]`. With `frozen`, templates are the version's copies.
+    """
+    snapshot = load(at, store=store, cache=cache)
+    recipe, flags = (
+        snapshot.manifest.recipe,
+        {"llm": llm, "llm_url": llm_url, "llm_key_env": llm_key_env, "prompt": prompt},
+    )
+    named = any(table["pipeline"] == Analyses.name for table in recipe.get("tables", {}).values())
+    pipelines = recipe["pipelines"] if named else [*recipe["pipelines"], Analyses.name]
+    preview = Preview(snapshot.store, snapshot.manifest, flags | {"pipelines": pipelines}, frozen=frozen and not prompt)
+    asking = [stage for stage in preview.stages if isinstance(stage, Analyses) and stage.options.llm]
+    if not asking:
+        raise FeaturestoreError(
+            f"{snapshot.manifest.ref} uses the rule analyst, which calls no model; give --llm MODEL."
         )
-        pipeline = next(stage for stage in context.stages(defining=True) if isinstance(stage, Analyses))
-        if not isinstance(pipeline.analyst, ModelAnalyst):
-            raise FeaturestoreError(f"{manifest.ref} uses the rule analyst, which calls no model; give --llm MODEL.")
-        self.client, self.rows = pipeline.analyst.client, 0
-        bars = manifest.table("bars").parts
-        universe = from_table(read_parts(snapshot.store, manifest.table("members").parts))
+    return [Prompts(snapshot.manifest.ref, preview, stage) for stage in asking]
+
+
+class Prompts:
+    """The distinct prompts of one table, by their hash. `held` has the replies that the version holds."""
+
+    def __init__(self, version: str, preview: Preview, pipeline: Analyses) -> None:
+        analyst, previous = pipeline.analyst, preview.context.previous
+        assert isinstance(analyst, ModelAnalyst)
+        self.version, self.table, self.client, self.rows = version, next(iter(pipeline.views)), analyst.client, 0
         found: dict[str, str] = {}
-        for parts in [list(bars)] if pipeline.scope == "date" else by_bucket(bars).values():
-            frame = load_frame(snapshot.store, parts, context.feature, universe)
-            columns = pipeline.compute(frame, np.arange(len(frame)))
+        for columns in preview.values(pipeline):
             self.rows += pc.count(columns["prompt"]).as_py()
             found |= zip(*(columns[name].dictionary.to_pylist() for name in ("prompt_id", "prompt")), strict=True)
         self.prompts = dict(sorted(found.items()))
-        self.held: dict[str, str] = {}
-        lineage = context.lineage("texts")
-        if all(lineage.get(key) == value for key, value in pipeline.analyst.lineage.items()):
-            texts: pa.Table = read_parts(snapshot.store, manifest.table("texts").parts, ["prompt_id", "text"])
-            self.held = dict(zip(*(column.to_pylist() for column in texts.columns), strict=True))
+        lineage = previous.lineage(analyst.table)
+        same = all(lineage.get(key) == value for key, value in analyst.lineage.items())
+        texts = previous.rows(analyst.table) if same else None
+        self.held = dict(zip(texts["prompt_id"].to_pylist(), texts["text"].to_pylist(), strict=True)) if texts else {}
 
     def unheld(self) -> list[str]:
         return [prompt for key, prompt in self.prompts.items() if key not in self.held]
@@ -94,4 +94,4 @@ class Prompts:
                 "run `featurestore llm import FILE`, or build with --budget."
             )
         changed = sum(cached[key] not in (None, self.held[key]) for key in held)
-        return Replay(self.manifest.ref, len(cached), len(held), len(cached) - len(held), changed)
+        return Replay(self.version, len(cached), len(held), len(cached) - len(held), changed)

@@ -1,24 +1,32 @@
 """Prompt templates: sandboxed Jinja2 over one bar's features, under an optional TOML header."""
 
 import re
+from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from jinja2 import StrictUndefined, TemplateError, meta
+from jinja2 import StrictUndefined, TemplateError, meta, nodes
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from featurestore.builder.plugins.context import Context
-from featurestore.builder.plugins.features import Feature, Frame, made_up_bars
-from featurestore.builder.recipe import Options
-from featurestore.errors import FeaturestoreError, first_line, unknown
-from featurestore.hashing import hash_bytes
-from featurestore.locations import shipped
-from featurestore.numeric.arrays import Array
-from featurestore.store.manifest import FACTORS
-from featurestore.tomls import parse_toml
+from featurestore.plugin import (
+    FACTORS,
+    Array,
+    Context,
+    Feature,
+    FeaturestoreError,
+    Frame,
+    Options,
+    Reference,
+    first_line,
+    parse_toml,
+    shipped,
+    text_id,
+    unknown,
+)
 
 from .state import STATES
 
@@ -30,16 +38,12 @@ class Header(Options):
     system: str | None = None
 
 
-def text_id(text: str) -> str:
-    return hash_bytes(text.encode())[:16]
-
-
 class Prompt:
-    """A template's variables are features, the words of state.py, and `symbol` and `date`."""
+    """A template over features, columns of numbers or text, the words of state.py, `symbol` and `date`."""
 
     def __init__(self, name: str, context: Context) -> None:
         self.name = Path(name).name
-        self.source = context.read(Path(name)) if Path(name).is_absolute() else _shipped(name)
+        self.source = context.previous.read_text(Path(name)) if Path(name).is_absolute() else _shipped(name)
         match = re.match(r"\s*\+\+\+[ \t]*\n(.*?)^\+\+\+[ \t]*\n(.*)", self.source, re.DOTALL | re.MULTILINE)
         jinja = ImmutableSandboxedEnvironment(undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
         jinja.globals = {"range": jinja.globals["range"]}
@@ -56,29 +60,33 @@ class Prompt:
             ) from error
         self.schema: dict[str, Any] | None = header.pop("schema", None)
         self.system = Header.parse(header, self.name).system
-        self.variables = sorted(meta.find_undeclared_variables(tree))
+        self.variables = _variables(tree)
         if not self.variables:
             raise FeaturestoreError(f"The prompt {self.name} has no variable; use features, as in {{{{ rsi_14 }}}}.")
-        self.features = {
-            name: context.feature(f"state_{name}" if name in STATES else name, (self.name,))
-            for name in self.variables
-            if name not in IDENTIFYING
-        }
+        try:
+            self.inputs = {
+                name: context.input(f"state_{name}" if name in STATES else name, "number", "category", "text")
+                for name in self.variables
+                if name not in IDENTIFYING
+            }
+        except FeaturestoreError as error:
+            raise FeaturestoreError(f"In the prompt {self.name}: {error}") from None
         self.revealed = [
-            name for name in self.variables if name in IDENTIFYING or _is_level(self.features[name], context)
+            name for name in self.variables if name in IDENTIFYING or _is_level(self.inputs[name], context)
         ]
         self._text = lru_cache(maxsize=8192)(self._fill)
 
     def render(self, frame: Frame, rows: Array) -> dict[str, pa.Array]:
         """Each row's `prompt` and `prompt_id`; null where a variable has no value. Each distinct one is filled once."""
-        values = np.column_stack([self._numbers(name, frame, rows) for name in self.variables]) + 0.0
+        numbers, words = zip(*(self._coded(name, frame, rows) for name in self.variables), strict=True)
+        values = np.column_stack(numbers) + 0.0
         ready = ~np.isnan(values).any(axis=1)
         packed = pa.FixedSizeBinaryArray.from_buffers(
             pa.binary(values[0].nbytes), ready.sum(), [None, pa.py_buffer(values[ready])]
         )
         encoded = packed.dictionary_encode()
         distinct = np.frombuffer(b"".join(encoded.dictionary.to_pylist())).reshape(-1, len(self.variables))
-        filled = [self._text(self._arguments(row, frame)) for row in distinct.tolist()]
+        filled = [self._text(tuple(map(_argument, self.variables, row, words))) for row in distinct.tolist()]
         position = {pair: index for index, pair in enumerate(dict.fromkeys(filled))}
         code = np.zeros(len(rows), np.int32)
         code[ready] = np.array([position[pair] for pair in filled], np.int32)[encoded.indices.to_numpy()]
@@ -88,26 +96,21 @@ class Prompt:
             for side, name in enumerate(("prompt_id", "prompt"))
         }
 
-    def _numbers(self, name: str, frame: Frame, rows: Array) -> Array:
+    def _coded(self, name: str, frame: Frame, rows: Array) -> tuple[Array, Sequence[str] | None]:
+        """Give a variable as numbers, and the words that they index if it is text."""
         if name in IDENTIFYING:
-            return frame.bars[name][rows].astype(np.int64).astype(float)
-        feature = self.features[name]
-        values = frame[feature.name][rows]
-        return values / frame.bars[FACTORS[feature.unit]][rows] if feature.unit in FACTORS else values
-
-    def _arguments(self, row: list[float], frame: Frame) -> tuple[object, ...]:
-        def argument(name: str, value: float) -> object:
-            if name in STATES:
-                return STATES[name].labels[int(value)]
-            if name in IDENTIFYING:
-                return frame.symbols[int(value)] if name == "symbol" else np.datetime64(int(value), "D").item()
-            return float(f"{value:.10g}")  # Rounding noise would make equal prompts differ, and be paid twice.
-
-        return tuple(map(argument, self.variables, row))
+            return frame.bars[name][rows].astype(np.int64).astype(float), frame.symbols if name == "symbol" else None
+        found = self.inputs[name]
+        if isinstance(found, Reference):
+            texts = frame.column(found, rows).cast(pa.string()).dictionary_encode()
+            return texts.indices.cast(pa.float64()).to_numpy(zero_copy_only=False), texts.dictionary.to_pylist()
+        values = frame[found.key][rows]
+        traded = values / frame.bars[FACTORS[found.unit]][rows] if found.unit in FACTORS else values
+        return traded, STATES[name].labels if name in STATES else None
 
     def _fill(self, arguments: tuple[object, ...]) -> tuple[str, str]:
         try:
-            text = self._template.render(dict(zip(self.variables, arguments, strict=True))).strip()
+            text = self._template.render(_nested(dict(zip(self.variables, arguments, strict=True)))).strip()
         except Exception as error:  # A template is code, and can fail in any way.
             raise FeaturestoreError(f"The prompt {self.name} failed ({first_line(error)}); mend it.") from error
         if not 0 < len(text) <= MAX_CHARACTERS:
@@ -124,9 +127,47 @@ def _shipped(name: str) -> str:
     return known[name].read_text("utf-8")
 
 
-def _is_level(feature: Feature, context: Context) -> bool:
-    """Whether a feature depends on the size of prices or volumes, whatever unit it declares."""
+def _variables(tree: nodes.Template) -> list[str]:
+    """List a template's variables: `view.score`, but only the first name of `date.year` or `trend.upper()`."""
+    free, methods = meta.find_undeclared_variables(tree), {id(call.node) for call in tree.find_all(nodes.Call)}
+    dotted = {
+        id(node.node): f"{node.node.name}.{node.attr}"
+        for node in tree.find_all(nodes.Getattr)
+        if isinstance(node.node, nodes.Name)
+        and node.node.name not in IDENTIFYING
+        and id(node) not in methods
+        and not node.attr.startswith("__")
+    }
+    found = {dotted.get(id(node), node.name) for node in tree.find_all(nodes.Name) if node.name in free}
+    if both := sorted(name for name in found if "." in name and name.partition(".")[0] in found):
+        raise FeaturestoreError(f"A prompt cannot use both {both[0]} and {both[0].partition('.')[0]}; use one of them.")
+    return sorted(found)
+
+
+def _argument(name: str, value: float, words: Sequence[str] | None) -> object:
+    if words is not None:
+        return words[int(value)]
+    if name == "date":
+        return np.datetime64(int(value), "D").item()
+    return float(f"{value:.10g}")  # Rounding noise would make equal prompts differ, and be paid for twice.
+
+
+def _nested(arguments: dict[str, object]) -> dict[str, object]:
+    """Turn `{"view.score": 1}` into a `view` that has the attribute `score`."""
+    nested: dict[str, object] = {}
+    for name, value in arguments.items():
+        table, dot, column = name.partition(".")
+        if dot:
+            setattr(nested.setdefault(table, SimpleNamespace()), column, value)
+        else:
+            nested[name] = value
+    return nested
+
+
+def _is_level(feature: Feature | Reference, context: Context) -> bool:
+    """Say whether a number depends on the size of prices or volumes, whatever unit it declares."""
+    if isinstance(feature, Reference):
+        return False
     if feature.unit != "none" or feature.scope == "date":
         return feature.unit != "none"
-    plain, scaled = (Frame(["?"], made_up_bars(*scale), context.feature)[feature.name] for scale in ((1, 1), (4, 16)))
-    return not np.allclose(plain, scaled, rtol=1e-4, atol=1e-9, equal_nan=True)
+    return not np.allclose(context.trial(feature), context.trial(feature, 4, 16), rtol=1e-4, atol=1e-9, equal_nan=True)

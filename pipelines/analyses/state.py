@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from featurestore.builder.plugins.features import Family, Feature, Frame
-from featurestore.numeric.arrays import Array
+from featurestore.plugin import Array, Family, Feature, Frame
 
 TIE = 1e-9  # On a flat stretch, rounding alone separates a price from its average.
 

@@ -1,6 +1,6 @@
 """What both renderers share: the size, the panels and the palette."""
 
-from featurestore.png.images import Format
+from featurestore.plugin import Format
 
 SIZE = 112
 CANDLES = 30

@@ -4,12 +4,7 @@ from typing import Literal
 
 import pyarrow as pa
 
-from featurestore.builder.plugins.context import Context
-from featurestore.builder.plugins.features import Frame
-from featurestore.builder.plugins.stages import Pipeline
-from featurestore.builder.recipe import Options
-from featurestore.numeric.arrays import Array
-from featurestore.store.manifest import Column
+from featurestore.plugin import Array, Column, Context, Frame, Options, Pipeline
 
 from . import plotted, raster
 from .layout import CANDLES, FORMAT, SERIES

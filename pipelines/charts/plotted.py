@@ -5,8 +5,7 @@ import threading
 import numpy as np
 import pandas as pd
 
-from featurestore.numeric.arrays import Array
-from featurestore.png.images import pack
+from featurestore.plugin import Array, pack
 
 from . import layout
 from .layout import CANDLES, LEFT, PALETTE, PITCH, SIZE

@@ -2,9 +2,7 @@
 
 import numpy as np
 
-from featurestore.numeric.arrays import Array
-from featurestore.numeric.kernels import kernel
-from featurestore.png.images import column, height_of, pack, polyline
+from featurestore.plugin import Array, column, height_of, kernel, pack, polyline
 
 from .layout import (
     AVERAGE,

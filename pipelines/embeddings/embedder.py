@@ -7,11 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from pydantic import Field
 
-from featurestore.builder.plugins.context import Context
-from featurestore.builder.recipe import Options
-from featurestore.caches import Database
-from featurestore.hashing import hash_bytes, hash_file, hash_values
-from featurestore.numeric.arrays import Array
+from featurestore.plugin import Array, Context, Database, Options, hash_bytes, hash_file, hash_values
 
 from .revisions import current_commit, first_commit, is_commit
 
@@ -24,6 +20,7 @@ FACTS = ("encoder", "revision", "pooling", "max_length", "precision", "width", "
 
 
 class EncoderOptions(Options):
+    input: str = "analyses.text"
     encoder: str = "ProsusAI/finbert"
     revision: str | None = None
     pooling: Literal["cls", "mean"] = "cls"
@@ -35,17 +32,19 @@ class Embedder:
     """A dataset keeps the revision and precision that it began with, so an update seldom loads the encoder."""
 
     def __init__(self, options: EncoderOptions, context: Context, table: str) -> None:
-        self._progress = context.progress
-        self._cache = Database(context.cache / "embeddings.sqlite", SCHEMA)
+        self._progress = context.build.progress
+        self._cache = Database(context.build.cache / "embeddings.sqlite", SCHEMA)
         self._encoder: Encoder | None = None
-        self._cache_folder = context.cache
+        self._cache_folder = context.build.cache
         self._follows_branch = not (Path(options.encoder).is_absolute() or is_commit(options.revision))
-        asked = options.model_dump(exclude_none=True)
-        if Path(options.encoder).is_absolute() and Path(options.encoder).is_dir():
-            files = sorted(path for path in Path(options.encoder).iterdir() if path.is_file())
-            context.watched += files
-            asked["revision"] = hash_values([hash_file(path) for path in files])
-        before = context.lineage(table) or context.lineage("embeddings")
+        asked = options.model_dump(exclude_none=True, exclude={"input"})
+        before = context.previous.lineage(table) or context.previous.lineage("embeddings")
+        self.files: list[Path] = []
+        if Path(options.encoder).is_absolute() and context.build.replay and before.get("encoder") == options.encoder:
+            asked["revision"] = before["revision"]
+        elif Path(options.encoder).is_absolute() and Path(options.encoder).is_dir():
+            self.files = sorted(path for path in Path(options.encoder).iterdir() if path.is_file())
+            asked["revision"] = hash_values([hash_file(path) for path in self.files])
         # `revision` is the commit in use, and `branch` is the branch or tag that was asked for, if one was.
         recorded = before | (
             {"revision": before["branch"]} if "branch" in before and not is_commit(options.revision) else {}
@@ -80,11 +79,16 @@ class Embedder:
         if commit := first if kept else current_commit(model, revision):
             self.facts |= {"commit" if kept else "revision": commit} | ({"branch": revision} if revision else {})
 
-    def prepare(self, texts: Sequence[str]) -> None:
-        """Compute what the cache lacks. Each batch is saved as it ends, so an interrupted run goes on from there."""
+    def missing(self, texts: Sequence[str]) -> dict[str, str]:
+        """Give the texts that the cache has no vector for, by their keys."""
         by_key = dict(zip(self._keys(texts), texts, strict=True))
         held = self._cache.lookup("vectors", "1", list(by_key))
-        missing = [key for key in by_key if key not in held]
+        return {key: text for key, text in by_key.items() if key not in held}
+
+    def prepare(self, texts: Sequence[str]) -> None:
+        """Compute what the cache lacks. Each batch is saved as it ends, so an interrupted run goes on from there."""
+        by_key = self.missing(texts)
+        missing = list(by_key)
         with self._progress.stage("embeddings", len(missing)) as advance:
             for start in range(0, len(missing), AT_A_TIME):
                 keys = missing[start : start + AT_A_TIME]

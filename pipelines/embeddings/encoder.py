@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from featurestore.errors import FeaturestoreError, first_line
-from featurestore.numeric.arrays import Array
+from featurestore.plugin import Array, FeaturestoreError, first_line
 
 BATCH_TOKENS = {"cpu": 2048, "mps": 8192, "cuda": 65_536}
 

@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from featurestore.caches import Database
+from featurestore.plugin import Database
 
 SCHEMA = "CREATE TABLE IF NOT EXISTS first_commits (model TEXT, revision TEXT, hash TEXT, UNIQUE (model, revision))"
 

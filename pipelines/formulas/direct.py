@@ -7,18 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from featurestore.builder.jobs.crew import WORKERS
-from featurestore.builder.jobs.workshop import FRAME_COLUMNS
-from featurestore.builder.plugins.context import Context
-from featurestore.builder.plugins.features import Frame
-from featurestore.datasets.index import BarIndex
-from featurestore.datasets.labels import Label, Path
-from featurestore.errors import FeaturestoreError, unknown
-from featurestore.numeric.arrays import Array, take
-from featurestore.snapshot import Snapshot
+from featurestore import Snapshot
+from featurestore.plugin import WORKERS, Array, BarIndex, FeaturestoreError, Label, Path, Preview, unknown
 
 from .alphas import ALPHA158, ALPHA360
-from .pipeline import parse_all
+from .pipeline import parse_all, requirements_of
 from .program import evaluate
 
 SETS = {"alpha158": ALPHA158, "alpha360": ALPHA360}
@@ -55,21 +48,21 @@ class Formula(Label):
 
 
 def _values(formulas: Mapping[str, str], index: BarIndex) -> Array:
-    context = Context.of_version(index.store, index.manifest)
-    context.stages(defining=True)
-    values = parse_all(formulas, context)
-    for symbol in context.needed_symbols - set(index.symbols):
+    preview = Preview(index.store, index.manifest)
+    values = parse_all(formulas, preview.context)
+    required = requirements_of(values.values())
+    for symbol in required.symbols - set(index.symbols):
         raise unknown("symbol", symbol, index.symbols, index.manifest.ref)
-    if context.needs_sectors and not index.membership[1]:
+    if required.sectors and not index.membership[1]:
         raise FeaturestoreError(f"{index.manifest.ref} has no sectors; build it with --sectors FILE.")
     terms = [value.traded().term for value in values.values()]
-    bars = {"symbol": index.symbol, "time": index.time, "date": index.date} | index.all_bars(FRAME_COLUMNS[3:])
+    bars = preview.bars(index)
     out = np.empty((len(terms), len(index)), np.float32)
 
     def run(start: int, stop: int) -> None:
         """Some rows, from the whole history of their symbols."""
         first, last = index.starts[index.symbol[start]], index.starts[index.symbol[stop - 1] + 1]
-        frame = Frame(index.symbols, take(bars, slice(first, last)), context.feature, *index.membership)
+        frame = preview.frame(index, bars, slice(first, last))
         with np.errstate(all="ignore"):
             evaluate(terms, frame, np.arange(start - first, stop - first), out[:, start:stop])
 

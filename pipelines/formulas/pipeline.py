@@ -1,44 +1,97 @@
 """Tables of formulas: a recipe's own, and the base of the shipped sets."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial, reduce
+from operator import or_
 
 import numpy as np
 from pydantic import ConfigDict
 
-from featurestore.builder.plugins.context import Context
-from featurestore.builder.plugins.features import Crossing, Feature, Frame, Scope
-from featurestore.builder.plugins.stages import Pipeline
-from featurestore.builder.recipe import Options
-from featurestore.errors import FeaturestoreError
-from featurestore.hashing import hash_values
-from featurestore.numeric.arrays import Array
-from featurestore.store.manifest import Column
+from featurestore.plugin import (
+    Array,
+    Column,
+    Context,
+    Crossing,
+    Feature,
+    FeaturestoreError,
+    Frame,
+    Options,
+    Pipeline,
+    Requirements,
+    hash_values,
+    widest,
+)
 
-from .parser import Value, parse
+from .parser import parse
 from .program import evaluate
+from .values import Value
 
 
-def parse_all(formulas: Mapping[str, str], context: Context, *, define: bool = False) -> dict[str, Value]:
-    """Each may name the earlier ones. With `define`, they become features that other pipelines can use."""
+def parse_all(formulas: Mapping[str, str], context: Context) -> dict[str, Value]:
+    """Parse formulas in order. Each may name the earlier ones."""
     values: dict[str, Value] = {}
     for name, text in formulas.items():
-        values[name] = value = parse(name, text, context, values)
-        context.needed_symbols |= value.symbols
-        context.needs_sectors |= value.sectors
-        if define:
-            context.define(_feature(name, text, value, hash_values([formulas[earlier] for earlier in values])))
+        values[name] = parse(name, text, context, values)
     return values
 
 
-def _feature(name: str, text: str, value: Value, version: str) -> Feature:
-    def compute(frame: Frame) -> Array:
-        return evaluate([value.term], frame, np.arange(len(frame)))[0]
+def requirements_of(values: Iterable[Value]) -> Requirements:
+    """Give the other symbols that some formulas name, and whether any works within sectors."""
+    return reduce(or_, (Requirements(value.symbols, value.sectors) for value in values), Requirements())
 
-    inputs = tuple(sorted(value.inputs))
-    scope: Scope = "date" if value.across else "symbol"
-    return Feature(
-        name, text, compute, inputs, value.unit, value.lookback, scope, version=version, crossing=value.crossing
-    )
+
+class _OnDemand(Mapping[str, Value]):
+    """A table's formulas, each parsed when it is first named, so that they may name each other in any order."""
+
+    def __init__(self, formulas: Mapping[str, str], context: Context) -> None:
+        self._formulas, self._context = formulas, context
+        self._parsed: dict[str, Value] = {}
+        self._texts: dict[str, dict[str, str]] = {}
+        self._open: list[str] = []
+
+    def __getitem__(self, name: str) -> Value:
+        text = self._formulas[name]
+        if name in self._open:
+            cycle = " -> ".join([*self._open[self._open.index(name) :], name])
+            raise FeaturestoreError(f"The formula {name} depends on itself ({cycle}); break that cycle.")
+        if name not in self._parsed:
+            self._texts[name] = {name: text}
+            self._open.append(name)
+            try:
+                self._parsed[name] = parse(name, text, self._context, self)
+            finally:
+                self._open.pop()
+        if self._open:
+            self._texts[self._open[-1]] |= self._texts[name]
+        return self._parsed[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._formulas)
+
+    def __len__(self) -> int:
+        return len(self._formulas)
+
+    def feature(self, name: str) -> Feature:
+        """Give a formula as a feature. Its version covers the other formulas that are written into it."""
+        value = self[name]
+
+        def compute(frame: Frame) -> Array:
+            return evaluate([value.term], frame, np.arange(len(frame)))[0]
+
+        inputs = tuple(sorted(value.inputs))
+        reach = widest(self._context.feature(source).lookback for source in inputs)
+        return Feature(
+            name,
+            self._formulas[name],
+            compute,
+            inputs,
+            value.unit,
+            lookback=None if value.lookback is None or reach is None else max(value.lookback - reach, 0),
+            scope="date" if value.across else "symbol",
+            version=hash_values(self._texts[name]),
+            crossing=value.crossing,
+            requires=requirements_of([value]),
+        )
 
 
 class FormulaTable(Pipeline):
@@ -46,8 +99,11 @@ class FormulaTable(Pipeline):
 
     libraries = ("numba", "TA-Lib")
 
-    def store_formulas(self, formulas: Mapping[str, str], context: Context, *, define: bool = False) -> None:
-        values = parse_all(formulas, context, define=define)
+    def store_formulas(self, formulas: Mapping[str, str], context: Context) -> None:
+        """Make a column of each formula."""
+        values = dict(_OnDemand(formulas, context))
+        self.lineage["formulas"] = hash_values(list(formulas.items()))
+        self.requires = requirements_of(values.values())
         self._terms = [value.term for value in values.values()]
         self.scope = "date" if any(value.across for value in values.values()) else "symbol"
         self.crossing = Crossing.of(value.crossing for value in values.values())
@@ -74,11 +130,16 @@ class Formulas(FormulaTable):
 
     @classmethod
     def implied(cls, context: Context) -> bool:
-        return cls.name in context.recipe.options
+        return cls.name in context.options
+
+    @classmethod
+    def definitions(cls, options: FormulaOptions, context: Context) -> dict[str, Callable[[], Feature]]:
+        formulas = _OnDemand(options.model_extra or {}, context)
+        return {name: partial(formulas.feature, name) for name in formulas}
 
     def __init__(self, options: FormulaOptions, context: Context) -> None:
         super().__init__(options, context)
         if not options.model_extra:
             raise FeaturestoreError("The pipeline `formulas` needs some; give --formula 'mom=close / ref(close, 21)'.")
         self.lineage = {}
-        self.store_formulas(options.model_extra, context, define=True)
+        self.store_formulas(options.model_extra, context)

@@ -3,16 +3,25 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import talib
 from talib import abstract
 
-from featurestore.builder.plugins.features import DEGREES, Degree, Feature, made_up_bars, unit_for
-from featurestore.errors import FeaturestoreError, first_line, unknown
-from featurestore.numeric.arrays import Array
-from featurestore.store.manifest import Unit
+from featurestore.plugin import (
+    DEGREES,
+    Array,
+    Degree,
+    Feature,
+    FeaturestoreError,
+    Unit,
+    first_line,
+    made_up_bars,
+    unit_for,
+    unknown,
+)
 
 
 @dataclass(frozen=True)
@@ -91,8 +100,8 @@ def parse_name(name: str) -> dict[str, Any] | None:
     return {"function": match[1], "name": name.lower(), **dict(zip(keys, values, strict=False))}
 
 
-def talib_features(table: Mapping[str, Any], unit_of: Callable[[str], Unit]) -> list[Feature]:
-    """A feature for each output. `table` has `function`, and optionally `name`, `inputs` and parameters."""
+def talib_features(table: Mapping[str, Any], unit_of: Callable[[str], Unit]) -> dict[str, Callable[[], Feature]]:
+    """Name and define a feature for each output. `table` has `function`, and may have `name`, `inputs` and options."""
     given = dict(table)
     function = str(given.pop("function", ""))
     usual, _, outputs = signature(function)
@@ -101,12 +110,12 @@ def talib_features(table: Mapping[str, Any], unit_of: Callable[[str], Unit]) -> 
     if len(inputs) != len(usual):
         raise FeaturestoreError(f"{function} takes {len(usual)} inputs, not {len(inputs)}; the usual ones are {usual}.")
     name = name or "_".join([function.lower(), *(re.sub(r"\W", "p", str(value)) for value in given.values())])
-    degrees = [DEGREES[unit_of(source)] for source in inputs]
+    names = [f"{name}_{output}" if outputs[1:] else name for output in outputs]
 
-    def feature(index: int, output: str) -> Feature:
-        bound = bind(function, given, index)
+    def feature(index: int) -> Feature:
+        bound, degrees = bind(function, given, index), [DEGREES[unit_of(source)] for source in inputs]
         return Feature(
-            f"{name}_{output}" if outputs[1:] else name,
+            names[index],
             bound.definition,
             lambda frame: frame.by_listing(bound.call, *(frame[source] for source in inputs)),
             inputs,
@@ -114,4 +123,4 @@ def talib_features(table: Mapping[str, Any], unit_of: Callable[[str], Unit]) -> 
             None,
         )
 
-    return [feature(index, output) for index, output in enumerate(outputs)]
+    return {name: partial(feature, index) for index, name in enumerate(names)}

@@ -8,9 +8,7 @@ from functools import cache, partial
 import numpy as np
 import talib
 
-from featurestore.builder.plugins.features import Family, Feature, Frame
-from featurestore.numeric.arrays import Array, lagged
-from featurestore.store.manifest import Unit
+from featurestore.plugin import Array, Family, Feature, Frame, Unit, lagged
 
 MAX_WINDOW = 100_000
 HLC = "high low close"
@@ -178,4 +176,4 @@ def examples() -> list[str]:
     return [pattern.format(n=n) for pattern in INDICATORS | ROW_BY_ROW for n in (10, 14, 20)]
 
 
-INDICATOR_FAMILY = Family(find, examples)
+INDICATOR_FAMILY = Family(find, examples, ("TA-Lib",))

@@ -1,14 +1,11 @@
 """The `indicators` table: what the shipped models use, and whatever a recipe adds."""
 
+from collections.abc import Callable
 from typing import Any
 
 import talib
 
-from featurestore.builder.plugins.context import Context
-from featurestore.builder.plugins.features import Feature
-from featurestore.builder.plugins.stages import FeatureTable
-from featurestore.builder.recipe import Options
-from featurestore.errors import unknown
+from featurestore.plugin import Context, Feature, FeaturestoreError, FeatureTable, Options, unknown
 
 from .by_name import parse_name, talib_features
 from .families import examples, find
@@ -30,22 +27,29 @@ class Indicators(FeatureTable):
     Options = IndicatorOptions
     libraries = ("TA-Lib", "numpy")
 
+    @classmethod
+    def definitions(cls, options: IndicatorOptions, context: Context) -> dict[str, Callable[[], Feature]]:
+        return {name: define for name, define in _columns(options, context).items() if define}
+
     def __init__(self, options: IndicatorOptions, context: Context) -> None:
         super().__init__(options, context)
         self.lineage = {}
-        names: dict[str, None] = {}
-        for wanted in (*options.columns, *options.add):
-            if isinstance(wanted, str) and find(wanted.lower()):
-                names[wanted.lower()] = None
-            elif not isinstance(wanted, str) or wanted.lower() not in names:
-                for feature in _from_talib(wanted, context):
-                    context.define(feature)
-                    names[feature.name] = None
-        self.store_features([context.feature(name) for name in names])
+        columns = _columns(options, context).items()
+        self.store_features([context.feature(f"{self.table}.{name}" if define else name) for name, define in columns])
 
 
-def _from_talib(wanted: str | dict[str, Any], context: Context) -> list[Feature]:
-    table = parse_name(wanted) if isinstance(wanted, str) else wanted
-    if table is None:
-        raise unknown("indicator", wanted, [*examples(), *map(str.lower, talib.get_functions())])
-    return talib_features(table, lambda name: context.feature(name).unit)
+def _columns(options: IndicatorOptions, context: Context) -> dict[str, Callable[[], Feature] | None]:
+    """Name each column, with its definition unless it is one of our families' features."""
+    columns: dict[str, Callable[[], Feature] | None] = {}
+    for wanted in (*options.columns, *options.add):
+        if isinstance(wanted, str) and find(wanted.lower()):
+            columns[wanted.lower()] = None
+        elif not isinstance(wanted, str) or wanted.lower() not in columns:
+            table = parse_name(wanted) if isinstance(wanted, str) else wanted
+            if table is None:
+                raise unknown("indicator", wanted, [*examples(), *map(str.lower, talib.get_functions())])
+            for name, define in talib_features(table, lambda name: context.feature(name).unit).items():
+                if name in columns:
+                    raise FeaturestoreError(f"{name} is the name of a built-in or earlier feature; rename yours.")
+                columns[name] = define
+    return columns

@@ -1,38 +1,43 @@
-"""For each `[data.NAME]`: its rows, their numbers on every bar (`NAME_asof`), and their texts' vectors."""
+"""For each `[data.NAME]`: its events, their numbers on every bar (`NAME_asof`), and their texts' vectors."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 from pydantic import ConfigDict
 
-from featurestore.builder.plugins.context import Context
-from featurestore.builder.plugins.features import Feature, Frame
-from featurestore.builder.plugins.stages import FeatureTable, Listing, Stage
-from featurestore.builder.recipe import Options
-from featurestore.errors import FeaturestoreError, some
-from featurestore.hashing import hash_bytes
-from featurestore.market.events import (
-    EVERY_SYMBOL,
-    KEYS,
+from featurestore.plugin import (
+    Array,
+    Column,
+    Context,
     EventOptions,
+    Feature,
+    FeaturestoreError,
+    FeatureTable,
+    Frame,
+    GivenRows,
+    MarketFacts,
+    Options,
+    Requirements,
+    Stage,
+    StaticTable,
     StoredEvents,
+    duration,
     read_events,
     update_events,
     values_at_bars,
 )
-from featurestore.numeric.arrays import Array
-from featurestore.numeric.durations import duration
-from featurestore.store.manifest import Column
-from featurestore.store.parts import encode
 
 from ..embeddings.embedder import EncoderOptions
 from ..embeddings.pipeline import Embeddings
 
 
 class Given(Options):
-    """One `[data.NAME]` table of a recipe."""
+    """One `[data.NAME]` table of a recipe. It has no `file` if its rows last came from a DataFrame."""
 
-    file: str
+    file: str | None = None
     known_at: str
     tz: str | None = None
     max_age: str | None = None
@@ -47,76 +52,81 @@ class DataOptions(Options):
     model_config = ConfigDict(extra="allow")
 
 
-class OwnData(Listing):
+class OwnData(StaticTable):
+    """A table of events from the user's own file, laid over the rows that the previous version has."""
+
     name = "data"
     Options = DataOptions
-    keys = KEYS
 
     @classmethod
     def implied(cls, context: Context) -> bool:
-        return cls.name in context.recipe.options
+        return cls.name in context.options
 
     @classmethod
-    def tables(cls, options: DataOptions, context: Context) -> list[Stage]:
-        stages: list[Stage] = []
-        for name, settings in (options.model_extra or {}).items():
+    def tables(cls, options: DataOptions, context: Context) -> Iterator[Stage]:
+        given = options.model_extra or {}
+        taken: set[str] = set()
+        for name, settings in (given if context.table == cls.name else {context.table: given}).items():
             if not isinstance(settings, dict):
                 raise FeaturestoreError(
                     f"data.{name} must be a table with `file` and `known_at`; see `featurestore add`."
                 )
-            stages.append(data := cls(Given.parse(settings, f"data.{name}"), context, name))
-            stages += [AsOf(data, context)] if data.numbers else []
+            yield (data := cls(Given.parse(settings, f"data.{name}"), replace(context, table=name)))
+            if data.numbers:
+                yield (as_of := AsOf(data, replace(context, table=f"{name}_asof"), taken))
+                taken |= {column.name for column in as_of.columns}
             if data.options.text:
-                encoder = EncoderOptions.parse(context.recipe.options.get("embeddings", {}), "embeddings")
-                stages.append(Embeddings(encoder, context, source=name, table=f"{name}_embeddings"))
-        return stages
+                yield Embeddings(
+                    EncoderOptions.parse({"input": f"{name}.text"}), replace(context, table=f"{name}_embeddings")
+                )
 
-    def __init__(self, given: Given, context: Context, name: str) -> None:
+    def __init__(self, given: Given, context: Context) -> None:
         super().__init__(given, context)
-        self.table, self.max_age = name, duration(given.max_age) if given.max_age else None
-        before = context.lineage(name)
-        rows = context.stored(name) if before else None
+        before, rows = context.previous.lineage(self.table), context.previous.rows(self.table)
         stored = StoredEvents(rows, EventOptions.of(before), before.get("settled", {})) if rows else None
-        unread = stored and before["file"] == given.file and (context.frozen or not Path(given.file).exists())
-        delivery = read_events(None if unread else Path(given.file), EventOptions.of(given.model_dump()), stored)
-        zone = context.zone(given.tz)
-        symbols = delivery.file.symbols if delivery.file else []
-        update = update_events(delivery, zones=dict.fromkeys(symbols, zone), default_zone=zone)
-        self.rows, self.lineage["settled"] = update.rows, update.settled
-        context.watched.append(Path(given.file))
-        self.numbers = [column for column, kind in delivery.columns.items() if kind == "number"]
+        source = context.build.frames.get(self.table)
+        if given.file:
+            self.files = [path := Path(given.file)]
+            keep = stored and before.get("file") == given.file and (context.previous.frozen or not path.exists())
+            source = None if keep else path
+        if source is None and stored is None:
+            raise FeaturestoreError(f"[data.{self.table}] needs the key file; add it.")
+        self._delivery = read_events(source, EventOptions.of(given.model_dump()), stored)
+        kinds, origin = self._delivery.columns, Path(given.file).name if given.file else "a DataFrame"
+        self.numbers = [column for column, kind in kinds.items() if kind == "number"]
         self.columns = [
-            Column(column, f"As given in {Path(given.file).name}", "number" if column in self.numbers else "text")
-            for column in delivery.columns
+            Column(name, f"As given in {origin}", "number" if name in self.numbers else "text") for name in kinds
         ]
-        self.caveats = [f"The times in the column {given.known_at} of {name} are taken on trust."]
+        self.caveats = [f"The times in the column {given.known_at} of {self.table} are taken on trust."]
 
-    def check(self, symbols: set[str]) -> None:
-        given = set(self.rows["symbol"].unique().to_pylist())
-        if not given & {*symbols, EVERY_SYMBOL}:
-            raise FeaturestoreError(
-                f"{self.table} has {some(sorted(given), 3)}, and none of the dataset's symbols; check their spelling."
-            )
-
-    def values(self, column: str, frame: Frame) -> Array:
-        return values_at_bars(self.rows, column, frame.symbols, frame.bars, self.max_age)
+    def load(self, market: MarketFacts) -> GivenRows:
+        update = update_events(self._delivery, zones=market.zones, default_zone=market.zone, renames=market.renames)
+        return GivenRows(update.rows, update.notes, {"settled": update.settled})
 
 
 class AsOf(FeatureTable):
-    """A column keeps its own name unless a feature has it; then it takes its table's as a prefix."""
+    """Each number's latest known value. A column keeps its name unless that is taken; then its table's is put first."""
 
-    def __init__(self, data: OwnData, context: Context) -> None:
-        self.name = f"{data.table}_asof"  # type: ignore[misc]
+    def __init__(self, data: OwnData, context: Context, taken: set[str]) -> None:
         super().__init__(Options(), context)
-        version = hash_bytes(
-            memoryview(encode(data.rows.select([*KEYS, *data.numbers, *(["period"] if data.options.period else [])])))
+        age = data.options.max_age
+        self.store_features(
+            [
+                Feature(
+                    f"{data.table}_{column}" if context.is_built_in(column) or column in taken else column,
+                    f"The latest known {column} of {data.table}" + (f", up to {age} old" if age else ""),
+                    partial(_latest, data.table, column, duration(age) if age else None),
+                    requires=Requirements(events=frozenset([data.table])),
+                    table=self.table,
+                )
+                for column in data.numbers
+            ]
         )
-        features = []
-        for column in data.numbers:
-            name = f"{data.table}_{column}" if context.has_feature(column) else column
-            definition = f"The latest known {column} of {data.table}" + (
-                f", up to {data.options.max_age} old" if data.max_age else ""
-            )
-            context.define(feature := Feature(name, definition, partial(data.values, column), version=version))
-            features.append(feature)
-        self.store_features(features)
+        self.columns = [
+            replace(column, aliases=(f"{data.table}.{given}",))
+            for column, given in zip(self.columns, data.numbers, strict=True)
+        ]
+
+
+def _latest(table: str, column: str, max_age: np.timedelta64 | None, frame: Frame) -> Array:
+    return values_at_bars(frame.events(table), column, frame.symbols, frame.bars, max_age)

@@ -7,14 +7,20 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field
 
-from featurestore.builder.plugins.context import Context
-from featurestore.builder.plugins.features import Frame
-from featurestore.builder.plugins.stages import Pipeline
-from featurestore.builder.recipe import Options
-from featurestore.numeric.arrays import Array
-from featurestore.numeric.kernels import kernel
-from featurestore.png.images import Format, column, height_of, pack, polyline
-from featurestore.store.manifest import Column
+from featurestore.plugin import (
+    Array,
+    Column,
+    Context,
+    Format,
+    Frame,
+    Options,
+    Pipeline,
+    column,
+    height_of,
+    kernel,
+    pack,
+    polyline,
+)
 
 # For each number of days: the rows of the whole image, and those of its price panel.
 ROWS = {5: (32, 25), 20: (64, 51), 60: (96, 76)}

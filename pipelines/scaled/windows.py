@@ -1,14 +1,6 @@
 """The 150 chart-scaled columns, the trees' base features, and their ranks within each date."""
 
-from dataclasses import dataclass
-
-from featurestore.builder.plugins.context import Context
-from featurestore.builder.recipe import Options
-from featurestore.datasets.index import BarIndex
-from featurestore.datasets.inputs import Input, Window
-from featurestore.datasets.readers import Batch, Reader
-from featurestore.datasets.scalers import Scaler
-from featurestore.numeric.arrays import Array
+from featurestore.plugin import Context, Options
 
 from ..formulas.pipeline import FormulaTable
 
@@ -58,24 +50,3 @@ class ScaledRanks(FormulaTable):
         self.store_formulas(
             {f"rank_{name}": f"cs_centred_rank({text})" for name, text in (BASE | SCALED).items()}, context
         )
-
-
-@dataclass(frozen=True)
-class ScaledWindow(Input):
-    """[B, length, 6] float32, unranked: open, high, low, close, mean close and traded value. `length` is 5 or 20."""
-
-    length: int = 20
-
-    def open(self, index: BarIndex) -> Reader:
-        if "scaled" not in index.manifest.tables:
-            raise index.lacks("chart-scaled windows", "scaled")
-        return _Reshaped(Window(list(scaled_formulas(self.length)), scale=None).open(index), self.length)
-
-
-class _Reshaped(Reader):
-    def __init__(self, flat: Reader, length: int) -> None:
-        self.flat, self.length, self.ready = flat, length, flat.ready
-        self.located = flat.located
-
-    def read(self, name: str, rows: Array, scaler: Scaler | None) -> Batch:
-        return {name: self.flat.read(name, rows, None)[name].reshape(len(rows), self.length, len(CHANNELS))}

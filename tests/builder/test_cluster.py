@@ -13,7 +13,7 @@ from distributed import Client, LocalCluster
 
 import featurestore as fs
 from featurestore.builder import identity
-from featurestore.builder.jobs import crew, exchange
+from featurestore.builder.jobs import runner, shuffle
 from support import market, parts
 
 BARS = market([f"S{number}" for number in range(12)], 600, "2018-01-02")
@@ -45,7 +45,7 @@ def cluster():
 
 
 def test_the_parts_are_a_local_builds_even_if_a_worker_is_killed(cluster, build, fake_openai, home, monkeypatch):
-    monkeypatch.setattr(exchange, "WHOLE_ROWS", 0)
+    monkeypatch.setattr(shuffle, "WHOLE_ROWS", 0)
     (home / "mine.py").write_text(PLUGIN.format(driver=os.getpid(), folder=str(home)))
     pd.DataFrame({"symbol": ["S1", "S2"], "known": ["2018-03-01", "2019-03-01"], "eps": [1.5, 2]}).to_csv(
         "e.csv", index=False
@@ -97,7 +97,7 @@ def test_a_plug_ins_error_comes_back_as_it_would_locally(cluster, build, home):
 
 
 def test_no_scheduler_and_no_dask_are_named(cli, monkeypatch):
-    monkeypatch.setattr(crew, "CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr(runner, "CONNECT_SECONDS", 0.2)
     arguments = "build", "--universe", "demo", "--scheduler", "tcp://127.0.0.1:1"
     assert cli(*arguments)[1].startswith("Error: No Dask scheduler answers at tcp://127.0.0.1:1")
     monkeypatch.setitem(sys.modules, "distributed", None)

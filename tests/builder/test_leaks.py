@@ -1,9 +1,13 @@
 """The leak check must catch what is planted, and nothing else."""
 
+import json
+
 import pytest
 
 import featurestore as fs
+from featurestore.builder import schedule
 from support import market
+from support.servers import completion
 
 PLANTED = """
 import numpy as np
@@ -62,7 +66,13 @@ class Sections(fs.Pipeline):
 """
 
 
-def test_every_planted_leak_is_named_with_its_first_row(build, home, cli):
+@pytest.fixture
+def unprobed(monkeypatch):
+    """Let a build store a leak, as the released version did."""
+    monkeypatch.setattr(schedule, "quick_probe", lambda *arguments: None)
+
+
+def test_every_planted_leak_is_named_with_its_first_row(unprobed, build, home, cli):
     (home / "planted.py").write_text(PLANTED)
     (home / "m.csv").write_text("symbol,start\nAAA,2020-01-01\nBBB,2020-01-01\nCCC,2020-06-01\n")
     bars = market()
@@ -87,11 +97,12 @@ def test_every_planted_leak_is_named_with_its_first_row(build, home, cli):
     assert "negative_shift" in said
 
 
-def test_a_leak_is_followed_into_the_prompt(build, home, fake_openai):
+def test_a_leak_is_followed_through_the_llm_without_a_call(unprobed, build, home, fake_openai):
+    fake_openai.reply = lambda body: completion(json.dumps({"score": len(body["messages"][-1]["content"])}))
     (home / "planted.py").write_text(
         "import featurestore as fs\n@fs.feature\ndef peek(close): return close.diff().shift(-1) > 0\n"
     )
-    (home / "p.j2").write_text("Up: {{ peek }}")
+    (home / "p.j2").write_text("+++\n[schema.properties]\nscore = { type = 'number' }\n+++\nUp: {{ peek }}")
     build(
         market(),
         plugins="planted.py",
@@ -99,12 +110,22 @@ def test_a_leak_is_followed_into_the_prompt(build, home, fake_openai):
         llm="m",
         llm_url=fake_openai.url,
         prompt="p.j2",
+        formulas={"mood": "mean(analyses.score, 3)", "fine": "close / open"},
         max_calls=2,
     )
-    assert {leak.column for leak in fs.check_leaks().leaks} == {"peek", "prompt", "prompt_id"}
+    assert {leak.column for leak in fs.check_leaks().leaks} == {
+        "peek",
+        "prompt",
+        "prompt_id",
+        "text",
+        "text_id",
+        "score",
+        "mood",
+    }
+    assert len(fake_openai.calls) == 2
 
 
-def test_an_edited_plug_in_cannot_vouch_for_an_old_version(build, home):
+def test_an_edited_plug_in_cannot_vouch_for_an_old_version(unprobed, build, home):
     (home / "p.py").write_text("import featurestore as fs\n@fs.feature\ndef f(close): return close.shift(-1)\n")
     build(market(), plugins="p.py")
     (home / "p.py").write_text("import featurestore as fs\n@fs.feature\ndef f(close): return close\n")

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import featurestore as fs
-from featurestore.builder.jobs import exchange, workshop
+from featurestore.builder.jobs import shuffle, worker
 from featurestore.market import consignment
 from featurestore.numeric import shelf
 from featurestore.store import manifest
@@ -31,8 +31,8 @@ def large(monkeypatch):
     def switch():
         monkeypatch.setattr(shelf, "MEMORY_BYTES", 30_000)
         monkeypatch.setattr(consignment, "ROWS", 500)
-        monkeypatch.setattr(exchange, "WHOLE_ROWS", 0)
-        monkeypatch.setattr(exchange, "CELLS", 2000)
+        monkeypatch.setattr(shuffle, "WHOLE_ROWS", 0)
+        monkeypatch.setattr(shuffle, "CELLS", 2000)
 
     return switch
 
@@ -50,13 +50,13 @@ def test_cross_sections_by_bucket_equal_those_of_one_frame(formulas, world, buil
     expected = build(world, store=home / "whole", **settings)
     assert table(expected, "formulas")[list(formulas)].notna().mean().min() > 0.7
     large()
-    widths, real = [], workshop.load_frame
+    widths, real = [], worker.read_bars
 
-    def watched(store, bars, find, universe, columns):
+    def watched(store, bars, columns):
         widths.append(len({part.bucket for part in bars}) if "close" in columns else 0)
-        return real(store, bars, find, universe, columns)
+        return real(store, bars, columns)
 
-    monkeypatch.setattr(workshop, "load_frame", watched)
+    monkeypatch.setattr(worker, "read_bars", watched)
     build(world, end="2020-08-20", **settings)
     assert parts(built := build(world, **settings)) == parts(expected)
     assert max(widths) < len({part.bucket for part in built.manifest.table("bars").parts})

@@ -10,7 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import featurestore as fs
-from featurestore.builder.plugins.context import Context
+from featurestore.builder.graph.planner import plan
+from featurestore.builder.plugins.context import BuildSettings, PreviousVersion
 from featurestore.builder.plugins.features import Feature, Frame
 from featurestore.builder.recipe import Recipe
 from featurestore.pipelines.formulas import direct, program, vm
@@ -21,10 +22,11 @@ from support import REAL, market, needs_real_data, table
 
 @pytest.fixture
 def context(home):
-    made = Context(Recipe.of({"universe": "all"}), Store.open(), home)
+    graph = plan(Recipe.of({"universe": "all", "pipelines": []}), PreviousVersion(Store.open()), BuildSettings(home))
     for name in "xy":
-        made.define(Feature(name, name, lambda frame, name=name: frame.bars[name].copy()))
-    return made
+        feature = Feature(name, name, lambda frame, name=name: frame.bars[name].copy())
+        graph.names.registry.features[name] = feature, None
+    return graph.context
 
 
 def values(context, text, x, y=None, listing=None):

@@ -1,1 +1,1 @@
-"""What a feature or pipeline is, and how a recipe finds it."""
+"""What a plug-in is made of: features, pipelines, costly steps and the context in which they are declared."""

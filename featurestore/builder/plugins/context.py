@@ -1,242 +1,143 @@
-"""Loading plug-ins, built-in ones included, and making a recipe's stages from them."""
+"""What a pipeline may ask while it declares its tables. Nothing here changes anything."""
 
-import re
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
-from importlib import import_module
-from importlib.metadata import entry_points
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from types import ModuleType
-from typing import Any
+from typing import Any, Protocol
 
 import pyarrow as pa
 
-from featurestore.builder.plugins.features import BAR_FEATURES, Family, Feature, crossing_of, scope_of
-from featurestore.builder.plugins.stages import FeatureTable, Lookup, Pipeline, Stage
-from featurestore.builder.recipe import Recipe
-from featurestore.errors import FeaturestoreError, unknown
-from featurestore.hashing import hash_values
+from featurestore.builder.plugins.bar_features import made_up_bars
+from featurestore.builder.plugins.features import Feature, Frame
+from featurestore.builder.plugins.requirements import Reference
 from featurestore.llm.budget import Allowance
-from featurestore.loading import load_module
-from featurestore.locations import Location, cache_folder
-from featurestore.market import calendars
-from featurestore.market.sources.service import Source
-from featurestore.market.sources.tushare import Tushare
-from featurestore.market.sources.yahoo import Yahoo
-from featurestore.market.universes import INDICES
+from featurestore.numeric.arrays import Array
 from featurestore.progress import SILENT, Progress
 from featurestore.store.integrity import damage
-from featurestore.store.manifest import KEYS, Manifest
+from featurestore.store.manifest import Kind, Manifest
 from featurestore.store.parts import read_parts
 from featurestore.store.versions import Store
 from featurestore.tomls import read_text
 
-BUILT_IN = "featurestore.pipelines"
-ENTRY_POINTS = "featurestore.plugins"
-RESERVED = (
-    "bars",
-    "adjusted_bars",
-    "members",
-    "candidates",
-    "sessions",
-    "other_sessions",
-    "coverage",
-    "faults",
-    "corrections",
-)
-IDENTIFIER = re.compile(r"[^\W\d]\w{0,99}")
-MAX_NESTING = 100
 
+@dataclass(frozen=True)
+class PreviousVersion:
+    """The version that a build starts from. Before a dataset's first build, it has no `manifest`.
 
-@dataclass
-class Context:
-    """What a stage may ask of the build. With `frozen`, files are read as `previous` recorded them.
-
-    With `sent_code`, `previous` comes from the user's own running build, so its plug-ins' text may be run.
+    With `frozen`, files are read as that version recorded them. `replacing` names a table whose rows are not kept.
     """
 
-    recipe: Recipe
     store: Store
-    cache: Path
-    previous: Manifest | None = None
+    manifest: Manifest | None = None
     frozen: bool = False
-    allowance: Allowance | None = None
-    progress: Progress = SILENT
     replacing: str | None = None
-    sent_code: bool = False
-
-    @classmethod
-    def of_version(
-        cls, store: Store, manifest: Manifest, cache: Location = None, *, sent_code: bool = False
-    ) -> "Context":
-        """The context that made a version, to compute its features again."""
-        return cls(Recipe.of(manifest.recipe), store, cache_folder(cache), manifest, frozen=True, sent_code=sent_code)
-
-    def __post_init__(self) -> None:
-        self.needed_symbols: set[str] = set()
-        self.needs_sectors = False
-        self.files: dict[str, str] = {}
-        self.watched: list[Path] = []
-        self.plugin_code: dict[str, str] = {}
-        self.plugin_features: list[str] = []
-        self.sources: dict[str, type[Source]] = {"yahoo": Yahoo, "tushare": Tushare}
-        self._stages: dict[str, type[Stage]] = {}
-        self._families: list[Family] = []
-        self._features = {feature.name: feature for feature in BAR_FEATURES}
-        self._resolved: dict[str, Feature] = {}
-        self._from_plugins: set[str] = set()
-        self._register(import_module(BUILT_IN), plugin=False)
-        for plugin in self.recipe.plugins:
-            self._register(self._load(plugin), plugin=True)
-
-    def read(self, path: Path) -> str:
-        """A text file, which the version then holds. One that has gone is taken from the previous version."""
-        kept = self.previous.files.get(str(path)) if self.previous else None
-        if kept is None or (path.exists() and not self.frozen):
-            kept = self._text(path)
-        self.watched.append(path)
-        self.files[str(path)] = kept
-        return kept
 
     def lineage(self, table: str) -> dict[str, Any]:
-        """How the previous version made a table."""
-        return self.previous.tables[table].lineage if self.previous and table in self.previous.tables else {}
+        """Give what the version recorded about how a table was made, or an empty dictionary."""
+        return self.manifest.tables[table].lineage if self.manifest and table in self.manifest.tables else {}
 
-    def stored(self, table: str) -> pa.Table | None:
-        """A table of the previous version, unless it is damaged or this run is `replacing` it."""
-        parts = self.previous.table(table).parts if self.previous and table != self.replacing else ()
+    def rows(self, table: str) -> pa.Table | None:
+        """Give a table's rows, unless it is absent, damaged or being replaced."""
+        if not self.manifest or table not in self.manifest.tables or table == self.replacing:
+            return None
+        parts = self.manifest.tables[table].parts
         return read_parts(self.store, parts) if parts and not any(damage(self.store, part) for part in parts) else None
 
-    def zone(self, given: str | None) -> str:
-        """A time zone: the given one, or else the exchange's, which is known once the dataset has bars."""
-        if given or self.previous:
-            return given or (self.previous and self.previous.market["zone"]) or "UTC"
-        index = INDICES.get(self.recipe.universe)
-        if not (calendar := self.recipe.calendar or (index and index.calendar)):
-            raise FeaturestoreError("The zone of your data's times is not known before the first build; set its `tz`.")
-        today = calendars.now().astype("M8[D]")
-        return calendars.sessions(calendar, today, today).zone
+    def read_text(self, path: Path) -> str:
+        """Read a text file. If it has gone, or the build is frozen, give the version's copy of it."""
+        kept = self.manifest.files.get(str(path)) if self.manifest else None
+        return read_text(path) if kept is None or (path.exists() and not self.frozen) else kept
 
-    def has_feature(self, name: str) -> bool:
-        return name in self._features or any(family.find(name) for family in self._families)
 
-    def define(self, feature: Feature) -> None:
-        if self.has_feature(feature.name):
-            raise FeaturestoreError(f"{feature.name} is the name of a built-in or earlier feature; rename yours.")
-        self._features[feature.name] = feature
+@dataclass(frozen=True)
+class BuildSettings:
+    """The choices that hold for one run.
 
-    def feature(self, name: str, via: tuple[str, ...] = ()) -> Feature:
-        """A feature, with its look-back and scope widened by those of its inputs."""
-        if name not in self._resolved:
-            if name in via or len(via) > MAX_NESTING:
-                raise FeaturestoreError(
-                    f"The feature {name} depends on itself, or on over {MAX_NESTING} others in turn."
-                )
-            found = self._features.get(name) or next(filter(None, (f.find(name) for f in self._families)), None)
-            if found is None:
-                examples = [example for family in self._families for example in family.examples()]
-                raise unknown("feature", name, [*self._features, *examples], via[-1] if via else "")
-            inputs = [self.feature(source, (*via, name)) for source in found.inputs]
-            reach = widest([0, *(source.lookback for source in inputs)])
-            self._resolved[name] = replace(
-                found,
-                lookback=None if reach is None or found.lookback is None else reach + found.lookback,
-                scope=scope_of([found, *inputs]),
-                crossing=crossing_of([found, *inputs]),
-            )
-        return self._resolved[name]
+    Attributes
+    ----------
+    cache : Path
+        The folder for results that outlive a store.
+    allowance : Allowance or None
+        What all LLM calls of the run may spend together.
+    progress : Progress
+        Where a slow step reports.
+    frames : mapping
+        DataFrames that were given in place of files, by their table's name.
+    replay : bool
+        True if the tables of an existing version are only being read or checked, so that no model need be loaded.
+    """
 
-    def depends_on(self, stage: Stage) -> dict[str, str]:
-        """The definitions of all features behind a stage, and the plug-ins' code if any comes from them."""
-        found: dict[str, str] = {}
-        pending = [name for column in stage.columns for name in column.inputs] if isinstance(stage, Pipeline) else []
-        pending += [feature.name for feature in stage.features] if isinstance(stage, FeatureTable) else []
-        while pending:
-            if (name := pending.pop()) not in found:
-                found[name] = self.feature(name).definition + self.feature(name).version
-                pending += self.feature(name).inputs
-        uses_plugins = stage.name in self._from_plugins or found.keys() & self._from_plugins
-        return found | ({"plug-ins": hash_values(list(self.plugin_code.values()))} if uses_plugins else {})
+    cache: Path
+    allowance: Allowance | None = None
+    progress: Progress = SILENT
+    frames: Mapping[str, Any] = field(default_factory=dict)
+    replay: bool = False
 
-    def stages(self, *, defining: bool = False) -> list[Stage]:
-        """The recipe's tables, in the order in which they can be built.
 
-        `defining` leaves out those that load a model.
+class Resolver(Protocol):
+    """Turns names into features and columns; see graph/names.py."""
+
+    def feature(self, name: str) -> Feature: ...
+
+    def column(self, name: str, *kinds: Kind, events: bool = False) -> Reference: ...
+
+    def input(self, name: str, *kinds: Kind) -> Feature | Reference: ...
+
+    def is_built_in(self, name: str) -> bool: ...
+
+    def trial_frame(self, bars: dict[str, Array]) -> Frame: ...
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a pipeline is given when it is declared.
+
+    A pipeline that names a column of a table which is not declared yet is stopped, and declared again later. So
+    declaring must have no side effect.
+
+    Attributes
+    ----------
+    table : str
+        The name of the table to make: the `NAME` of `[tables.NAME]`, or else the pipeline's own.
+    options : mapping
+        The recipe's tables of options, by name.
+    declared : tuple of str
+        The names under which the recipe lists or declares pipelines.
+    plugin_features : tuple of str
+        The names of the user's `@fs.feature` functions.
+    previous : PreviousVersion
+        The version that the build starts from.
+    build : BuildSettings
+        The cache, the budget and the like.
+    """
+
+    table: str
+    options: Mapping[str, Mapping[str, Any]]
+    declared: tuple[str, ...]
+    plugin_features: tuple[str, ...]
+    previous: PreviousVersion
+    build: BuildSettings
+    _names: Resolver
+
+    def feature(self, name: str) -> Feature:
+        """Find a series of numbers: a feature such as `sma_50`, or any table's column such as `view.score`.
+
+        Its look-back, scope and requirements include those of its inputs. `frame[feature.key]` gives its values.
         """
-        for name in self.recipe.pipelines:
-            if name not in self._stages:
-                raise unknown("pipeline", name, self._stages)
-        for name, settings in self.recipe.options.items():
-            if name not in self._stages:
-                raise unknown("recipe table", name, self._stages)
-            self._stages[name].Options.parse(settings, name)
-        stages: list[Stage] = []
-        for name, kind in self._stages.items():
-            if (name in self.recipe.pipelines or kind.implied(self)) and not (defining and issubclass(kind, Lookup)):
-                stages += kind.tables(kind.Options.parse(self.recipe.options.get(name, {}), name), self)
-        _validate(stages)
-        return stages
+        return self._names.feature(name)
 
-    def _text(self, path: Path) -> str:
-        self.watched.append(path)
-        return read_text(path)
+    def column(self, name: str, *kinds: Kind, events: bool = False) -> Reference:
+        """Find a stored column of one of some kinds. With `events`, it may belong to a table of events."""
+        return self._names.column(name, *kinds, events=events)
 
-    def _load(self, plugin: str) -> ModuleType:
-        """Code comes from the user's own files and packages, never from a store."""
-        if not Path(plugin).is_absolute():
-            installed = {point.name: point for point in entry_points(group=ENTRY_POINTS)}
-            if plugin not in installed:
-                raise unknown("plug-in", plugin, installed)
-            module = installed[plugin].load()
-            file = Path(module.__file__)
-            for path in sorted(file.parent.rglob("*.py")) if file.name == "__init__.py" else [file]:
-                self.plugin_code[str(path)] = self._text(path)
-            return module
-        code = self.previous.files[plugin] if self.sent_code and self.previous else self._text(Path(plugin))
-        self.plugin_code[plugin] = code
-        return load_module(plugin, code)
+    def input(self, name: str, *kinds: Kind) -> Feature | Reference:
+        """Find a column of one of some kinds: a `Feature` if it holds numbers, and otherwise a `Reference`."""
+        return self._names.input(name, *kinds)
 
-    def _register(self, module: ModuleType, *, plugin: bool) -> None:
-        for value in _public(module):
-            if isinstance(value, Family):
-                self._families.append(value)
-                continue
-            if isinstance(value, Feature):
-                self.define(value)
-                self.plugin_features.append(value.name)
-            elif issubclass(value, Source):
-                self.sources[value.name] = value
-            elif self._stages.setdefault(value.name, value) is not value:
-                raise FeaturestoreError(f"There are two pipelines named {value.name}; rename yours.")
-            if plugin:
-                self._from_plugins.add(value.name)
+    def is_built_in(self, name: str) -> bool:
+        """Say whether a name is taken by a feature that every dataset has, or by one of a plug-in."""
+        return self._names.is_built_in(name)
 
-
-def widest(lookbacks: Iterable[int | None]) -> int | None:
-    listed = list(lookbacks)
-    return None if None in listed else max(filter(None, listed), default=0)
-
-
-def _public(module: ModuleType) -> Iterator[Any]:
-    for name in getattr(module, "__all__", None) or list(vars(module)):
-        value = getattr(module, name)
-        named_class = isinstance(value, type) and issubclass(value, Stage | Source) and "name" in vars(value)
-        if named_class or isinstance(value, Feature | Family):
-            yield value
-
-
-def _validate(stages: list[Stage]) -> None:
-    tables: list[str] = [name for stage in stages for name in stage.views]
-    for stage in stages:
-        if stage.table.lower() in (*RESERVED, *tables) or not IDENTIFIER.fullmatch(stage.table):
-            raise FeaturestoreError(f"{stage.table!r} cannot name a table; use a new name of letters, digits and _.")
-        if isinstance(stage, Lookup) and stage.source.lower() not in tables:
-            raise FeaturestoreError(f"{stage.name} needs the table {stage.source}; add its pipeline, such as analyses.")
-        names = list(KEYS)
-        for column in stage.columns:
-            if column.name.lower() in names or not IDENTIFIER.fullmatch(column.name):
-                raise FeaturestoreError(
-                    f"{stage.table} cannot have a second or oddly named column {column.name!r}; rename it."
-                )
-            names.append(column.name.lower())
-        tables.append(stage.table.lower())
+    def trial(self, feature: Feature, price: float = 1.0, shares: float = 1.0) -> Array:
+        """Compute a feature on `made_up_bars(price, shares)`. Costly steps are not run; their values are made up."""
+        return self._names.trial_frame(made_up_bars(price, shares))[feature.key]

@@ -1,99 +1,238 @@
-"""What a plug-in implements: a `Pipeline` gives a row for each bar, and a `Lookup` a row for each distinct key."""
+"""The three sorts of table that a plug-in can make.
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+A `Pipeline` has a row for each bar, a `Lookup` has one for each distinct key, and a `StaticTable` is given.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
 
-from featurestore.builder.plugins.features import Crossing, Feature, Frame, Scope, crossing_of, scope_of
-from featurestore.builder.recipe import Options
+from featurestore.builder.plugins.context import Context
+from featurestore.builder.plugins.features import Crossing, Feature, Frame, Scope
+from featurestore.builder.plugins.options import Options
+from featurestore.builder.plugins.requirements import Reference, Requirements
 from featurestore.errors import FeaturestoreError
 from featurestore.numeric.arrays import Array
-from featurestore.store.manifest import FACTORS, Column, View
+from featurestore.store.manifest import EVENT_KEYS, FACTORS, KEYS, Column, View
 from featurestore.store.parts import nullable
-
-if TYPE_CHECKING:
-    from featurestore.builder.plugins.context import Context
 
 
 class Stage:
-    """One table of a build. `name` is what a recipe calls it, and its `Options` are that table of the recipe.
+    """One table of a build. Creating it only declares the table, and must have no side effect.
 
-    `lineage` holds whatever, beside the code and the options, decides the values.
+    Parameters
+    ----------
+    options : Options
+        The recipe's table for it, checked by the class's `Options`.
+    context : Context
+        Finds the columns that it reads.
+
+    Attributes
+    ----------
+    name : str
+        What a recipe calls the pipeline.
+    table : str
+        The name of the table that it makes.
+    columns : sequence of Column
+        The table's columns, less its keys.
+    lineage : dict
+        Whatever decides its values besides code, libraries and inputs. By default, the options.
+    libraries : sequence of str
+        The distributions whose versions can change its values.
+    files : sequence of Path
+        The files that it reads. A change to one is seen by the next build.
+    kept_texts : mapping
+        Texts that the version keeps, by path, such as a prompt's.
+    caveats : sequence of str
+        What a user of the table should know.
+    views : mapping
+        SQL views that put a lookup's columns on the bars.
     """
 
     name: ClassVar[str]
     Options: ClassVar[type[Options]] = Options
     libraries: Sequence[str] = ()
     columns: Sequence[Column] = ()
+    files: Sequence[Path] = ()
     caveats: Sequence[str] = ()
 
-    def __init__(self, options: Any, context: "Context") -> None:
+    def __init__(self, options: Any, context: Context) -> None:
         self.options = options
-        self.table = self.name
+        self.table = context.table
         self.lineage: dict[str, Any] = options.model_dump(mode="json", exclude_defaults=True)
+        self.kept_texts: dict[str, str] = {}
         self.views: dict[str, View] = {}
 
     @classmethod
-    def implied(cls, context: "Context") -> bool:
-        """Whether the recipe asks for this stage without listing it."""
+    def implied(cls, context: Context) -> bool:
+        """Say whether the recipe asks for this pipeline without listing it."""
         return False
 
     @classmethod
-    def tables(cls, options: Any, context: "Context") -> Sequence["Stage"]:
-        """The stages that this name stands for, in order."""
+    def definitions(cls, options: Any, context: Context) -> Mapping[str, Callable[[], Feature]]:
+        """Offer columns as features that other tables can use before this whole table is declared.
+
+        This lets one formula feed a prompt while another formula of the same table reads the reply.
+        """
+        return {}
+
+    @classmethod
+    def tables(cls, options: Any, context: Context) -> Iterable["Stage"]:
+        """Declare the tables that one use of this pipeline makes. Each may read the columns of those before it."""
         return [cls(options, context)]
 
 
-class Listing(Stage):
-    """A table that is given rather than computed: `rows`, keyed by `keys`."""
-
-    keys: tuple[str, ...]
-    rows: pa.Table
-
-    def check(self, symbols: set[str]) -> None:
-        """Raise if the rows cannot belong to a dataset of these symbols."""
-
-
 class Pipeline(Stage):
-    """With the `symbol` scope a frame holds some of the symbols; with `date` it holds all, and their membership."""
+    """A table with a row for each bar.
 
+    Attributes
+    ----------
+    scope : {"symbol", "date"}
+        With `symbol`, a frame holds some of the symbols. With `date`, it holds all of them and their membership.
+        A pipeline that reads a feature of the `date` scope gets that scope too.
+    requires : Requirements
+        What it reads besides its columns' `inputs`.
+    crossing : Crossing or None
+        With the `date` scope, the cross-sections through which it reads other symbols.
+
+    Examples
+    --------
+    >>> class Bodies(Pipeline):
+    ...     name = "bodies"
+    ...     columns = (Column("body", "Close less open", unit="price", inputs=("open", "close"), lookback=0),)
+    ...
+    ...     def compute(self, frame, rows):
+    ...         return {"body": frame["close"][rows] - frame["open"][rows]}
+    """
+
+    keys = KEYS
     scope: Scope = "symbol"
     crossing: Crossing | None = None
+    requires = Requirements()
 
-    def reads(self, features: Sequence[Feature]) -> None:
-        """Take the scope from the features that it is made of."""
-        self.scope, self.crossing = scope_of(features), crossing_of(features)
+    def inputs(self) -> Mapping[str, Sequence[str]]:
+        """Give the names that each column reads."""
+        return {column.name: column.inputs for column in self.columns}
 
     def compute(self, frame: Frame, rows: Array) -> Mapping[str, Array | pa.Array]:
-        """Each column's values at `rows` of the frame. Numbers are in adjusted units, with NaN for null."""
+        """Compute each column at some rows.
+
+        Parameters
+        ----------
+        frame : Frame
+            Whole histories. A row's value must not depend on any later row.
+        rows : ndarray of int
+            Ascending positions in the frame.
+
+        Returns
+        -------
+        mapping of str to array of shape (rows,)
+            Numbers as NumPy arrays in adjusted units, with NaN for null. Other kinds as Arrow arrays or lists.
+        """
         raise NotImplementedError
 
 
-class Lookup(Stage):
-    """A value for each distinct `key` of the table `source`, computed once from its `needs` columns.
+class FeatureTable(Pipeline):
+    """A pipeline whose columns are features. Other tables compute these again, and do not wait for this one."""
 
-    Rows are reused from the previous version while `meaning` stays the same. `gc` keeps `paid` rows for ever.
+    features: Sequence[Feature] = ()
+
+    def store_features(self, features: Sequence[Feature]) -> None:
+        """Make a column of each feature, as `Context.feature` gave it."""
+        self.features = features
+        self.columns = [feature.column() for feature in features]
+
+    def inputs(self) -> Mapping[str, Sequence[str]]:
+        return {feature.name: [feature.key] for feature in self.features}
+
+    def compute(self, frame: Frame, rows: Array) -> Mapping[str, Array | pa.Array]:
+        return {feature.name: frame.at(feature.key, rows) for feature in self.features}
+
+
+@dataclass(frozen=True)
+class Cost:
+    """What a costly step would do: how many inputs are in no cache, and their likely and greatest price in dollars."""
+
+    new: int
+    dollars: float | None = None
+    most_dollars: float | None = None
+
+
+class Lookup(Stage):
+    """A table with a row for each distinct key of another table, which is computed once. See also `CostlyStep`.
+
+    Attributes
+    ----------
+    source, key : str
+        The table, and its text column, whose distinct values are asked about.
+    needs : tuple of str
+        Further text columns of `source` that each request holds.
+    content : Reference or None
+        A column of any kind, such as an image, that is added to the requests for `compute`, one period at a time.
+    meaning : object
+        The previous version's rows are reused while this stays the same. By default it is the code and the lineage.
+    paid : bool
+        Whether `gc` keeps the rows for ever.
     """
 
     source: str
     key: str
-    needs: tuple[str, ...]
+    needs: tuple[str, ...] = ()
+    content: Reference | None = None
     meaning: object = None
     paid = False
 
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return (self.key,)
+
+    def estimate(self, requests: pa.Table) -> Cost:
+        """Say what the requests would cost, without doing the work. `build --dry-run` prints it."""
+        return Cost(len(requests))
+
     def prepare(self, requests: pa.Table) -> str | None:
-        """See all that is missing before any `compute`. Returns why some of it cannot be had, if so."""
+        """See all the requests before any `compute`. Return the reason if some of them must wait for a later build."""
         return None
 
     def compute(self, requests: pa.Table) -> pa.Table:
-        """The `key` and the columns, for each request that can be answered."""
+        """Give the `key` and the columns, for each request that can be answered."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class MarketFacts:
+    """What ingest found: each symbol's time zone, the dataset's main zone, and the ticker changes that were applied."""
+
+    zones: Mapping[str, str]
+    zone: str
+    renames: Sequence[Any] = ()
+
+
+@dataclass(frozen=True)
+class GivenRows:
+    """A static table's rows, with notes for the user, and state that the next build finds in the table's lineage."""
+
+    rows: pa.Table
+    notes: Sequence[str] = ()
+    state: Mapping[str, Any] = field(default_factory=dict)
+
+
+class StaticTable(Stage):
+    """A table that is given rather than computed. By default a row is an event: a symbol and when it became known."""
+
+    keys: tuple[str, ...] = EVENT_KEYS
+
+    def load(self, market: MarketFacts) -> GivenRows:
+        """Give the rows, once the bars have been read. Raise if they cannot belong to these symbols."""
         raise NotImplementedError
 
 
 def stored_values(pipeline: Pipeline, frame: Frame, rows: Array) -> dict[str, pa.Array]:
-    """A pipeline's columns as they are stored: numbers as float32, in each bar's own traded units."""
+    """Compute a pipeline's columns as they are stored: numbers as float32, in each bar's own traded units."""
     with np.errstate(all="ignore"):
         computed = pipeline.compute(frame, rows)
         factors = {unit: frame.bars[factor][rows] for unit, factor in FACTORS.items()}
@@ -101,22 +240,23 @@ def stored_values(pipeline: Pipeline, frame: Frame, rows: Array) -> dict[str, pa
         for column in pipeline.columns:
             values = computed.get(column.name)
             if values is None or len(values) != len(rows):
-                raise FeaturestoreError(f"The pipeline {pipeline.name} must give {column.name} for each of its `rows`.")
+                raise FeaturestoreError(f"The table {pipeline.table} must give {column.name} for each of its `rows`.")
             if column.kind == "number":
                 numbers = np.asarray(values) / factors[column.unit] if column.unit in factors else values
                 numbers = np.asarray(numbers, np.float32)
                 values = nullable(np.where(np.isinf(numbers), np.nan, numbers) if np.isinf(numbers).any() else numbers)
-            stored[column.name] = values if isinstance(values, pa.Array) else pa.array(values)
+            stored[column.name] = values if isinstance(values, pa.Array) else as_arrow(column, values)
     return stored
 
 
-class FeatureTable(Pipeline):
-    """A pipeline whose columns are features, given to `store_features`."""
-
-    def store_features(self, features: Sequence[Feature]) -> None:
-        self.features = features
-        self.columns = [feature.column() for feature in features]
-        self.reads(features)
-
-    def compute(self, frame: Frame, rows: Array) -> Mapping[str, Array | pa.Array]:
-        return {feature.name: frame.at(feature.name, rows) for feature in self.features}
+def as_arrow(column: Column, values: Any) -> pa.Array:
+    """Turn a list or a NumPy array into the Arrow type of a column's kind. None is null."""
+    types = {"number": pa.float64(), "image": pa.binary(), "vector": pa.list_(pa.float32()), "graph": pa.uint64()}
+    try:
+        listed = list(values) if column.kind == "vector" else values
+        result = pa.array(listed, types.get(column.kind, pa.string()), from_pandas=True)
+    except (pa.ArrowException, TypeError) as error:
+        raise FeaturestoreError(f"The values of {column.name} are not of its kind, {column.kind} ({error}).") from None
+    if column.kind == "vector" and set(result.value_lengths().drop_null().to_pylist()) - {column.width}:
+        raise FeaturestoreError(f"Each vector of {column.name} must have the column's `width`, {column.width}.")
+    return result

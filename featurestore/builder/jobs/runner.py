@@ -1,4 +1,4 @@
-"""Who runs a build's jobs: this process's threads, or a Dask cluster. Both are a standard Executor."""
+"""Running a build's jobs, on this process's threads or on a Dask cluster. Both are a standard Executor."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -14,34 +14,37 @@ CONNECT_SECONDS, WORKER_SECONDS = 10, 120
 
 
 class Job(Protocol):
-    def run(self, shop: Any) -> Any: ...
+    def run(self, worker: Any) -> Any: ...
 
 
 @dataclass(frozen=True)
-class Crew:
+class TaskRunner:
+    """An executor, and how many jobs it runs at once."""
+
     executor: Executor
     threads: int
 
-    def run(self, shop: Any, jobs: Iterable[Job]) -> Iterator[Any]:
-        """Each job's result, as it comes. The first error ends the others."""
-        futures = [self.executor.submit(_run, job, shop) for job in jobs]
+    def run(self, worker: Any, jobs: Iterable[Job]) -> Iterator[Any]:
+        """Give each job's result as it finishes. The first error cancels the other jobs."""
+        futures = [self.executor.submit(_run, job, worker) for job in jobs]
         try:
             yield from (future.result() for future in as_completed(futures))
         except BaseException:
-            shop.stop.set()
+            worker.stop.set()
             for future in futures:
                 future.cancel()
             raise
 
 
-def _run(job: Job, shop: Any) -> Any:
-    return job.run(shop)
+def _run(job: Job, worker: Any) -> Any:
+    return job.run(worker)
 
 
 @contextmanager
-def hired(scheduler: str | None, threads: Executor) -> Iterator[Crew]:
+def open_executor(scheduler: str | None, threads: Executor) -> Iterator[TaskRunner]:
+    """Connect to the Dask scheduler at an address, or use `threads` if there is none."""
     if not scheduler:
-        yield Crew(threads, WORKERS)
+        yield TaskRunner(threads, WORKERS)
         return
     with extra("--scheduler", "'dask[distributed]'"):
         import distributed
@@ -57,7 +60,7 @@ def hired(scheduler: str | None, threads: Executor) -> Iterator[Crew]:
         except TimeoutError:
             raise FeaturestoreError(f"{scheduler} has no workers; start some with `dask worker {scheduler}`.") from None
         try:
-            yield Crew(client.get_executor(pure=False), sum(client.nthreads().values()))
+            yield TaskRunner(client.get_executor(pure=False), sum(client.nthreads().values()))
         except distributed.KilledWorker:
             raise FeaturestoreError(
                 "A job killed each worker that ran it; give them more memory, or fewer threads. Finished work is kept."

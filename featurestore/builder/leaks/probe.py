@@ -1,40 +1,38 @@
-"""`check leaks`: evidence that no column reads a later bar, or more earlier ones than it declares.
+"""Probing one pipeline for leaks.
 
-Each probe picks a cut, then either removes all that follows it or makes it wild, recomputes every column, and
-demands the same values up to the cut. Lookups need no probe: a text or vector depends on its prompt alone.
+A probe picks a cut, then either removes all that follows it or makes it wild, computes every column again, and
+demands the same values up to the cut.
 """
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from featurestore.builder.jobs.crew import WORKERS
-from featurestore.builder.jobs.workshop import FRAME_COLUMNS
-from featurestore.builder.plugins.context import Context
+from featurestore.builder.jobs.pipelines import equal_values
+from featurestore.builder.jobs.stored import StoredColumns
+from featurestore.builder.jobs.worker import WorkerContext
+from featurestore.builder.leaks.sample import MAX_CALENDARS
 from featurestore.builder.plugins.features import Frame
 from featurestore.builder.plugins.stages import Pipeline, stored_values
-from featurestore.errors import FeaturestoreError
-from featurestore.locations import Location
 from featurestore.market import members
 from featurestore.market.members import MembershipInterval
 from featurestore.market.raw import VALUES
-from featurestore.numeric.arrays import Array, Rows, concat, runs, take
-from featurestore.progress import SILENT, Progress
-from featurestore.store.manifest import Column, Manifest, by_bucket
-from featurestore.store.parts import distinct, read_bars, read_parts
-from featurestore.store.versions import Store
+from featurestore.numeric.arrays import Array, Rows, runs, take
+from featurestore.store.manifest import Column
+from featurestore.store.parts import TIME
 
 EARLY_ROWS = (1, 9)
 COSTLY_ROWS = 6
+LOOKS_AHEAD = "changes when later data is"
 
 
 @dataclass(frozen=True)
 class Leak:
-    """`symbol` and `date` give the first row that differs."""
+    """A column that failed a probe, and `how`. `symbol` and `date` give the first row that differs."""
 
     table: str
     column: str
@@ -42,89 +40,68 @@ class Leak:
     date: str
     how: str
 
-
-@dataclass(frozen=True)
-class LeakReport:
-    version: str
-    symbols: int
-    columns: int
-    probes: int
-    leaks: tuple[Leak, ...]
-
-
-def check_leaks(
-    at: str | None = None,
-    *,
-    symbols: int = 100,
-    cuts: int = 5,
-    seed: int = 0,
-    store: Location = None,
-    cache: Location = None,
-    progress: Progress = SILENT,
-) -> LeakReport:
-    """Probe every column on a seeded sample of `symbols` (0 for all), at `cuts` dates and early in each listing."""
-    opened = Store.open(store, cache)
-    manifest = opened.resolve(at)
-    context = Context.of_version(opened, manifest, cache)
-    if edited := [path for path, code in context.plugin_code.items() if manifest.files.get(path) != code]:
-        raise FeaturestoreError(f"{edited[0]} has changed since {manifest.ref} was built; build again, then check.")
-    pipelines = [stage for stage in context.stages(defining=True) if isinstance(stage, Pipeline)]
-    spells, sectors = members.from_table(read_parts(opened, manifest.table("members").parts))
-    names, bars = _sampled(opened, manifest, symbols, context.needed_symbols, seed)
-    prober = _Prober(names, bars, spells, sectors, context, seed)
-    plans = [(pipeline, list(prober.cuts(pipeline, cuts))) for pipeline in pipelines]
-    with progress.stage("probes", len(plans)) as advance, ThreadPoolExecutor(WORKERS) as pool:
-        found = []
-        for leaks in pool.map(lambda plan: prober.probe(*plan), plans):
-            found += leaks
-            advance(1)
-    columns = sum(len(pipeline.columns) for pipeline in pipelines)
-    return LeakReport(manifest.ref, len(names), columns, 2 * max((len(c) for _, c in plans), default=0), tuple(found))
-
-
-def _sampled(store: Store, manifest: Manifest, count: int, needed: set[str], seed: int) -> tuple[list[str], Rows]:
-    """The bars of some symbols, read a bucket at a time."""
-    parts = manifest.table("bars").parts
-    everyone = distinct(store, parts, "symbol")["symbol"].to_pylist()
-    names = sorted({*np.random.default_rng(seed).permutation(everyone)[: count or None].tolist(), *needed})
-    series = {}
-    for bucket in by_bucket(parts).values():
-        symbols, rows = read_bars(store, bucket, FRAME_COLUMNS)
-        for run in runs(rows["symbol"]):
-            if (symbol := symbols[rows["symbol"][run.start]]) in names:
-                series[symbol] = take(rows, np.arange(run.start, run.stop))
-                series[symbol]["symbol"][:] = names.index(symbol)
-    return names, concat([series[symbol] for symbol in names])
+    @property
+    def looks_ahead(self) -> bool:
+        """Whether it reads the future, rather than more of the past than it declares."""
+        return "look-back" not in self.how
 
 
 @dataclass(frozen=True)
-class _Prober:
+class _KnownBy:
+    """Stored tables, without the events that became known after a time."""
+
+    stored: StoredColumns
+    time: np.datetime64
+
+    def take(self, table: str, column: str, positions: Array) -> pa.Array:
+        return self.stored.take(table, column, positions)
+
+    def events(self, table: str) -> pa.Table:
+        rows = self.stored.events(table)
+        return rows.filter(pc.less_equal(rows["known_at"], pa.array(np.array([self.time]), TIME)[0]))
+
+
+@dataclass(frozen=True)
+class Prober:
+    """Probes pipelines on the bars of some symbols. Unless `exact`, a difference of rounding is let pass."""
+
+    worker: WorkerContext
     symbols: list[str]
     bars: Rows
-    spells: Sequence[MembershipInterval]
-    sectors: dict[str, str]
-    context: Context
-    seed: int
+    seed: int = 0
+    exact: bool = True
 
-    def frame(self, pipeline: Pipeline, bars: Rows, spells: Sequence[MembershipInterval] | None = None) -> Frame:
-        """As a build would load it: naming only the symbols that have rows."""
+    @cached_property
+    def stored(self) -> StoredColumns:
+        return StoredColumns(self.worker.store, self.worker.draft, self.worker.draft.table("bars").parts)
+
+    def frame(
+        self,
+        pipeline: Pipeline,
+        bars: Rows,
+        spells: Sequence[MembershipInterval] | None = None,
+        until: np.datetime64 | None = None,
+    ) -> Frame:
+        """Make a frame as a build would load it, naming only the symbols that have rows."""
         present, code = np.unique(bars["symbol"], return_inverse=True)
-        known = (self.spells if spells is None else spells) if pipeline.scope == "date" else None
+        all_spells, sectors = self.worker.universe
         return Frame(
             [self.symbols[index] for index in present],
             bars | {"symbol": code},
-            self.context.feature,
-            known,
-            self.sectors,
+            self.worker.graph.names.feature,
+            (all_spells if spells is None else spells) if pipeline.scope == "date" else None,
+            sectors,
+            self.stored if until is None else _KnownBy(self.stored, until),
         )
 
     def cuts(self, pipeline: Pipeline, count: int) -> Iterator[Array]:
-        """Each cut, as a mask of the rows up to it. A back-fill shows only where the cut falls in its gap."""
+        """Give each cut as a mask of the rows up to it. A back-fill shows only where the cut falls in its gap."""
         times = np.unique(self.bars["time"])
         spread = (np.arange(count) + np.random.default_rng(self.seed).uniform(0.1, 0.9, count)) / max(count, 1)
         early = EARLY_ROWS if pipeline.scope == "date" else ()
-        for index in {*(spread * (len(times) - 1)).astype(int), *(row for row in early if row < len(times))}:
-            yield self.bars["time"] <= times[index]
+        chosen = times[[*(spread * (len(times) - 1)).astype(int), *(row for row in early if row < len(times))]]
+        for time in np.union1d(chosen, self._between_closes()):
+            yield self.bars["time"] <= time
         if pipeline.scope == "symbol":
             odd = ~(self.bars["volume"] > 0) | (self.bars["high"] == self.bars["low"])
             for row in (*EARLY_ROWS, None):
@@ -134,9 +111,10 @@ class _Prober:
                 yield past
 
     def probe(self, pipeline: Pipeline, cuts: list[Array]) -> list[Leak]:
+        """Compute a pipeline with the rows after each cut removed, and made wild, and name the columns that change."""
         rng = np.random.default_rng(self.seed)
         full = self.frame(pipeline, self.bars)
-        costly = any(column.kind in ("image", "text") for column in pipeline.columns)
+        costly = any(column.kind in ("image", "text", "vector") for column in pipeline.columns)
         everything = None if costly else stored_values(pipeline, full, np.arange(len(full)))
         found: dict[str, tuple[np.datetime64, Leak]] = {}
 
@@ -157,22 +135,22 @@ class _Prober:
         for past in cuts:
             spells = None
             if pipeline.scope == "date":  # A dataset built on that day would not hold the later members.
-                spells = members.as_known_on(self.spells, self.bars["date"][past].max())
-                joined = {spell[0] for spell in spells} | self.context.needed_symbols
+                spells = members.as_known_on(self.worker.universe[0], self.bars["date"][past].max())
+                joined = {spell[0] for spell in spells} | self.worker.graph.requires.symbols
                 past = past & np.array([symbol in joined for symbol in self.symbols])[self.bars["symbol"]]
             if not past.any():
                 continue
-            kept = np.flatnonzero(past)
+            kept, until = np.flatnonzero(past), self.bars["time"][past].max()
             picks = self._near_the_cut(kept, rng) if costly else np.arange(len(kept))
-            cut = stored_values(pipeline, self.frame(pipeline, take(self.bars, past), spells), picks)
+            cut = stored_values(pipeline, self.frame(pipeline, take(self.bars, past), spells, until), picks)
             wild = stored_values(pipeline, self.frame(pipeline, _corrupted(self.bars, ~past, rng)), kept[picks])
             for values, how in ((cut, "removed"), (wild, "corrupted")):
                 compare(
                     kept[picks],
                     values,
                     pipeline.columns,
-                    f"changes when later data is {how}",
-                    pipeline.scope == "symbol",
+                    f"{LOOKS_AHEAD} {how}",
+                    self.exact and pipeline.scope == "symbol",
                 )
 
         for lookback in {column.lookback for column in pipeline.columns if column.name not in found} - {None}:
@@ -185,6 +163,18 @@ class _Prober:
                 compare(lasts, values, columns, f"reads more than its declared look-back of {lookback} bars", False)
         return [leak for _, leak in found.values()]
 
+    def _between_closes(self) -> Array:
+        """Find times at which one market has closed and another has not, on a date on which the most are open.
+
+        A value that is matched to another calendar's by date, and not by time, changes at such a cut.
+        """
+        if self.worker.draft.market["interval"] != "1d":
+            return self.bars["time"][:0]
+        times, first = np.unique(self.bars["time"], return_index=True)
+        dates, counts = np.unique(self.bars["date"][first], return_counts=True)
+        busiest = dates[counts == counts.max()]
+        return times[self.bars["date"][first] == busiest[len(busiest) * 3 // 4]][:-1][:MAX_CALENDARS]
+
     def _near_the_cut(self, kept: Array, rng: np.random.Generator) -> Array:
         picks = [
             np.append(rng.integers(run.start, run.stop, 2), np.arange(run.start, run.stop)[-COSTLY_ROWS:])
@@ -193,7 +183,7 @@ class _Prober:
         return np.unique(np.concatenate(picks))
 
     def _recent(self, pipeline: Pipeline, full: Frame, lookback: int, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Stretches of `lookback` + 1 rows with no missing value, and the last row of each."""
+        """Pick stretches of `lookback` + 1 rows with no missing value, and the last row of each."""
         times = np.unique(self.bars["time"])
         if pipeline.scope == "date":
             span = times[-(lookback + 1) :]
@@ -216,21 +206,24 @@ class _Prober:
 
 
 def _corrupted(bars: Rows, which: Array, rng: np.random.Generator) -> Rows:
+    """Scale some rows' bars wildly, and give them the stored values of other rows."""
     wild = {name: bars[name].copy() for name in (*VALUES, "price_factor", "volume_factor")}
     level = np.exp(rng.normal(0, 2, which.sum()))
     for values in wild.values():
         values[which] *= level * rng.uniform(0.9, 1.1, len(level))
-    return bars | wild
+    position = bars["position"].copy()
+    position[which] = rng.choice(position, which.sum())
+    return bars | wild | {"position": position}
 
 
 def _differs(truth: pa.Array, values: pa.Array, column: Column, exact: bool) -> Array:
-    """Where not `exact`, a sum taken from another starting row or in another order may round differently."""
+    """Compare two columns. Unless `exact`, a sum taken from another starting row may round differently."""
+    if column.kind == "vector" and not exact:
+        rows = zip(truth.to_pylist(), values.to_pylist(), strict=True)
+        return np.array([a != b and (None in (a, b) or not np.allclose(a, b, 1e-5, equal_nan=True)) for a, b in rows])
     if column.kind == "number":
         a, b = (array.to_numpy(zero_copy_only=False) for array in (truth, values))
         slack = 0 if exact else 1e-5 * (np.abs(a) + 0.1 * np.nanmean(np.abs(np.append(a, 0))))
         return ~((np.abs(a - b) <= slack) | (np.isnan(a) & np.isnan(b)))
-    if pa.types.is_dictionary(truth.type):
-        truth, values = truth.dictionary_decode(), values.dictionary_decode()
-    same = pc.or_(pc.equal(truth, values).fill_null(False), pc.and_(truth.is_null(), values.is_null()))
-    differs = ~same.to_numpy(zero_copy_only=False)
+    differs = ~equal_values(truth, values)
     return differs & (exact or differs.mean() > 0.1)

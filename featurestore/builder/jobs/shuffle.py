@@ -13,8 +13,8 @@ from itertools import groupby
 
 import numpy as np
 
-from featurestore.builder.jobs.crew import Crew
-from featurestore.builder.jobs.workshop import Workshop
+from featurestore.builder.jobs.runner import TaskRunner
+from featurestore.builder.jobs.worker import WorkerContext
 from featurestore.builder.plugins.features import Crossing, Frame
 from featurestore.errors import FeaturestoreError
 from featurestore.numeric.arrays import Array
@@ -25,8 +25,8 @@ CELLS = 12_000_000
 
 
 @dataclass(frozen=True)
-class Exchange:
-    """The finished `groups` of sections, as numbers among the workshop's, and the periods that they cover."""
+class Shuffle:
+    """The finished `groups` of sections, as numbers among the worker's, and the periods that they cover."""
 
     folder: str
     periods: frozenset[str]
@@ -35,56 +35,56 @@ class Exchange:
     def key(self, side: str, group: Sequence[int], part: Part) -> str:
         return f"{self.folder}/{side}-{group[0]}-{part.bucket}-{part.period}"
 
-    def read(self, shop: Workshop, side: str, group: Sequence[int], rows: dict[Part, Array]) -> Array:
+    def read(self, worker: WorkerContext, side: str, group: Sequence[int], rows: dict[Part, Array]) -> Array:
         """[sections, rows of the frame], with NaN in the periods that are not covered."""
         values = np.full((len(group), sum(map(len, rows.values()))), np.nan)
         for part in rows:
             if part.period in self.periods:
-                if (data := shop.store.files.read(self.key(side, group, part))) is None:
+                if (data := worker.store.files.read(self.key(side, group, part))) is None:
                     raise FeaturestoreError(f"A file under {self.folder} has gone; run the build again.")
                 values[:, rows[part]] = np.frombuffer(data).reshape(len(group), -1)
         return values
 
-    def write(self, shop: Workshop, side: str, group: Sequence[int], part: Part, values: Array) -> None:
-        shop.store.files.write(self.key(side, group, part), values.tobytes(), durable=False)
+    def write(self, worker: WorkerContext, side: str, group: Sequence[int], part: Part, values: Array) -> None:
+        worker.store.files.write(self.key(side, group, part), values.tobytes(), durable=False)
 
-    def load(self, shop: Workshop, frame: Frame, rows: dict[Part, Array], below: float = np.inf) -> None:
+    def load(self, worker: WorkerContext, frame: Frame, rows: dict[Part, Array], below: float = np.inf) -> None:
         """Put the results in a frame, which then finds them instead of computing them."""
         for group in self.groups:
-            if shop.sections[group[0]].level < below:
-                sections = [shop.sections[number] for number in group]
-                frame.memo.update(zip(sections, self.read(shop, "out", group, rows), strict=True))
+            if worker.sections[group[0]].level < below:
+                sections = [worker.sections[number] for number in group]
+                frame.memo.update(zip(sections, self.read(worker, "out", group, rows), strict=True))
 
 
 @dataclass(frozen=True)
 class _Inputs:
-    exchange: Exchange
+    shuffle: Shuffle
     group: tuple[int, ...]
     bucket: int
     bars: Sequence[Part]
 
-    def run(self, shop: Workshop) -> None:
-        sections = [shop.sections[number] for number in self.group]
-        frame, rows = shop.frame(self.bars, across=False)
-        self.exchange.load(shop, frame, rows, sections[0].level)
-        own = [part for part in rows if part.bucket == self.bucket and part.period in self.exchange.periods]
+    def run(self, worker: WorkerContext) -> None:
+        sections = [worker.sections[number] for number in self.group]
+        frame, rows = worker.frame(self.bars, across=False)
+        self.shuffle.load(worker, frame, rows, sections[0].level)
+        own = [part for part in rows if part.bucket == self.bucket and part.period in self.shuffle.periods]
         wanted = np.sort(np.concatenate([np.zeros(0, int), *(rows[part] for part in own)]))
         with np.errstate(all="ignore"):
             values = sections[0].inputs(sections, frame, wanted)
         for part in own:
-            self.exchange.write(shop, "in", self.group, part, values[:, wanted.searchsorted(rows[part])])
+            self.shuffle.write(worker, "in", self.group, part, values[:, wanted.searchsorted(rows[part])])
 
 
 @dataclass(frozen=True)
 class _Statistics:
-    exchange: Exchange
+    shuffle: Shuffle
     group: tuple[int, ...]
     bars: Sequence[Part]
 
-    def run(self, shop: Workshop) -> None:
-        sections = [shop.sections[number] for number in self.group]
-        frame, rows = shop.frame(self.bars, across=True, columns=KEYS)
-        values, peers = self.exchange.read(shop, "in", self.group, rows), np.flatnonzero(frame.member)
+    def run(self, worker: WorkerContext) -> None:
+        sections = [worker.sections[number] for number in self.group]
+        frame, rows = worker.frame(self.bars, across=True, columns=KEYS)
+        values, peers = self.shuffle.read(worker, "in", self.group, rows), np.flatnonzero(frame.member)
         with np.errstate(all="ignore"):
             for line, found in zip(
                 values, sections[0].statistics(sections, frame, peers, values[:, peers]), strict=True
@@ -92,31 +92,35 @@ class _Statistics:
                 line[:] = np.nan
                 line[peers] = found
         for part in rows:
-            self.exchange.write(shop, "out", self.group, part, values[:, rows[part]])
+            self.shuffle.write(worker, "out", self.group, part, values[:, rows[part]])
 
 
 @contextmanager
-def exchanged(
-    shop: Workshop, crew: Crew, crossing: Crossing, periods: set[str], history: Callable[[int, str], list[Part]]
-) -> Iterator[Exchange]:
+def shuffled(
+    worker: WorkerContext,
+    runner: TaskRunner,
+    crossing: Crossing,
+    periods: set[str],
+    history: Callable[[int, str], list[Part]],
+) -> Iterator[Shuffle]:
     """Take the sections for some periods. `history` gives the parts of a bucket's frame up to a period."""
-    files, bars = shop.store.files, shop.draft.table("bars").parts
+    files, bars = worker.store.files, worker.draft.table("bars").parts
     covered = [part for part in bars if part.period in periods or (crossing.lagged and part.period < max(periods))]
     by_period = [list(parts) for _, parts in groupby(sorted(covered, key=lambda p: p.period), lambda p: p.period)]
-    exchange = Exchange(f"scratch/{uuid.uuid4().hex}", frozenset(part.period for part in covered))
+    shuffle = Shuffle(f"scratch/{uuid.uuid4().hex}", frozenset(part.period for part in covered))
     size = max(1, CELLS // max((sum(part.rows for part in parts) for parts in by_period), default=1))
     try:
         for level in sorted({section.level for section in crossing.sections}):
-            numbers = [shop.sections.index(section) for section in crossing.sections if section.level == level]
+            numbers = [worker.sections.index(section) for section in crossing.sections if section.level == level]
             for group in (tuple(numbers[start : start + size]) for start in range(0, len(numbers), size)):
                 buckets = sorted({part.bucket for part in covered})
-                list(crew.run(shop, (_Inputs(exchange, group, b, history(b, max(periods))) for b in buckets)))
-                list(crew.run(shop, (_Statistics(exchange, group, parts) for parts in by_period)))
-                files.delete(exchange.key("in", group, part) for part in covered)
-                exchange = replace(exchange, groups=(*exchange.groups, group))
-        yield exchange
+                list(runner.run(worker, (_Inputs(shuffle, group, b, history(b, max(periods))) for b in buckets)))
+                list(runner.run(worker, (_Statistics(shuffle, group, parts) for parts in by_period)))
+                files.delete(shuffle.key("in", group, part) for part in covered)
+                shuffle = replace(shuffle, groups=(*shuffle.groups, group))
+        yield shuffle
     finally:
         with suppress(OSError, FeaturestoreError):  # gc frees what is left.
             files.delete(
-                f"{exchange.folder}/{name}" for name in (files.names(exchange.folder) if crossing.sections else ())
+                f"{shuffle.folder}/{name}" for name in (files.names(shuffle.folder) if crossing.sections else ())
             )

@@ -1,0 +1,65 @@
+"""Computing on a stored version without building one: to try a formula, or to count prompts."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from featurestore.builder.graph.planner import plan
+from featurestore.builder.jobs.stored import StoredColumns
+from featurestore.builder.jobs.worker import FRAME_COLUMNS, WorkerContext
+from featurestore.builder.plugins.context import BuildSettings, PreviousVersion
+from featurestore.builder.plugins.features import Frame
+from featurestore.builder.plugins.stages import Pipeline, stored_values
+from featurestore.builder.recipe import Recipe, amended, normalised
+from featurestore.datasets.index import BarIndex
+from featurestore.numeric.arrays import Rows, take
+from featurestore.store.manifest import Manifest, by_bucket
+from featurestore.store.versions import Store
+
+
+class Preview:
+    """A version's graph of tables, with which to compute on its bars. Nothing is written, and no model is run.
+
+    Parameters
+    ----------
+    store, manifest : Store, Manifest
+        The version, as a `Snapshot` has it.
+    settings : mapping, optional
+        Recipe keys that amend the version's own.
+    frozen : bool
+        Whether files, such as prompts, are read as the version recorded them.
+
+    Attributes
+    ----------
+    stages : list of Stage
+        The declared tables.
+    context : Context
+        Finds any of their columns.
+    """
+
+    def __init__(
+        self, store: Store, manifest: Manifest, settings: Mapping[str, Any] | None = None, *, frozen: bool = True
+    ) -> None:
+        recipe = Recipe.of(amended(manifest.recipe, normalised(settings or {})))
+        graph = plan(recipe, PreviousVersion(store, manifest, frozen), BuildSettings(store.cache, replay=True))
+        self.stages, self.context = graph.stages, graph.context
+        self._worker = WorkerContext(store, manifest, graph)
+        self._stored = StoredColumns(store, manifest, manifest.table("bars").parts)
+
+    def values(self, pipeline: Pipeline) -> Iterator[dict[str, pa.Array]]:
+        """Compute a pipeline's columns for all bars, some symbols at a time."""
+        bars, across = self._worker.draft.table("bars").parts, pipeline.scope == "date"
+        for parts in [list(bars)] if across else by_bucket(bars).values():
+            frame, _ = self._worker.frame(parts, across=across)
+            yield stored_values(pipeline, frame, np.arange(len(frame)))
+
+    def bars(self, index: BarIndex) -> Rows:
+        """Read all bars, in the order of `snapshot.index`."""
+        keys = {"symbol": index.symbol, "time": index.time, "date": index.date, "position": index.position}
+        return keys | index.all_bars(FRAME_COLUMNS[3:])
+
+    def frame(self, index: BarIndex, bars: Rows, rows: slice = slice(None)) -> Frame:
+        """Make a frame of some whole symbols' rows of `bars()`."""
+        return Frame(index.symbols, take(bars, rows), self.context.feature, *index.membership, self._stored)
