@@ -49,7 +49,14 @@ def _lacks_its_fall(series: DailySeries, day: int, size: float) -> bool:
     if untraded and size < 0.1:
         return False
     noise = series.volatility(series.returns, day)
-    return bool(max(4 * noise, 0.3 * size) < rise < size + min(max(3 * noise, 0.1 * size), 0.5 * size))
+    if rise > size + min(max(3 * noise, 0.1 * size), 0.5 * size):  # The traded price itself has jumped, on news.
+        return False
+    if rise > max(4 * noise, 0.3 * size):
+        return True
+    # Prices move far less overnight than in a day, so a real opening price shows a smaller error too.
+    real_open = series.open[day] != series.close[day - 1] and series.high[day] > series.low[day]
+    opens_high = series.gaps[day] > max(5 * series.volatility(series.gaps, day), 0.7 * size)
+    return bool(size > 0.04 and real_open and opens_high and rise > 0.4 * size and series.surge(day) < 2)
 
 
 def _too_large(series: DailySeries, day: int, size: float) -> Finding:
