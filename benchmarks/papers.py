@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import featurestore as fs
-from featurestore.cli.output import Bars
-from featurestore.wording import with_spreads
+from featurestore.cli.output import ProgressBars
+from featurestore.formatting import with_spreads
 
 from . import data
 
@@ -39,7 +39,7 @@ def run(name, trial, given):
     encoder = {"encoder": given.encoder} if trial.protocol == "transformer-cnn" else {}
     snapshot = fs.build(trial.protocol, name=name, **data.located(trial.recipe, given.data), **encoder)
     settings = {key: value for key, value in trial.settings.items() if not (given.full and key == "epochs")}
-    table = fs.study(trial.protocol, snapshot, full=given.full, progress=Bars(), **settings)
+    table = fs.study(trial.protocol, snapshot, full=given.full, progress=ProgressBars(), **settings)
     others = [column for column in table if column.startswith("published") and not column.endswith(trial.market)]
     headers, rows = with_spreads(table.drop(columns=["seeds", *others]).dropna(axis=1, how="all"))
     print(f"\n### {name}\n")

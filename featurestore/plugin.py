@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from featurestore.builder.plugins.stages import StaticTable as StaticTable
     from featurestore.builder.preview import Preview as Preview
     from featurestore.caches import Database as Database
+    from featurestore.config import parse_toml as parse_toml
     from featurestore.datasets.dataset import Dataset as Dataset
     from featurestore.datasets.index import BarIndex as BarIndex
     from featurestore.datasets.inputs import Input as Input
@@ -82,7 +83,6 @@ if TYPE_CHECKING:
     from featurestore.store.manifest import Unit as Unit
     from featurestore.store.manifest import View as View
     from featurestore.store.manifest import link_column as link_column
-    from featurestore.tomls import parse_toml as parse_toml
     from featurestore.training.model import Curve as Curve
     from featurestore.training.model import EnsembleFit as EnsembleFit
     from featurestore.training.model import Model as Model

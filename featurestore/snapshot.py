@@ -5,11 +5,11 @@ from datetime import timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from featurestore.formatting import counted
 from featurestore.locations import Location
 from featurestore.store import catalog, history
 from featurestore.store.manifest import Manifest, by_bucket
 from featurestore.store.versions import Store
-from featurestore.wording import counted
 
 if TYPE_CHECKING:
     import duckdb

@@ -7,12 +7,12 @@ from typing import Any
 
 import featurestore
 from featurestore.builder.plugins.options import Options
+from featurestore.config import read_toml
 from featurestore.datasets import export
 from featurestore.datasets.dataset import Dataset
 from featurestore.errors import FeaturestoreError, first_line, unknown
 from featurestore.progress import SILENT, Progress
 from featurestore.snapshot import Snapshot
-from featurestore.tomls import read_toml
 
 INPUTS = ("Window", "Chart", "Graph", "Text", "Vector", "ScaledWindow")
 LABELS = ("Return", "LogReturn", "Direction", "Price", "Rank", "TripleBarrier", "Formula")

@@ -9,13 +9,13 @@ from typing import Any, Literal
 from pydantic import Field
 
 from featurestore.builder.plugins.options import Options
+from featurestore.config import read_named_toml, read_toml
 from featurestore.errors import FeaturestoreError, unknown
 from featurestore.hashing import hash_values
 from featurestore.llm import check_key_variable
 from featurestore.locations import absolute, shipped
 from featurestore.market.sources.paths import SAMPLE, STORED
 from featurestore.store.versions import NAME
-from featurestore.tomls import read_named_toml, read_toml
 
 Settings = dict[str, Any]
 # What the built-in plug-in says of itself without being imported, which a build with nothing to do has no time for.

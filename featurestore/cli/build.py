@@ -11,8 +11,8 @@ import typer
 import featurestore as fs
 from featurestore.cli import options
 from featurestore.cli.options import text
-from featurestore.cli.output import Bars, print_table, size
-from featurestore.wording import counted
+from featurestore.cli.output import ProgressBars, print_table, size
+from featurestore.formatting import counted
 
 if TYPE_CHECKING:
     from featurestore.builder.api import Built
@@ -88,9 +88,9 @@ def build(
             name.strip(): text.strip() for name, _, text in (item.partition("=") for item in given)
         }
     if dry_run:
-        print_plan(fs.build(**arguments, progress=Bars()))  # type: ignore[arg-type]
+        print_plan(fs.build(**arguments, progress=ProgressBars()))  # type: ignore[arg-type]
     else:
-        _run(lambda: fs.build(**arguments, progress=Bars()), store)
+        _run(lambda: fs.build(**arguments, progress=ProgressBars()), store)
 
 
 @app.command()
@@ -115,7 +115,7 @@ def add(
     """Bring your own data into a dataset, joined as of when each row was known."""
     arguments = dict(locals())
     arguments["text"] = arguments.pop("text_column")
-    _run(lambda: fs.add(**arguments, progress=Bars()), store)
+    _run(lambda: fs.add(**arguments, progress=ProgressBars()), store)
 
 
 def _run(action: "Callable[[], Built]", store: str | None) -> None:

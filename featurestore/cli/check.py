@@ -7,7 +7,7 @@ import typer
 
 import featurestore as fs
 from featurestore.cli import options
-from featurestore.cli.output import Bars, print_json, print_table
+from featurestore.cli.output import ProgressBars, print_json, print_table
 from featurestore.errors import some
 
 app = typer.Typer(no_args_is_help=True, help="Check the data, the features or the files.")
@@ -55,7 +55,7 @@ def leaks(
 ) -> None:
     """Show that no column reads a later bar, or more than its declared look-back."""
     report = fs.check_leaks(
-        name or at, symbols=symbols, cuts=cuts, seed=seed, store=store, cache=cache, progress=Bars()
+        name or at, symbols=symbols, cuts=cuts, seed=seed, store=store, cache=cache, progress=ProgressBars()
     )
     if as_json:
         print_json(report)

@@ -7,7 +7,7 @@ import typer
 
 import featurestore as fs
 from featurestore.cli import options
-from featurestore.cli.output import Bars, print_table
+from featurestore.cli.output import ProgressBars, print_table
 
 app = typer.Typer()
 
@@ -22,7 +22,7 @@ def materialize(
     cache: options.Cache = None,
 ) -> None:
     """Write a dataset's splits as files, with a card."""
-    card = fs.materialize(spec, fs.load(at, store=store, cache=cache), out=out, format=layout, progress=Bars())
+    card = fs.materialize(spec, fs.load(at, store=store, cache=cache), out=out, format=layout, progress=ProgressBars())
     print_table(
         ("split", "samples", "first", "last"), [(name, *split.values()) for name, split in card["splits"].items()]
     )

@@ -7,7 +7,7 @@ import typer
 
 import featurestore as fs
 from featurestore.cli import options
-from featurestore.cli.output import Bars, print_json, print_table, printable
+from featurestore.cli.output import ProgressBars, print_json, print_table, printable
 
 app = typer.Typer(no_args_is_help=True, help="Plan, try, replay and move LLM replies.")
 
@@ -64,7 +64,7 @@ def try_prompts(
     allowance = Allowance.of(budget, max_calls)
     for found in tables:
         prompts = found.sample(count)
-        problem = found.client.fetch(prompts, allowance, Bars()) if allowance else None
+        problem = found.client.fetch(prompts, allowance, ProgressBars()) if allowance else None
         for text, reply in zip(prompts, found.client.cached(prompts), strict=True):
             absent = "(no reply)" if allowance else f"(not cached; --max-calls {count} asks the model)"
             print(printable(f"--- prompt\n{text}\n--- reply\n{reply or absent}"), end="\n\n")
@@ -101,7 +101,7 @@ def replay(
         if found.changed:
             print(f"The cache holds other replies to {found.changed:,} of them; the version's own were used.")
     if name:
-        print(f"Built {fs.build(origin=found.version, name=name, progress=Bars(), **settings).manifest.ref}.")
+        print(f"Built {fs.build(origin=found.version, name=name, progress=ProgressBars(), **settings).manifest.ref}.")
 
 
 @app.command()

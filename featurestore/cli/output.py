@@ -47,7 +47,7 @@ def size(count: float) -> str:
     return f"{count:.3g} TB"
 
 
-class Bars(Progress):
+class ProgressBars(Progress):
     """Progress bars on a terminal, and an occasional line in a log."""
 
     @contextmanager

@@ -11,7 +11,7 @@ import featurestore as fs
 from featurestore.cli import options
 from featurestore.cli.output import print_json, print_table, printable, size
 from featurestore.errors import FeaturestoreError, unknown
-from featurestore.wording import counted
+from featurestore.formatting import counted
 
 app = typer.Typer()
 

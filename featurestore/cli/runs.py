@@ -9,8 +9,8 @@ import typer
 
 import featurestore as fs
 from featurestore.cli import options
-from featurestore.cli.output import Bars, print_json, print_table
-from featurestore.wording import counted, figure, with_spreads
+from featurestore.cli.output import ProgressBars, print_json, print_table
+from featurestore.formatting import counted, figure, with_spreads
 
 app = typer.Typer()
 Run = Annotated[Path, typer.Argument(help="A run's folder.")]
@@ -48,7 +48,7 @@ def train(
 ) -> None:
     """Train a model and score its test dates. The same command resumes it."""
     chosen: dict[str, Any] = {"epochs": epochs, "max_samples": max_samples} | settings(changes)
-    run = fs.train(model, fs.load(at, store=store, cache=cache), out=out, progress=Bars(), **chosen)
+    run = fs.train(model, fs.load(at, store=store, cache=cache), out=out, progress=ProgressBars(), **chosen)
     metrics = dict(run.metrics)
     print(f"{run.title} on {run.record['version']}, tested from {run.folds()[0][1]['dates']['test'][0]}:\n")
     ours, naive, beats = (metrics.pop(key, None) for key in ("model", "last_price", "beats_last_price"))
@@ -187,7 +187,7 @@ def study(
         full=full,
         repeats=repeats,
         arms=arms,
-        progress=Bars(),
+        progress=ProgressBars(),
         **settings(changes),
     )
     if as_json:

@@ -7,7 +7,7 @@ import typer
 
 import featurestore as fs
 from featurestore.cli import options
-from featurestore.cli.output import Bars, print_table
+from featurestore.cli.output import ProgressBars, print_table
 from featurestore.cli.runs import Run
 
 app = typer.Typer()
@@ -47,7 +47,9 @@ def reproduce(
     cache: options.Cache = None,
 ) -> None:
     """Rebuild a bundle's data, train again and compare the metrics. Exits with 1 if they differ."""
-    found = fs.reproduce(file, source=source, trust_code=trust_code, out=out, store=store, cache=cache, progress=Bars())
+    found = fs.reproduce(
+        file, source=source, trust_code=trust_code, out=out, store=store, cache=cache, progress=ProgressBars()
+    )
     if found.differences:
         print_table(("metric", "bundled", "now"), [(name, *values) for name, values in found.differences.items()])
         for library, (bundled, now) in found.libraries.items():

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 from featurestore import disk
 from featurestore.errors import FeaturestoreError
-from featurestore.wording import figure
+from featurestore.formatting import figure
 
 STYLE: Any = {
     "text.parse_math": False,

@@ -9,6 +9,7 @@ import pandas as pd
 from pydantic import ConfigDict, Field
 
 from featurestore.builder.plugins.options import Options
+from featurestore.config import read_named_toml
 from featurestore.errors import FeaturestoreError, unknown
 from featurestore.evaluation.backtesting import backtest
 from featurestore.evaluation.comparison import compare
@@ -17,7 +18,6 @@ from featurestore.evaluation.settings import Trading, with_horizon
 from featurestore.locations import shipped
 from featurestore.progress import SILENT, Progress
 from featurestore.snapshot import Snapshot
-from featurestore.tomls import read_named_toml
 from featurestore.training.registry import find_model
 from featurestore.training.runs import train
 

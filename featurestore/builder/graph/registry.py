@@ -14,13 +14,13 @@ from typing import Any
 from featurestore.builder.plugins.bar_features import BAR_FEATURES
 from featurestore.builder.plugins.features import Family, Feature
 from featurestore.builder.plugins.stages import Stage
+from featurestore.config import read_text
 from featurestore.errors import FeaturestoreError, unknown
 from featurestore.fingerprints import Code, read_code
 from featurestore.loading import forget_edited, load_module
 from featurestore.market.sources.service import Source
 from featurestore.market.sources.tushare import Tushare
 from featurestore.market.sources.yahoo import Yahoo
-from featurestore.tomls import read_text
 
 BUILT_IN = "featurestore.pipelines"
 ENTRY_POINTS = "featurestore.plugins"

@@ -10,6 +10,7 @@ import pyarrow as pa
 from featurestore.builder.plugins.bar_features import made_up_bars
 from featurestore.builder.plugins.features import Feature, Frame
 from featurestore.builder.plugins.requirements import Reference
+from featurestore.config import read_text
 from featurestore.llm.budget import Allowance
 from featurestore.numeric.arrays import Array
 from featurestore.progress import SILENT, Progress
@@ -17,7 +18,6 @@ from featurestore.store.integrity import damage
 from featurestore.store.manifest import Kind, Manifest
 from featurestore.store.parts import read_parts
 from featurestore.store.versions import Store
-from featurestore.tomls import read_text
 
 
 @dataclass(frozen=True)
