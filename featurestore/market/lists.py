@@ -1,5 +1,6 @@
 """Download the member and sector lists of the named indices, and mend their known faults."""
 
+import datetime
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -124,7 +125,7 @@ def mended_csi_list(intervals: Sequence[MembershipInterval], size: int) -> list[
     """
 
     def effective(day: np.datetime64) -> np.datetime64:
-        date = day.item()
+        date = datetime.date.fromisoformat(str(day))
         return day + 3 if day >= FRIDAY_DATING_BEGAN and date.weekday() == 4 and date.month in (6, 12) else day
 
     moved = [MembershipInterval(symbol, effective(start), effective(end)) for symbol, start, end in intervals]

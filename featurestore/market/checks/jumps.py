@@ -18,7 +18,7 @@ VOLUME_DAYS = 10
 def price_jumps(series: DailySeries) -> Iterator[Finding]:
     """Find the days on which the adjusted price changes its unit."""
     spread = np.log(np.maximum(series.high, series.open) / np.minimum(series.low, series.open))
-    for day in np.flatnonzero((np.abs(series.returns) > SMALLEST_JUMP) | _is_hundredfold(spread)):
+    for day in np.flatnonzero((np.abs(series.returns) > SMALLEST_JUMP) | _is_hundredfold(spread)).tolist():
         detail = f"the adjusted close moves by x{np.exp(series.returns[day]):.4g}"
         if _is_hundredfold(series.returns[day]):
             yield Finding(series.date[day], "100x price", detail)
