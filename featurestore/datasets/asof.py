@@ -76,7 +76,7 @@ def find_bar(index: BarIndex, symbol: str, when: object) -> int:
     """Find the row of a symbol's last bar on a date, or of its bar that closes at a time."""
     code = index.code(symbol)
     try:
-        given = pd.Timestamp(when) if isinstance(when, str) and ":" not in when else when  # Dates may be in any form.
+        given = pd.Timestamp(when) if isinstance(when, str) else when
         stamps, is_date = read_times(pd.Series([given]), index, np.array([code]))
     except (FeaturestoreError, ValueError):
         stamps = np.array(["NaT"], "M8[us]")
