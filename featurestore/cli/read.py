@@ -10,6 +10,7 @@ import typer
 import featurestore as fs
 from featurestore.cli import options
 from featurestore.cli.output import print_json, print_table, printable, size
+from featurestore.cli.tree import draw_graph
 from featurestore.errors import FeaturestoreError, unknown
 from featurestore.formatting import counted
 
@@ -46,7 +47,7 @@ def info(
     store: options.Store = None,
     cache: options.Cache = None,
 ) -> None:
-    """Describe a version: its recipe, tables, columns, lineage and caveats."""
+    """Describe a version: its recipe, its graph of tables, their columns and lineage, and its caveats."""
     described = fs.load(name or at, store=store, cache=cache).info()
     tables, views = described["tables"], described["views"]
     if table and table not in tables | views:
@@ -90,6 +91,10 @@ def _overview(described: dict[str, Any]) -> None:
     ]
     print()
     print_table(("table", "rows", "size", "columns"), rows, right=["size"])
+    reads = {name: table["lineage"].get("reads", []) for name, table in described["tables"].items()}
+    read = {"bars", *(source for sources in reads.values() for source in sources)}
+    print("\nEach table is computed from the one above it:")
+    print(*draw_graph({name: sources for name, sources in reads.items() if sources or name in read}), sep="\n")
     print(*(f"\nCaveat: {caveat}" for caveat in described["caveats"]), sep="")
     print("\n--table NAME gives each column's definition, unit, inputs and lineage.")
 

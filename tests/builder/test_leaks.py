@@ -134,3 +134,16 @@ def test_an_edited_plug_in_cannot_vouch_for_an_old_version(unprobed, build, home
     (home / "p.py").write_text("import featurestore as fs\n@fs.feature\ndef f(close): return close.shift(-1)  # x\n")
     assert fs.build().report.new
     assert [leak.column for leak in fs.check_leaks().leaks] == ["f"]
+
+
+def test_a_leak_in_new_or_changed_code_stops_the_build(build, home):
+    (home / "helper.py").write_text("LAG = 1\n")
+    (home / "p.py").write_text(
+        "import featurestore as fs, helper\n@fs.feature\ndef f(close): return close.shift(helper.LAG)\n"
+    )
+    assert "leak probe" in build(market(), plugins="p.py", end="2020-06-19").report.seconds
+    assert "leak probe" not in build(market()).report.seconds
+    (home / "helper.py").write_text("LAG = -1\n")
+    with pytest.raises(fs.FeaturestoreError, match=r"features\.f leaks the future: its value for AAA on 2020-01-03"):
+        fs.build()
+    assert fs.load().manifest.version == 2

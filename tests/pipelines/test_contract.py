@@ -1,5 +1,8 @@
 """What every registered pipeline must do."""
 
+import os
+import random
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +11,7 @@ import featurestore as fs
 from featurestore import pipelines
 from featurestore.builder.plugins.stages import Stage
 from support import parts, table
+from support.graphs import asking, scoring
 
 REGISTERED = [kind.name for kind in vars(pipelines).values() if isinstance(kind, type) and issubclass(kind, Stage)]
 PLUGIN = "import featurestore as fs\n@fs.feature(lookback=3)\ndef change(close): return close.pct_change(3)\n"
@@ -59,3 +63,45 @@ def test_a_split_changes_nothing_but_units(settings, build, world):
                         np.float32
                     )
             pd.testing.assert_frame_equal(ours, expected, atol=1e-5)
+
+
+def random_graph(seed, server, home, encoder):
+    """Tables that each read random columns of earlier ones, listed in random order."""
+    rng, numbers, texts, tables = random.Random(seed), ["rsi_3", "close_sma_ratio_5"], [], {}
+    shapes = ["mean({}, 3) - {}", "cs_rank({}) * ref({}, 2)", "ema({}, 4) / 2 + cs_demean({})", "{} - of('FFF', {})"]
+    for step, pipeline in enumerate(
+        ["analyses", *rng.sample(["formulas", "analyses", "embeddings"] * 2, 4), "visibility"]
+    ):
+        name, first, second = f"t{step}", numbers[-1], rng.choice(numbers)
+        if pipeline == "formulas":
+            tables[name] = {"pipeline": pipeline, "x": rng.choice(shapes).format(first, second)}
+            numbers.append(f"{name}.x")
+        elif pipeline == "analyses":
+            template = f"{name} {{{{ (7 * {first}) | int % 3 }}}} {{{{ {rng.choice(texts or ['trend'])} | length }}}}"
+            tables[name] = asking(server, home, name, template)
+            numbers.append(f"{name}.score")
+            texts += [f"{name}.stance", f"{name}.reason", f"{name}.text"]
+        elif pipeline == "embeddings":
+            tables[name] = {"pipeline": pipeline, "input": rng.choice(texts), "encoder": encoder, "precision": "fp32"}
+            numbers.append(f"{name}.p_good")
+        else:
+            tables[name] = {"pipeline": pipeline, "series": list({first, second})}
+    return {"pipelines": [], "tables": dict(rng.sample(sorted(tables.items()), len(tables))), "max_calls": 999}
+
+
+@pytest.fixture(scope="session")
+def classifier(make_encoder):
+    return str(make_encoder(["good", "bad"]))
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("FEATURESTORE_RANDOM_GRAPHS", 3))))
+def test_a_random_graph_grows_as_it_is_rebuilt_and_never_looks_ahead(seed, build, world, home, fake_openai, classifier):
+    settings, bars = random_graph(seed, scoring(fake_openai), home, classifier), world[world.date < "2020-02-10"]
+    early = build(bars, end="2019-12-30", **settings)
+    grown = build(bars, **settings)
+    assert parts(grown) == parts(build(bars, store=home / "fresh", **settings))
+    for name, stored in grown.manifest.tables.items():
+        if stored.grain == "bar":
+            pd.testing.assert_frame_equal(table(grown, name, "date <= '2019-12-30'"), table(early, name))
+    assert table(grown, "t5").iloc[:, 3:].count().min() > 100
+    assert fs.check_leaks(cuts=2).leaks == ()
