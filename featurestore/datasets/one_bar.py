@@ -27,7 +27,9 @@ def bar_texts(index: BarIndex, row: int) -> dict[str, str | None]:
         for name, view in views.items()
         for key, value in view.constants.items()
     }
-    return constants | written_texts(index, row) | bar_values(index, row, "category", "text")
+    written = written_texts(index, row)
+    prompts = {name: text for name, text in bar_values(index, row, "text").items() if text not in written.values()}
+    return constants | bar_values(index, row, "category") | written | prompts
 
 
 def written_texts(index: BarIndex, row: int) -> dict[str, str | None]:

@@ -22,7 +22,7 @@ from featurestore.datasets.vectors import PooledVectorReader, VectorReader
 from featurestore.numeric.arrays import Array
 from featurestore.png.decoding import open_image
 
-MOST_VALUES, MOST_LINES, PANELS_ACROSS = 72, 12, 3
+MOST_VALUES, MOST_LINES, PANELS_ACROSS = 90, 12, 3
 MONOSPACE: dict[str, Any] = {"family": "monospace", "fontsize": 8, "va": "top", "parse_math": False}
 
 
@@ -41,15 +41,16 @@ def draw_bar(index: BarIndex, row: int) -> Image.Image:
             _arcs(pictures.pop(0), name, series, edges)
         for unused in pictures:
             unused.set_axis_off()
-    numbers, texts = figure.add_subfigure(grid[-1]).subplots(1, 2)
+    numbers, texts = figure.add_subfigure(grid[-1]).subplots(1, 2, width_ratios=[5, 4])
     cells = [
         f"{name[:22]:<22}{'null' if value is None else format(value, '.6g'):>12}"
         for name, value in bar_values(index, row, "number").items()
     ]
-    half = (min(len(cells), MOST_VALUES) + 1) // 2
-    pairs = [f"{left}    {right}" for left, right in zip(cells[:half], [*cells[half : 2 * half], ""], strict=False)]
-    _words(numbers, "values", "\n".join(pairs), fontsize=6.5)
-    _words(texts, "text", _paragraphs(bar_texts(index, row)))
+    height = -(-min(len(cells), MOST_VALUES) // 3)
+    listed = ["  ".join(cells[line : 3 * height : height]) for line in range(height)]
+    title = "values" if len(cells) <= MOST_VALUES else f"the first {MOST_VALUES} of {len(cells):,} values"
+    _words(numbers, title, "\n".join(listed), fontsize=6.5)
+    _words(texts, "text", _paragraphs(bar_texts(index, row), 72))
     return _rendered(figure, _title(index, row))
 
 
@@ -122,7 +123,7 @@ def _title(index: BarIndex, row: int) -> str:
     return f"{index.symbols[index.symbol[row]]}   {index.date[row]}   known at {closed} UTC   {index.manifest.ref}"
 
 
-def _paragraphs(facts: dict[str, Any], width: int = 78) -> str:
+def _paragraphs(facts: dict[str, Any], width: int) -> str:
     wrapped = (
         "\n".join(textwrap.fill(line, width) for line in f"{name}: {value}"[:1200].splitlines())
         for name, value in facts.items()
