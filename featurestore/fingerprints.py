@@ -69,7 +69,7 @@ def read_code(path: str | Path, *, only: Collection[str] = (), text: str | None 
     while pending:
         if (file := pending.pop()) in code.files:
             continue
-        source = text.encode() if text is not None and file == root else file.read_bytes()
+        source = text.encode() if text is not None and file == root else _source(file)
         code.files[file], imports = _summary(file, source, frozenset(only if file == root else ()))
         for dots, name in imports:
             top, *rest = name.split(".")
@@ -92,12 +92,22 @@ def code_hash(path: str | Path, *, only: Collection[str] = ()) -> str:
 
 def own_code_hash(path: Path) -> str:
     """A hash of one module's code alone."""
-    return _summary(path.resolve(), path.read_bytes(), frozenset())[0]
+    return _summary(path.resolve(), _source(path.resolve()), frozenset())[0]
 
 
 def imported_files(path: str | Path) -> list[Path]:
     """A user's module and the user's other modules that it imports, directly or not."""
     return read_code(path).user_files
+
+
+def _source(file: Path) -> bytes:
+    """A process goes on running this package's code as it first found it, but a user's files are loaded again."""
+    return _first_read(file) if _is_ours(file) else file.read_bytes()
+
+
+@cache
+def _first_read(file: Path) -> bytes:
+    return file.read_bytes()
 
 
 @lru_cache(maxsize=1024)

@@ -17,3 +17,8 @@ def hash_file(path: Path) -> str:
 def hash_values(*values: object) -> str:
     """Hash JSON-like values, whatever the order of their keys."""
     return hash_bytes(json.dumps(values, sort_keys=True, default=str).encode())
+
+
+def text_id(text: str) -> str:
+    """Give the short hash by which a prompt, a reply or a headline is joined to what was computed from it."""
+    return hash_bytes(text.encode())[:16]

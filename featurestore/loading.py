@@ -4,6 +4,7 @@ import importlib
 import sys
 from contextlib import suppress
 from importlib.util import cache_from_source
+from itertools import accumulate
 from pathlib import Path
 from types import ModuleType
 
@@ -56,7 +57,9 @@ def forget_edited(path: Path, code: str | None = None) -> None:
         file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
         reloadable = isinstance(file, str) and Path(file).name in names and name != "__main__"
         if reloadable and Path(str(file)).resolve() in {*digests, *rivals} and "featurestore_plugin_" not in name:
-            del sys.modules[name]
+            # A parent package would otherwise go on offering the old module as its attribute.
+            for package in accumulate(name.split("."), "{}.{}".format):
+                sys.modules.pop(package, None)
     for file in digests:
         with suppress(OSError):
             Path(cache_from_source(str(file))).unlink()

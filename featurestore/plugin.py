@@ -51,6 +51,7 @@ if TYPE_CHECKING:
     from featurestore.hashing import hash_bytes as hash_bytes
     from featurestore.hashing import hash_file as hash_file
     from featurestore.hashing import hash_values as hash_values
+    from featurestore.hashing import text_id as text_id
     from featurestore.locations import Location as Location
     from featurestore.locations import shipped as shipped
     from featurestore.market.events import EventOptions as EventOptions
@@ -58,7 +59,6 @@ if TYPE_CHECKING:
     from featurestore.market.events import read_events as read_events
     from featurestore.market.events import update_events as update_events
     from featurestore.market.events import values_at_bars as values_at_bars
-    from featurestore.market.events.reading import text_id as text_id
     from featurestore.market.symbols import canonical as canonical
     from featurestore.numeric.arrays import Array as Array
     from featurestore.numeric.arrays import ages as ages

@@ -17,7 +17,6 @@ from featurestore.builder.plugins.context import BuildSettings, PreviousVersion
 from featurestore.builder.plugins.stages import GivenRows, Lookup, MarketFacts, StaticTable
 from featurestore.builder.request import Request
 from featurestore.errors import FeaturestoreError
-from featurestore.hashing import hash_values
 from featurestore.market import renames
 from featurestore.numeric import kernels
 from featurestore.progress import Progress
@@ -46,12 +45,7 @@ class Inputs:
         return [*self.market.notes, *(note for given in self.given.values() for note in given.notes)]
 
 
-def download_folder(store: Store, request: Request) -> Path:
-    """Give the folder in which an interrupted download waits for the next build."""
-    return request.run.cache / "downloads" / hash_values(store.root, request.name)
-
-
-def read_inputs(store: Store, request: Request, pool: Executor, progress: Progress) -> Inputs:
+def read_inputs(store: Store, request: Request, downloads: Path, pool: Executor, progress: Progress) -> Inputs:
     """Plan the graph, and only then read the sources and the static tables."""
     run, hashes = request.run, identity.file_hashes(request.files())
     intact = intact_parts(store, request.base) if request.base else set()
@@ -63,7 +57,7 @@ def read_inputs(store: Store, request: Request, pool: Executor, progress: Progre
     hashes |= identity.file_hashes(graph.files)
     pool.submit(kernels.warm_up)
     sources = graph.names.registry.sources
-    wanted = IngestRequest(request, download_folder(store, request), sources, graph.requires.symbols, progress)
+    wanted = IngestRequest(request, downloads, sources, graph.requires.symbols, progress)
     if base and damaged:
         intact |= repair_bars(store, wanted, base, pool)
     market = ingest(wanted, stored.result() if stored else read_stored(store, base, run.cache))

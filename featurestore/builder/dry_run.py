@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, cast
 
 import pyarrow as pa
@@ -58,7 +59,7 @@ def plan_build(real: Store, request: Request, shown: Progress) -> BuildPlan:
     watch = Stopwatch(shown)
     with tempfile.TemporaryDirectory(prefix="featurestore-") as folder, ThreadPoolExecutor(WORKERS) as pool:
         store = replace(real, files=cast(Backend, _Overlay(real.files, Folder(folder))))
-        inputs = read_inputs(store, request, pool, watch)
+        inputs = read_inputs(store, request, Path(folder, "downloads"), pool, watch)
         draft, graph = write_draft(store, request, inputs, pool), inputs.graph
         worker = WorkerContext(store, draft, graph)
         schedule = Schedule(worker, TaskRunner(pool, WORKERS), TaskCache(store, inputs.intact), watch)

@@ -13,12 +13,13 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from featurestore.builder import identity
-from featurestore.builder.draft import download_folder, read_inputs, write_draft
+from featurestore.builder.draft import read_inputs, write_draft
 from featurestore.builder.jobs.runner import WORKERS, open_executor
 from featurestore.builder.jobs.worker import WorkerContext
 from featurestore.builder.report import Report, Stopwatch
 from featurestore.builder.request import Request
 from featurestore.builder.schedule import Schedule
+from featurestore.hashing import hash_values
 from featurestore.progress import Progress
 from featurestore.store import locks, uses
 from featurestore.store.catalog import write_catalog
@@ -32,8 +33,9 @@ from featurestore.store.versions import CommitConflict, Store
 def run_build(store: Store, request: Request, shown: Progress) -> Report | None:
     """Build a version. Give None if another build of the dataset finished first, so the request must be made anew."""
     run, watch, fingerprint = request.run, Stopwatch(shown), request.fingerprint()
+    downloads = run.cache / "downloads" / hash_values(store.root, request.name)  # An interrupted one goes on from here.
     with ThreadPoolExecutor(WORKERS) as pool, open_executor(run.scheduler, pool) as runner:
-        inputs = read_inputs(store, request, pool, watch)
+        inputs = read_inputs(store, request, downloads, pool, watch)
         market, base = inputs.market, inputs.base
         with locks.building(store, request.name, watch) as lock:
             if store.head(request.name) != request.head or (base and base.version not in store.versions(base.name)):
@@ -53,7 +55,7 @@ def run_build(store: Store, request: Request, shown: Progress) -> Report | None:
             if market.repeatable and not report.problems:
                 identity.settle(store, report.manifest, fingerprint, inputs.file_hashes, _libraries(draft))
     if run.fetch and not market.problems:
-        shutil.rmtree(download_folder(store, request), ignore_errors=True)
+        shutil.rmtree(downloads, ignore_errors=True)
     return report
 
 

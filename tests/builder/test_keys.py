@@ -62,7 +62,7 @@ def test_an_edit_to_a_plug_in_or_its_helper_recomputes_what_uses_it(build, home)
         ("pipelines/charts/layout.py", None, {"charts"}),
         ("featurestore/png/scanlines.py", None, {"charts"}),
         ("pipelines/visibility.py", None, {"visibility"}),
-        ("pipelines/analyses/state.py", None, {"prompts", "texts"}),
+        ("pipelines/analyses/state.py", None, {"prompts"}),
         ("pipelines/indicators/families.py", None, {"indicators", "visibility", "charts", "prompts"}),
     ],
 )

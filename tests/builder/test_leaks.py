@@ -144,6 +144,6 @@ def test_a_leak_in_new_or_changed_code_stops_the_build(build, home):
     assert "leak probe" in build(market(), plugins="p.py", end="2020-06-19").report.seconds
     assert "leak probe" not in build(market()).report.seconds
     (home / "helper.py").write_text("LAG = -1\n")
-    with pytest.raises(fs.FeaturestoreError, match=r"features\.f leaks the future: its value for AAA on 2020-01-03"):
+    with pytest.raises(fs.FeaturestoreError, match=r"features\.f leaks the future: its value for AAA on 2020-01-02"):
         fs.build()
     assert fs.load().manifest.version == 2

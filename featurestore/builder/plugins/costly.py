@@ -20,7 +20,7 @@ from featurestore.hashing import hash_bytes, hash_values
 from featurestore.numeric.arrays import Array
 from featurestore.store.manifest import Kind, link_column
 
-SCHEMA = "CREATE TABLE IF NOT EXISTS results (key TEXT PRIMARY KEY, value TEXT NOT NULL)"
+SCHEMA = "CREATE TABLE IF NOT EXISTS results (key TEXT PRIMARY KEY, result TEXT NOT NULL)"
 
 
 def content_hash(value: object) -> str:
@@ -145,7 +145,7 @@ class CostlyStep(ColumnLookup):
 
     def compute(self, requests: pa.Table) -> pa.Table:
         keys = self._keys(requests)
-        found = self._cache.lookup("results", "value", keys)
+        found = self._cache.lookup("results", "result", keys)
         missing = [row for row, key in enumerate(keys) if key not in found]
         with self._build.progress.stage(self.table, len(missing)) as advance:
             for start in range(0, len(missing), self.batch_size):

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from featurestore.errors import FeaturestoreError, unknown
-from featurestore.hashing import hash_bytes
+from featurestore.hashing import text_id
 from featurestore.market.events.columns import as_text, column_names, holds_numbers, plain_name
 from featurestore.market.events.settings import EVERY_SYMBOL, KEYS, EventOptions, Settled
 from featurestore.market.reading.dates import Stamps, parse_stamps
@@ -84,11 +84,6 @@ class EventDelivery:
         return {
             name: "number" if pa.types.is_floating(kind) else "text" for name, kind in types.items() if name not in KEYS
         }
-
-
-def text_id(text: str) -> str:
-    """Give the key under which a text's vector is stored."""
-    return hash_bytes(text.encode())[:16]
 
 
 def read_events(
