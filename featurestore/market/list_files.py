@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from featurestore.errors import FeaturestoreError, some
+from featurestore.formatting import counted
 from featurestore.market.members import ALWAYS, OPEN, MembershipInterval, joined, last_change
 from featurestore.market.reading.dates import parse_stamps
 from featurestore.market.reading.headers import plain
@@ -74,7 +75,8 @@ class ListFile(Generic[Content]):
     def note(self, title: str) -> str:
         """Say in one line what became of the rows and columns."""
         parts = [
-            f"{self.settled['rows']:,} rows, read as {self.form}" + (f", {self.date_order}" * bool(self.date_order))
+            f"{counted(self.settled['rows'], 'row')}, read as {self.form}"
+            + (f", {self.date_order}" * bool(self.date_order))
         ]
         parts += [f"{self.set_aside:,} rows passed over, since they name none"] if self.set_aside else []
         parts += [f"unused columns: {some(self.sheet.others, 10)}"] if self.sheet.others else []
@@ -186,7 +188,7 @@ def signs_of_a_cut(file: ListFile[Any], before: Mapping[str, Any]) -> str | None
     if file.form == "dated lists" and str(min(one.start for one in file.content)) > before["last_change"]:
         return None  # It holds only new lists, which continue the stored ones.
     if 2 * lost > before["rows"]:
-        return f"has {now['rows']:,} rows, and had {before['rows']:,}"
+        return f"has {counted(now['rows'], 'row')}, and had {before['rows']:,}"
     # Deleting its row is how a symbol leaves a bare list. In a list with dates, it erases history.
     if file.form == "symbols" and lost <= max(1, before["rows"] // 10):
         return None

@@ -64,7 +64,7 @@ def test_an_update_of_one_row_reads_as_the_first_file_did():
     table = Table().add("symbol;at;x;code\nAAA;25/01/2023 10:00;1,5;A1\n")
     table.add("symbol;at;x;code\nAAA;02/03/2023 00:00;1,250;17\n")
     assert (table["known_at"][1], table["x"], table["code"]) == ("2023-03-02 05:00", [1.5, 1.25], ["A1", "17"])
-    assert table.notes == "Rows of e.csv: 1 added."
+    assert table.notes == "e.csv has 1 row: 1 added."
 
 
 def test_several_rows_at_one_time_stay_several():
@@ -77,6 +77,11 @@ def test_several_rows_at_one_time_stay_several():
         ("Bob", None, 500),
         ("Cy", 20, None),
     ]
+
+
+def test_a_row_with_another_identifier_corrects_nothing():
+    table = Table().add("symbol,at,Filer ID,x\nAAA,2023-02-01,7,1\n").add("symbol,at,Filer ID,x\nAAA,2023-02-01,8,2\n")
+    assert table["x"] == [1, 2]
 
 
 def test_a_later_file_corrects_one_of_several_rows_only_if_it_repeats_the_others():

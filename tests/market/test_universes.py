@@ -168,7 +168,7 @@ def test_a_half_written_list_keeps_the_stored_members_and_their_bars(build, home
     (home / "m.csv").write_text(whole)
     first = build(market()[lambda bars: bars.date < "2020-06-01"], universe="mine", members="m.csv", pipelines=[])
     (home / "m.csv").write_text(whole[:33])
-    with pytest.raises(fs.IncompleteBuild, match="has 1 rows, and had 3"):
+    with pytest.raises(fs.IncompleteBuild, match="has 1 row, and had 3"):
         fs.build(source=market())
     assert (intervals(fs.load()), len(table(fs.load()))) == (intervals(first), 360)
     (home / "other.csv").write_text(whole[:33])

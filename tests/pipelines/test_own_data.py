@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 import featurestore as fs
@@ -124,3 +125,19 @@ def test_a_file_that_was_missing_is_read_when_it_returns(dataset, home):
     assert not fs.build().report.new
     (home / "e.csv").write_text(EARNINGS + "CCC;2020-01-15;2019Q4;1,1;;\n")
     assert fs.build().manifest.table("earnings").rows == 5
+
+
+def test_the_first_build_of_a_recipe_times_its_rows_at_the_exchange(build, home):
+    (home / "e.csv").write_text("symbol,announced,eps\nAAA,2020-02-03 16:30,1\n")
+    snapshot = build(market(), pipelines=[], data={"earnings": {"file": "e.csv", "known_at": "announced"}})
+    assert on(snapshot, "AAA", "02-03", "02-04", column="eps") == [None, 1]
+
+
+@pytest.mark.parametrize("form", ["timestamps", "microseconds", "text"])
+def test_the_time_of_a_sample_goes_back_in_as_the_same_instant(form, build):
+    coin = market(["BTCUSDT"], 10).assign(date=pd.date_range("2020-01-01", periods=10))  # Its bars close at midnight.
+    samples = build(coin, pipelines=[]).dataset({"x": fs.Window(["close"])}).to_numpy()
+    scores = pd.DataFrame({"symbol": samples["symbol"], "time": samples["time"], "score": np.arange(10.0)})
+    times = {"microseconds": scores.time.dt.as_unit("us").astype("int64"), "text": scores.time.astype(str)}
+    added = fs.add("scores", scores.assign(time=times.get(form, scores.time)), known_at="time")
+    assert table(added, "scores_asof").score.tolist() == list(range(10))

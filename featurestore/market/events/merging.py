@@ -82,12 +82,16 @@ def _in_order(stored: Array, new: Array) -> Array:
 
 
 def _labels(stored: pd.DataFrame, new: pd.DataFrame, shared: Sequence[str]) -> list[str]:
-    """Choose the text columns in which a difference means another event, and not a correction.
+    """Choose the columns of text or identifiers in which a difference means another event, and not a correction.
 
     Usually that is all of them. But a fresh export of the stored rows may have changed a remark or a download time
     on each, so there it is only the columns that tell apart some rows of one symbol and time.
     """
-    texts = [name for name in shared if name not in KEYS and not pd.api.types.is_float_dtype(new[name])]
+    texts = [
+        name
+        for name in shared
+        if name not in KEYS and (name.split("_")[-1] == "id" or not pd.api.types.is_float_dtype(new[name]))
+    ]
     stored_keys, new_keys = _groups(stored, new, KEYS)
     covered = stored_keys[stored["known_at"].between(new["known_at"].min(), new["known_at"].max()).to_numpy()]
     repeated = np.isin(np.unique(covered), new_keys)

@@ -175,7 +175,7 @@ def _read_file(
     if options.market_wide:
         symbols, codes = [EVERY_SYMBOL], np.zeros(len(stamps.values), np.int32)
     else:
-        symbols, codes = read_symbols(sheet.name, sheet.columns["symbol"])
+        symbols, codes = read_symbols(sheet.name, sheet.columns["symbol"], keys=stamps.values)
     skipped = whole.notes + int((~filled).sum())
     open_cell = _last_cell(sheet, options, settled) if whole.may_be_cut else None
     return EventFile(sheet.name, symbols, codes, stamps, values, settled, empty, skipped, open_cell)

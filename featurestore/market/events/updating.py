@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from featurestore.errors import FeaturestoreError, some
+from featurestore.formatting import counted
 from featurestore.market import renames as renaming
 from featurestore.market.events.merging import Merged, equal_rows, merge_events
 from featurestore.market.events.reading import EventDelivery, EventFile, cut_file
@@ -206,7 +207,7 @@ def _reading_note(file: EventFile, options: EventOptions, settled: Settled) -> s
         ]
         found += [f"{kind}: {some(names, 20)}"] if names else []
     found += ["decimal commas"] if settled.decimal == "," else []
-    return f"Reading {file.name}: {'; '.join(found)}."
+    return f"{file.name} was read as follows: {'; '.join(found)}."
 
 
 def _ledger_note(file: EventFile, merged: Merged, duplicates: int, reread: int, without_bars: pd.Series) -> str:
@@ -218,7 +219,7 @@ def _ledger_note(file: EventFile, merged: Merged, duplicates: int, reread: int, 
     }
     counts = ", ".join(f"{count:,} {outcome}" for outcome, count in outcomes.items() if count)
     remarks = (
-        (True, f"Rows of {file.name}: {counts}."),
+        (True, f"{file.name} has {counted(sum(outcomes.values()), 'row')}: {counts}."),
         (reread, f"The new way of reading it changed {reread:,} stored rows."),
         (len(without_bars), f"Stored for symbols without bars: {some(sorted(set(without_bars)))}."),
         (file.skipped, f"Empty lines, titles and footers passed over: {file.skipped:,}."),
