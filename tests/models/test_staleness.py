@@ -116,6 +116,10 @@ def test_predict_follows_a_plug_ins_code_and_not_its_prose_or_its_neighbours(bui
     (home / "p.py").write_text(FEATURE.replace("(LAG)", "(LAG + 1)"))
     with pytest.raises(fs.FeaturestoreError, match=r"the code of features\.change has changed"):
         fs.predict(run, fs.build())
+    (home / "p.py").write_text(FEATURE)
+    (home / "lags.py").write_text("LAG = 3")
+    with pytest.raises(fs.FeaturestoreError, match=r"the module lags\.py of features\.change has changed"):
+        fs.predict(run, fs.build())
 
 
 @pytest.mark.parametrize(("change", "said"), [({"llm": "other"}, "analyst of texts"), ({"prompt": "b.j2"}, "template")])
