@@ -47,7 +47,8 @@ class Database:
 
     def lookup(self, table: str, column: str, keys: Sequence[str]) -> dict[str, Any]:
         """Return one column's value for each of `keys` that a table has. The table's primary key is named `key`."""
-        query = f"SELECT t.key, {column} FROM json_each(?) j CROSS JOIN {table} t ON t.key = j.value"
+        wanted = "SELECT value AS _wanted FROM json_each(?)"  # Its other columns could clash with the table's.
+        query = f"SELECT key, {column} FROM ({wanted}) CROSS JOIN {table} ON key = _wanted"
         return {
             key: value
             for start in range(0, len(keys), 100_000)
