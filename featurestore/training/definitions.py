@@ -149,19 +149,19 @@ def _plugin_facts(manifest: Manifest, table: str, column: Column) -> Facts:
 
 
 @lru_cache(maxsize=64)
-def _definitions(text: str) -> tuple[set[str], dict[str, str]]:
-    """The names of a module's functions, and those of its classes by their `name` attribute."""
+def _definitions(text: str) -> tuple[set[str], dict[str, str | None]]:
+    """The names of a module's functions, and the texts that could name one of its pipelines.
+
+    Each text comes with the class that assigns it, or with None if it is assigned outside a class or in several.
+    """
     body = ast.parse(text.lstrip("\ufeff")).body
-    classes = {
-        str(line.value.value): node.name
-        for node in body
-        if isinstance(node, ast.ClassDef)
-        for line in node.body
-        if isinstance(line, ast.Assign)
-        and ast.unparse(line.targets[0]) == "name"
-        and isinstance(line.value, ast.Constant)
-    }
-    return {node.name for node in body if isinstance(node, ast.FunctionDef)}, classes
+    names: dict[str, str | None] = {}
+    for node in body:
+        owner, lines = (node.name, node.body) if isinstance(node, ast.ClassDef) else (None, [node])
+        assigned = [part for line in lines if isinstance(line, ast.Assign | ast.AnnAssign) for part in ast.walk(line)]
+        for name in {part.value for part in assigned if isinstance(part, ast.Constant) and isinstance(part.value, str)}:
+            names[name] = None if name in names else owner
+    return {node.name for node in body if isinstance(node, ast.FunctionDef)}, names
 
 
 @lru_cache(maxsize=1024)
