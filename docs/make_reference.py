@@ -7,6 +7,7 @@ from pathlib import Path
 import typer
 
 import featurestore as fs
+from featurestore import plugin
 from featurestore.cli.app import app
 from featurestore.datasets.dataset import Dataset
 
@@ -58,6 +59,7 @@ def calls(prefix, owner, names):
 def page():
     lines = [HEAD, "## Commands", *commands(typer.main.get_command(app), ["featurestore"]), "\n## Python"]
     lines += calls("featurestore", fs, sorted(set(dir(fs)) - {"Options"}))
+    lines += calls("featurestore.plugin", plugin, sorted(set(dir(plugin)) - set(dir(fs))))
     for kind in (fs.Snapshot, Dataset):
         lines += calls(kind.__name__, kind, [name for name in vars(kind) if not name.startswith("_")])
     return "\n".join(lines) + "\n"
