@@ -128,7 +128,11 @@ def choose_columns(name: str, cells: Cells, origin: Origin, hints: Hints, settle
     sheet = to_sheet(name, cells if rules.positions else to_long(name, cells))
     key = layout_key(sheet.headers)
     known = settled(key) or Layout(key)
-    sheet = sheet.with_columns(rules, {} if known.borrowed and not sheet.has_header else known.columns)
+    try:
+        sheet = sheet.with_columns(rules, {} if known.borrowed and not sheet.has_header else known.columns)
+    except FeaturestoreError as error:
+        is_unrelated = sheet.has_header and rules.score(sheet.headers) < 4
+        raise NoData(str(error)) if is_unrelated else error from None
     if origin.paths:
         sheet = _with_path_columns(sheet, origin.paths[0])
     if "date" not in sheet.columns and "time" in sheet.columns:

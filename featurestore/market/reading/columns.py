@@ -11,6 +11,7 @@ from featurestore.market.reading import headers
 
 PRICES = ("open", "high", "low", "close")
 INDEX_HEADERS = re.compile(r"|unnamed: 0(_level_\d)?|_?index|level_0|__index_level_0__|x|v1|\.\.\.1", re.IGNORECASE)
+NUMBER = re.compile(r"[-+\d.,:/ ]*")
 REPEAT_NUMBER = re.compile(r" #\d+$")
 DATE_LIKE = re.compile(r"\d{8}|\d+\W+\w+\W+\d|[A-Za-z]{3}\W+\d+\W+\d|\d{4}-\d\d$|\d+年|[1-6]\d{4}(\.\d+)?$")
 
@@ -63,11 +64,12 @@ class ColumnRules:
         """Count the columns that a row would name if it were the header."""
         if len(cells) > 1 and INDEX_HEADERS.fullmatch(cells[0]) and re.match(r"\W*[^\W\d]", cells[1]):
             cells = ["date", *cells[1:]]
-        found = {meant[0] for cell in cells if (meant := headers.meaning(cell, self.kind))}
+        words = [cell for cell in cells if not NUMBER.fullmatch(cell)]
+        found = {meant[0] for cell in words if (meant := headers.meaning(cell, self.kind))}
         if self.kind == "bars":
-            found |= {field for cell in cells if (field := field_of(cell))}
+            found |= {field for cell in words if (field := field_of(cell))}
         theirs = {headers.plain(header) for header in self.named.values() if header}
-        return len(found) + len(theirs.intersection(map(headers.plain, cells)))
+        return len(found) + len(theirs and theirs.intersection(map(headers.plain, cells)))
 
     def header_row(self, rows: Sequence[Sequence[str]]) -> int | None:
         """Find the row that names the most columns. None if no row names enough to be a header."""

@@ -24,7 +24,7 @@ MICROSECONDS_PER_DAY = 86_400_000_000
 # A number is told apart by how many digits it has.
 COMPACT_FORMATS = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S", 17: "%Y%m%d%H%M%S%f"}
 EPOCH_NANOSECONDS = {9: 10**9, 10: 10**9, 12: 10**6, 13: 10**6, 15: 10**3, 16: 10**3, 18: 1, 19: 1}
-NUMERIC_DATE = r"^(\d{1,2})([-/.])(\d{1,2})[-/.](\d{4}|\d{2})(?!\d)"
+NUMERIC_DATE = r"^(\d{1,2})([-/.])(\d{1,2})[-/.](\d{4}|\d{2})(\D|$)"
 WEEKDAY = r"(?i)^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +"
 YEAR_LAST = r"^([A-Za-z]{3} +\d\d?) (\d\d?:\d\d\S*(?: \S+)?) (\d{4})$"  # Twitter: Oct 10 20:19:24 +0000 2018
 CLOCK = r"\d:\d\d|\dT\d|(?i:\d ?[ap]m\b)|^\d{8} \d"
@@ -110,12 +110,6 @@ def parse_stamps(
     return replace(distinct, values=values, local=local, is_date=np.append(distinct.is_date, False)[index])
 
 
-def read_stamps(name: str, column: pa.Array, date_format: str | None = None) -> tuple[Array, bool]:
-    """Stamps in microseconds (NaT where blank), and whether they are UTC instants rather than wall-clock times."""
-    stamps = parse_stamps(name, column, date_format)
-    return (stamps.local, False) if stamps.all_midnight else (stamps.values, stamps.zoned)
-
-
 def _all_midnight(stamps: Array) -> bool:
     return bool(((stamps.view(np.int64) % MICROSECONDS_PER_DAY == 0) | np.isnat(stamps)).all())
 
@@ -128,24 +122,31 @@ def _from_timestamps(stamps: pd.Series) -> Stamps:
 
 
 def _from_text(name: str, column: pa.Array, date_format: str | None, date_order: DateOrder | None) -> Stamps:
-    if not date_format and pc.all(pc.match_substring_regex(column, r"^\d{4}-\d\d-\d\d([ T][\d:.]+)?$")).as_py():
+    if column.null_count == len(column):
+        return Stamps(np.full(len(column), NO_TIME), np.full(len(column), NO_TIME), np.zeros(len(column), bool))
+    if date_format:
+        stamps = _with_format(name, column.to_pandas(), date_format)
+    elif iso := _from_iso(column):
+        return iso
+    elif pc.mean(pc.match_substring_regex(column, r"^\d+(\.\d*)?$").cast(pa.int8())).as_py() > 0.5:
+        stamps = _from_digits(column.to_pandas())
+    else:
+        rewritten, date_order = _year_first(name, column, date_order)
+        stamps = replace(_from_iso(rewritten) or _from_words(name, rewritten.to_pandas()), date_order=date_order)
+    if (unread := np.isnat(stamps.values) & column.is_valid().to_numpy(zero_copy_only=False)).any():
+        example = column[unread.argmax()].as_py()[:40]
+        raise FeaturestoreError(f"{name}: {example!r} is not a date; mend it, or give --date-format.")
+    return stamps
+
+
+def _from_iso(column: pa.Array) -> Stamps | None:
+    """Read ISO 8601 dates and times that have no zone, which Arrow does quickly. None for any other text."""
+    if pc.all(pc.match_substring_regex(column, r"^\d{4}-\d\d-\d\d([ T][\d:.]+)?$")).as_py():
         with suppress(pa.ArrowInvalid):
             values = column.cast(pa.timestamp("us")).to_numpy(zero_copy_only=False)
             is_date = pc.equal(pc.binary_length(column), 10).fill_null(False).to_numpy(zero_copy_only=False)
             return Stamps(values, values, is_date)
-    texts = column.to_pandas()
-    if texts.isna().all():
-        return Stamps(np.full(len(texts), NO_TIME), np.full(len(texts), NO_TIME), np.zeros(len(texts), bool))
-    if date_format:
-        stamps = _with_format(name, texts, date_format)
-    elif texts.dropna().str.fullmatch(r"\d+(\.\d*)?").mean() > 0.5:
-        stamps = _from_digits(texts)
-    else:
-        stamps = _from_words(name, texts, date_order)
-    if (unread := np.isnat(stamps.values) & texts.notna().to_numpy()).any():
-        example = texts[unread].iloc[0][:40]
-        raise FeaturestoreError(f"{name}: {example!r} is not a date; mend it, or give --date-format.")
-    return stamps
+    return None
 
 
 def _with_format(name: str, texts: pd.Series, date_format: str) -> Stamps:
@@ -179,18 +180,16 @@ def _from_digits(texts: pd.Series) -> Stamps:
     return Stamps(values, values, np.full(len(values), _all_midnight(values)), zoned=True)
 
 
-def _from_words(name: str, texts: pd.Series, date_order: DateOrder | None) -> Stamps:
+def _from_words(name: str, texts: pd.Series) -> Stamps:
     """Read the clock and the zone separately, and then put them together."""
-    reordered = texts.str.replace(WEEKDAY, "", regex=True).str.replace(YEAR_LAST, r"\1 \3 \2", regex=True)
-    clocks, zone_names = zones.split_zone(reordered)
-    clocks, date_order = _year_first(name, clocks, date_order)
+    clocks, zone_names = zones.split_zone(texts.str.replace(YEAR_LAST, r"\1 \3 \2", regex=True))
     local = _wall_clock(clocks)
     is_date = ~clocks.str.contains(CLOCK, na=True).to_numpy(bool)
     if zone_names.isna().all():
-        return Stamps(local, local, is_date, date_order=date_order)
+        return Stamps(local, local, is_date)
     if (bare := zone_names.isna().to_numpy() & ~np.isnat(local)).any():
         raise FeaturestoreError(f"{name}: some times have a zone and {texts[bare].iloc[0]!r} has none; use one form.")
-    return Stamps(zones.to_utc(name, local, zone_names), local, is_date, True, date_order)
+    return Stamps(zones.to_utc(name, local, zone_names), local, is_date, zoned=True)
 
 
 def _wall_clock(texts: pd.Series) -> Array:
@@ -210,27 +209,30 @@ def _wall_clock(texts: pd.Series) -> Array:
     return values
 
 
-def _year_first(name: str, texts: pd.Series, settled: DateOrder | None) -> tuple[pd.Series, DateOrder | None]:
+def _year_first(name: str, texts: pa.Array, settled: DateOrder | None) -> tuple[pa.Array, DateOrder | None]:
     """Rewrite numeric dates as year-month-day. Returns them with the order in which they were written."""
-    texts = texts.str.replace(r"^(\d{4})[./年년] ?(\d{1,2})[./月월] ?(\d{1,2})[日일]?", r"\1-\2-\3", regex=True)
-    fields = texts.str.extract(NUMERIC_DATE).dropna()
-    if fields.empty:
-        return texts, None
-    order = _date_order(name, texts, fields, settled)
+    texts = pc.replace_substring_regex(texts, WEEKDAY, "")
+    numeric = texts.filter(pc.match_substring_regex(texts, NUMERIC_DATE))
+    order = _date_order(name, numeric, settled) if len(numeric) else None
+    rewrites = (
+        (NUMERIC_DATE, r"\4-\3-\1\5" if order == "day-first" else r"\4-\1-\3\5"),
+        (r"^(69|[7-9]\d)(-\d\d?-\d)", r"19\1\2"),
+        (r"^(\d\d)(-\d\d?-\d)", r"20\1\2"),
+        (r"^(\d{4})[-./年년] ?(\d\d?)[-./月월] ?(\d\d?)[日일]?", r"\1-0\2-0\3"),
+        (r"^(\d{4})-0?(\d\d)-0?(\d\d)", r"\1-\2-\3"),  # With the line above, this pads to two digits.
+    )
+    for pattern, replacement in rewrites if len(numeric) else rewrites[3:]:
+        texts = pc.replace_substring_regex(texts, pattern, replacement)
+    return texts, order
 
-    def reorder(match: re.Match[str]) -> str:
-        year = int(match[4]) + (0 if len(match[4]) == 4 else 1900 if int(match[4]) > 68 else 2000)
-        day, month = (match[1], match[3]) if order == "day-first" else (match[3], match[1])
-        return f"{year}-{month:0>2}-{day:0>2}"
 
-    return texts.str.replace(NUMERIC_DATE, reorder, regex=True), order
-
-
-def _date_order(name: str, texts: pd.Series, fields: pd.DataFrame, settled: DateOrder | None) -> DateOrder | None:
+def _date_order(name: str, texts: pa.Array, settled: DateOrder | None) -> DateOrder | None:
     """A number over 12 is the day. With none, the settled order holds, and dates with dots put the day first."""
-    first, second = fields[0].astype(int), fields[2].astype(int)
-    candidates: dict[DateOrder, pd.Series] = {"day-first": first > 12, "month-first": second > 12}
-    proofs = {order: texts[found.idxmax()] for order, found in candidates.items() if found.any()}
+    fields = pc.extract_regex(texts, r"^(?P<first>\d+)(?P<mark>.)(?P<second>\d+)")
+    first, second = (fields.field(field).cast(pa.int8()).to_numpy() for field in ("first", "second"))
+    marks = pc.unique(fields.field("mark")).to_pylist()
+    candidates: dict[DateOrder, Array] = {"day-first": first > 12, "month-first": second > 12}
+    proofs = {order: texts[found.argmax()].as_py() for order, found in candidates.items() if found.any()}
     if len(proofs) == 2:
         raise FeaturestoreError(
             f"{name} puts the day first in {proofs['day-first']!r} but not in {proofs['month-first']!r}; use one order."
@@ -244,9 +246,9 @@ def _date_order(name: str, texts: pd.Series, fields: pd.DataFrame, settled: Date
         return order
     if settled or (first == second).all():
         return settled
-    if (fields[1] == ".").all():
+    if marks == ["."]:
         return "day-first"
-    example, mark = texts[(first != second).idxmax()], fields[1].iloc[0]
+    example, mark = texts[(first != second).argmax()].as_py(), marks[0]
     raise AmbiguousValue(
         f"{name}: {example!r} may be day first or month first; "
         f"give --date-format %d{mark}%m{mark}%Y or %m{mark}%d{mark}%Y."

@@ -73,6 +73,8 @@ def symbol_in_name(path: PurePath, first: np.datetime64, last: np.datetime64) ->
     ['KO', 'KO', 'KO-2023']
     """
     name = stem(path)
+    if re.fullmatch(r"[A-Z][A-Z0-9]*(?:\.[A-Z]+)?", name) and not PERIOD.search(name):
+        return name  # Most files are named for a ticker and no more.
     names = [name, *(stem(folder) for folder in path.parents if folder.name)]
     if match := re.match(rf"(\d\d?/){{1,2}}(?={YEAR}/)", "/".join(names)):  # KO/2024/12/31.csv
         names = names[match[0].count("/") :]

@@ -44,6 +44,8 @@ def read_symbols(name: str, column: pa.Array, keys: Array | None = None) -> tupl
     canonicals = [canonical(text or "") for text in written]
     if "" in canonicals:
         raise FeaturestoreError(f"{name} has a row with no symbol; fill it in, or delete the row.")
+    if garbled := next((symbol for symbol in canonicals if not symbol.isprintable()), None):
+        raise FeaturestoreError(f"{name}: the symbol {garbled[:40]!r} has a line break or a control code; mend it.")
     symbols, code_of_spelling = np.unique(np.array(canonicals, object), return_inverse=True)
     position = np.cumsum(used) - 1
     codes = code_of_spelling.astype(np.int32)[position][indices]

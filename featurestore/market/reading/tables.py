@@ -30,7 +30,7 @@ from featurestore.numeric.arrays import Array
 FRAME_NAME = "The DataFrame"
 
 
-@dataclass
+@dataclass(frozen=True)
 class Sheet:
     """One table, with every column either under our name for it or under its own header.
 

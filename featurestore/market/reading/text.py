@@ -14,12 +14,13 @@ import pyarrow.csv
 from featurestore.errors import FeaturestoreError
 from featurestore.market.reading import wide
 from featurestore.market.reading.cells import Cells
-from featurestore.market.reading.columns import ColumnRules
+from featurestore.market.reading.columns import DATE_LIKE, ColumnRules
 from featurestore.market.reading.errors import NoData, no_rows
 
 HEADER_SEPARATORS = (",", ";", "\t", "|", " ")
 ENCODINGS = ["utf_8", "utf_16", "gb18030", "cp1252"]
 HEAD_LINES = 60
+TOTALS = ("Total", "Totals", "Total:", "Grand Total", "Sum", "Summe", "Gesamt", "合计", "总计")
 LETTER = re.compile(r"[^\W\d]")
 PROSE = re.compile(r"[^\W\d].*(?:[a-z] |[:：])|[#*©]")
 # Binance's spot files have no header. They have twelve fields, and the seventh is the bar's last millisecond.
@@ -79,7 +80,7 @@ def read_text(name: str, text: str, rules: ColumnRules) -> Cells:
     text = text.removesuffix("\x1a")  # The end-of-file mark of DOS programs.
     lines = list(islice(io.StringIO(text[: 1 << 22], newline=""), HEAD_LINES))
     # A header may use another separator than its rows, so each is found on its own.
-    rows = [_as_header(line, rules) for line in lines]
+    rows = _possible_headers(lines, rules)
     header = rules.header_row(rows)
     if header is None and rules.kind == "bars":
         header = _line_above_numbers(lines)
@@ -100,7 +101,7 @@ def read_text(name: str, text: str, rules: ColumnRules) -> Cells:
             stacked := wide.stacked_header([_split(line, separator) for line in lines[: header + 3]], header)
         ):
             names, start = stacked
-        if rules.kind == "bars" and width < 4 and rules.score(names) < 4:
+        if rules.kind == "bars" and rules.score(rows[header]) < 4 and not any(map(_is_numbers, lines)):
             raise NoData(
                 f"{name} has no open, high, low and close columns among {', '.join(names)[:200]}; export them too."
             )
@@ -122,6 +123,16 @@ def read_text(name: str, text: str, rules: ColumnRules) -> Cells:
 
 def _split(line: str, separator: str) -> list[str]:
     return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
+
+
+def _possible_headers(lines: Sequence[str], rules: ColumnRules) -> list[list[str]]:
+    """Split the first lines of a file, as far as one that is plainly the header of bars."""
+    rows = []
+    for line in lines:
+        rows.append(_as_header(line, rules))
+        if rules.kind == "bars" and rules.score(rows[-1]) >= 5:
+            break
+    return rows
 
 
 def _as_header(line: str, rules: ColumnRules) -> list[str]:
@@ -161,7 +172,11 @@ def _line_above_numbers(lines: Sequence[str]) -> int | None:
     """Find a header whose names are all unknown. It stands right above the first row, and has as many fields."""
     first = next((number for number, line in enumerate(lines) if _is_numbers(line)), 0)
     separator, width = _separator(lines[first:], "")
-    return first - 1 if first and len(_split(lines[first - 1], separator)) == width else None
+    return (
+        first - 1
+        if first and not re.match(r"\W*\d", lines[first - 1]) and len(_split(lines[first - 1], separator)) == width
+        else None
+    )
 
 
 def _refuse_extra_fields(name: str, rows: Sequence[Sequence[str]], headers: int, width: int) -> None:
@@ -224,11 +239,14 @@ def _without_repeated_headers(table: pa.Table) -> pa.Table:
 
 
 def _without_footer(table: pa.Table) -> pa.Table:
-    """A spreadsheet pads a closing remark with empty cells, so that it is as wide as a row."""
+    """Drop a closing row of totals, and remarks that a spreadsheet has padded to the width of a row."""
     end = len(table)
     for row in range(len(table) - 1, max(len(table) - HEAD_LINES, 0), -1) if table.num_columns > 1 else ():
         first, *rest = (column[row].as_py() for column in table.columns)
-        if any(rest) or (first and not PROSE.match(first)):
+        is_total = first in TOTALS and not any(
+            DATE_LIKE.match(cell) and not cell.replace(".", "").isdigit() for cell in rest
+        )
+        if not is_total and (any(rest) or (first and not PROSE.match(first))):
             break
         end = row
     return table[:end]

@@ -18,12 +18,12 @@ from featurestore.market.reading.errors import EMPTY, UNKNOWN_FORMAT, AmbiguousV
 from featurestore.market.reading.formats import frame_cells, read_cells
 from featurestore.market.reading.inputs import InputFile, input_files, refusing_damage
 from featurestore.market.reading.qlib import find_qlib_folders, read_qlib
-from featurestore.market.reading.symbols import read_symbols, two_spellings
+from featurestore.market.reading.symbols import two_spellings
 from featurestore.market.reading.tables import FRAME_NAME
 from featurestore.market.sources.paths import is_table
 from featurestore.progress import SILENT, Progress
 
-__all__ = ["Hints", "read_files", "read_frame", "read_symbols"]
+__all__ = ["Hints", "read_files", "read_frame"]
 
 GROUP = 100
 PIECE_ROWS = 2_500_000

@@ -76,7 +76,8 @@ def test_a_daily_file_with_no_date_column_is_dated_by_its_name(home):
     assert closes("d") == [("KO", "2024-03-04", 2)]
 
 
-def test_empty_and_unrelated_files_are_skipped_by_name(home):
+@pytest.mark.parametrize("columns", [None, "close=close"])
+def test_empty_and_unrelated_files_are_skipped_by_name(columns, home):
     unrelated = {
         "README.txt": "Each file has the date, open, high, low and close of one stock.\n\nSee our site, at 5.\n",
         "dividends.csv": "symbol,date,dividend\nKO,2024-03-04,0.5\n",
@@ -88,7 +89,9 @@ def test_empty_and_unrelated_files_are_skipped_by_name(home):
         unrelated | empty | {"KO.csv": one_bar(), "chart.png": "x", ".hidden/PG.csv": one_bar()}
     ).items():
         write(home / "bars" / name, text)
-    assert {piece.name: piece.reason for piece in pieces("bars") if isinstance(piece, SkippedFile)} == {
+    assert {
+        piece.name: piece.reason for piece in pieces("bars", columns=columns) if isinstance(piece, SkippedFile)
+    } == {
         **dict.fromkeys(unrelated, "is not a table of bars"),
         **dict.fromkeys(empty, "is empty"),
         "chart.png": "is not in a format that can be read",

@@ -103,6 +103,11 @@ def test_tushares_minute_bars_are_not_in_lots(home):
     assert layout_of(write(home / "d.csv", text.replace("trade_time", "x"))).usual_units == (100, 1000)
 
 
+def test_a_closing_row_of_totals_is_a_remark(home):
+    (bars,) = pieces(write(home / "x.csv", f"symbol,{HEADER}\nKO,2024-03-04,1,2,1,2,5\nTotal,,1,2,1,2,5\n"))
+    assert (len(bars), bars.remarks) == (1, 1)
+
+
 def test_every_header_is_used_or_named_as_unused(home):
     text = "Date,Time,Open,High,Low,Close,Last,Note,\n2024-03-04,closed,1,2,1,2,2.5,x,\n"
     layout = layout_of(write(home / "KO.csv", text))

@@ -58,6 +58,8 @@ def test_a_time_with_no_zone_stays_on_its_clock(text):
         "04-MAR-2024",
         "04Mar2024",
         "4-Mar-24",
+        "4.3.24",
+        "2024/3/4",
         "March 4th, 2024",
         "Monday, March 4, 2024",
         "2024年3月4日",
