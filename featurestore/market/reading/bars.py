@@ -1,51 +1,36 @@
 """From one table to `RawBars`. `read_bars` lists the steps, each of which is one function."""
 
-import hashlib
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import PurePath
-from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from featurestore.errors import FeaturestoreError
-from featurestore.market.raw import ACTIONS, PRICES, VALUES, Layout, RawBars
+from featurestore.market.raw import PRICES, VALUES, Layout, RawBars
 from featurestore.market.reading import file_names, headers
 from featurestore.market.reading.cells import Cells
-from featurestore.market.reading.columns import ColumnRules
 from featurestore.market.reading.conflicts import reject_rows
 from featurestore.market.reading.dates import DateOrder, Stamps, parse_stamps
-from featurestore.market.reading.errors import AmbiguousValue, NoData, no_rows
+from featurestore.market.reading.errors import AmbiguousValue, no_rows
+from featurestore.market.reading.layouts import (
+    Hints,
+    Settled,
+    choose_columns,
+    describe_layout,
+    refuse_if_cut,
+    value_names,
+    with_settled,
+)
 from featurestore.market.reading.numbers import FIRST_ROWS, blanked, decimal_mark, has_comma, is_text, read_numbers
 from featurestore.market.reading.symbols import read_symbols
-from featurestore.market.reading.tables import Sheet, to_sheet
-from featurestore.market.reading.wide import to_long
+from featurestore.market.reading.tables import Sheet
 from featurestore.market.symbols import canonical
 from featurestore.numeric.arrays import Array, Rows, take
 
-Settled = Callable[[str], Layout | None]
-Result = TypeVar("Result")
 DATE = r"\d+\W*\w*\W*\d"
-
-
-@dataclass(frozen=True)
-class Hints:
-    """What the user said about their files. It overrides both the files and what was settled before.
-
-    Attributes
-    ----------
-    columns, date_format, decimal : str, optional
-        The options of those names.
-    symbol : str, optional
-        The symbol of a lone file or a DataFrame that has no symbol column.
-    """
-
-    columns: str | None = None
-    date_format: str | None = None
-    decimal: str | None = None
-    symbol: str | None = None
 
 
 @dataclass(frozen=True)
@@ -62,17 +47,15 @@ class Origin:
         Their paths, which may give a symbol or a date. A DataFrame has none.
     row_counts : ndarray of int, shape (files,), optional
         How many rows each file gave, if there are several.
+    is_lone : bool
+        Whether this is the source's only file, to which the user may give a symbol.
     """
 
     names: tuple[str, ...]
     saved: Array
     paths: tuple[PurePath, ...] = ()
     row_counts: Array | None = None
-
-
-def layout_key(names: Iterable[str]) -> str:
-    """Make the key of a `Layout` from its headers, whatever their order."""
-    return hashlib.sha256("\n".join(sorted(names)).encode(errors="replace")).hexdigest()[:16]
+    is_lone: bool = True
 
 
 def read_bars(cells: Cells, origin: Origin, hints: Hints, settled: Settled) -> tuple[RawBars, list[str]]:
@@ -92,7 +75,7 @@ def read_bars(cells: Cells, origin: Origin, hints: Hints, settled: Settled) -> t
     spellings : list of str
         Each file's symbol as its name spells it. Empty if the names were not needed.
     """
-    sheet, known = choose_columns(origin.names[0], cells, origin, hints, settled)
+    sheet, known = choose_columns(origin.names[0], cells, origin.paths[0] if origin.paths else None, hints, settled)
     refuse_if_cut(sheet, known)
     rows_given = len(sheet.columns["close"])
     file = np.repeat(
@@ -117,56 +100,6 @@ def read_bars(cells: Cells, origin: Origin, hints: Hints, settled: Settled) -> t
     if (rejected := reject_rows(sheet, rows, symbols)).any():
         rows["rejected"] = rejected
     return RawBars(symbols, rows, layout, origin.names, remarks=sheet.notes + remarks), spellings
-
-
-def choose_columns(name: str, cells: Cells, origin: Origin, hints: Hints, settled: Settled) -> tuple[Sheet, Layout]:
-    """Find the bar columns: as the user named them, or else as was settled for these headers, or else by their names.
-
-    Returns the table, and what was settled about its layout, which is only its key if nothing was.
-    """
-    rules = ColumnRules.parse("bars", hints.columns)
-    sheet = to_sheet(name, cells if rules.positions else to_long(name, cells))
-    key = layout_key(sheet.headers)
-    known = settled(key) or Layout(key)
-    try:
-        sheet = sheet.with_columns(rules, {} if known.borrowed and not sheet.has_header else known.columns)
-    except FeaturestoreError as error:
-        is_unrelated = sheet.has_header and rules.score(sheet.headers) < 4
-        raise NoData(str(error)) if is_unrelated else error from None
-    if origin.paths:
-        sheet = _with_path_columns(sheet, origin.paths[0])
-    if "date" not in sheet.columns and "time" in sheet.columns:
-        sheet = sheet.rename("time", "date")
-    if not sheet.has_header and not sheet.columns.keys() >= set(PRICES):
-        raise FeaturestoreError(
-            f"{name} has no header that names its columns; give --columns, such as date,open,high,low,close,volume."
-        )
-    try:
-        sheet.require("date", *PRICES, cure="name them with --columns, such as close=Last")
-    except FeaturestoreError as error:
-        if len(sheet.columns.keys() & set(PRICES)) < 3:
-            raise NoData(str(error)) from None
-        raise
-    return sheet, replace(known, key=key)
-
-
-def _with_path_columns(sheet: Sheet, path: PurePath) -> Sheet:
-    """Add the symbol or the date that the path gives, if the file has none."""
-    found = {ours: value for ours, (_, value) in file_names.partitions(path).items()}
-    if "date" not in sheet.columns and "date" not in found and (day := file_names.day_in_name(path)):
-        found["date"] = day
-    rows = len(next(iter(sheet.columns.values()), ()))
-    added = {ours: pa.repeat(pa.scalar(value, pa.string()), rows) for ours, value in found.items()}
-    return replace(sheet, columns=added | dict(sheet.columns)) if added else sheet
-
-
-def refuse_if_cut(sheet: Sheet, known: Layout) -> None:
-    """Refuse text that stops without a line break, if this source's files have always ended with one."""
-    if sheet.may_be_cut and known.ends_with_newline and not known.borrowed:
-        raise FeaturestoreError(
-            f"{sheet.name} stops in the middle of a line, unlike this source's earlier files, so it may have been cut "
-            "off; export it again, or if it is whole end it with a line break."
-        )
 
 
 def find_remarks(sheet: Sheet) -> tuple[Array | None, int]:
@@ -209,7 +142,7 @@ def read_times(sheet: Sheet, hints: Hints, known: Layout) -> tuple[Sheet, Stamps
             sheet = sheet.without("time")
         else:
             column = joined
-    stamps = _by_own_proof(
+    stamps = with_settled(
         lambda order: parse_stamps(sheet.name, column, hints.date_format, order), known.date_order, known
     )
     if np.isnat(stamps.local).any():
@@ -217,16 +150,6 @@ def read_times(sheet: Sheet, hints: Hints, known: Layout) -> tuple[Sheet, Stamps
     hinted: Mapping[str, DateOrder] = {"%d%m": "day-first", "%m%d": "month-first"}
     pattern = hints.date_format or ""
     return sheet, stamps, hinted.get(pattern[:2] + pattern[3:5]) or stamps.date_order or known.date_order
-
-
-def _by_own_proof(read: Callable[..., Result], setting: str | None, known: Layout) -> Result:
-    """Read with a settled date order or decimal mark. One borrowed from another source is only a last resort."""
-    if known.borrowed and setting:
-        try:
-            return read(None)
-        except AmbiguousValue:
-            pass
-    return read(setting)
 
 
 def join_time(date: pa.Array, time: pa.Array) -> pa.Array | None:
@@ -246,6 +169,8 @@ def join_time(date: pa.Array, time: pa.Array) -> pa.Array | None:
         return None
     if pc.all(pc.match_substring_regex(clock, r"^\d{10}|^\d+[-/.]\d+[-/.]\d+[ T]\d")).as_py():
         return clock  # It holds the date as well, as BaoStock's does.
+    if pc.all(pc.match_substring_regex(clock, r"^(19|20)\d{6}$")).as_py():
+        return None  # It only repeats the date.
     if pc.all(pc.match_substring_regex(clock, r"^\d{1,9}$")).as_py():  # HHMM, HHMMSS or HHMMSSmmm, as numbers
         longest = pc.max(pc.binary_length(clock)).as_py()
         padded = pc.utf8_lpad(clock, 4 if longest <= 4 else 6 if longest <= 6 else 9, "0")
@@ -268,7 +193,7 @@ def _offsets(stamps: Stamps, layout: Layout) -> Array:
 def read_values(sheet: Sheet, hints: Hints, known: Layout) -> tuple[Rows, str | None]:
     """Read the prices, volumes and corporate actions. Returns them with the layout's decimal mark."""
     vendor = headers.conventions(sheet.headers)
-    columns = {name: sheet.columns[name] for name in _value_names(sheet)}
+    columns = {name: sheet.columns[name] for name in value_names(sheet)}
     texts = {name: values for name, values in columns.items() if is_text(values)}
     if not texts and sheet.ends_with_newline is not None:  # Plain files that were parsed in bulk, with decimal points
         texts = {"close": columns["close"][:FIRST_ROWS].cast(pa.string())}
@@ -281,7 +206,7 @@ def read_values(sheet: Sheet, hints: Hints, known: Layout) -> tuple[Rows, str | 
             texts = {
                 name: values[: -sheet.last_line_rows] for name, values in texts.items()
             }  # Half a number proves nothing.
-        proved = hints.decimal or _by_own_proof(
+        proved = hints.decimal or with_settled(
             lambda given: decimal_mark(sheet.name, texts, PRICES, given), known.decimal, known
         )
         decimal = proved or known.decimal
@@ -295,44 +220,6 @@ def read_values(sheet: Sheet, hints: Hints, known: Layout) -> tuple[Rows, str | 
     return rows | blank, decimal
 
 
-def _value_names(sheet: Sheet) -> list[str]:
-    """The columns of numbers that are used."""
-    divisor = () if "adj_factor" in sheet.columns else ("adj_divisor",)
-    return [name for name in (*VALUES, *ACTIONS, *divisor) if name in sheet.columns]
-
-
-def _basis(sheet: Sheet) -> str:
-    """What the headers say about the prices: ``收盘价(前复权)`` and ``close=Adj Close`` are adjusted."""
-    spelled = [headers.plain(sheet.header_of[name], keep_brackets=True) for name in PRICES]
-    if all(any(word in header.replace("unadj", "") for word in ("adj", "前复权", "后复权")) for header in spelled):
-        return "adjusted"
-    return headers.conventions(sheet.headers).get("basis", "unknown")
-
-
-def describe_layout(sheet: Sheet, known: Layout, date_order: DateOrder | None, decimal: str | None) -> Layout:
-    """Record how a table was read, and what its headers say about its units, prices and times."""
-    vendor = headers.conventions(sheet.headers)
-    used = {"symbol", "date", "time", *_value_names(sheet)}
-    columns = {ours: header for ours, header in sheet.header_of.items() if ours in used}
-    units = {name: headers.unit(columns[name]) if name in columns else None for name in ("volume", "amount")}
-    earlier_ending = None if known.borrowed else known.ends_with_newline
-    return Layout(
-        key=known.key,
-        columns=columns,
-        unused=tuple(header for header in sheet.headers if header not in columns.values()),
-        date_order=date_order,
-        decimal=decimal,
-        ends_with_newline=earlier_ending if sheet.ends_with_newline is None else sheet.ends_with_newline,
-        volume_unit=units["volume"],
-        amount_unit=units["amount"],
-        usual_units=(vendor["volume"], vendor.get("amount", 1)) if "volume" in vendor else None,
-        basis=_basis(sheet),  # type: ignore[arg-type]
-        stamp=vendor.get("stamp"),
-        calendar=vendor.get("calendar"),
-        zone=vendor.get("zone"),
-    )
-
-
 def find_symbols(sheet: Sheet, rows: Rows, origin: Origin, hints: Hints) -> tuple[list[str], Array, list[str]]:
     """Find each row's symbol: in its column, or else as the user gave it, or else in the file's name.
 
@@ -340,12 +227,12 @@ def find_symbols(sheet: Sheet, rows: Rows, origin: Origin, hints: Hints) -> tupl
     """
     if "symbol" in sheet.columns:
         return *read_symbols(sheet.name, sheet.columns["symbol"]), []
-    if hints.symbol:
+    if hints.symbol and origin.is_lone:
         return [canonical(hints.symbol)], np.zeros(len(rows["stamp"]), np.int32), []
     if not origin.paths:
         raise FeaturestoreError(f"{sheet.name} has no symbol column; add one, or give the symbol as the universe.")
     starts = np.searchsorted(rows["file"], np.arange(len(origin.paths)))
     first, last = (fold.reduceat(rows["stamp"], starts).astype("M8[D]") for fold in (np.minimum, np.maximum))
-    spellings = list(map(file_names.symbol_in_name, origin.paths, first, last))
+    spellings = [file_names.symbol_in_name(*file, hints.symbol) for file in zip(origin.paths, first, last, strict=True)]
     symbols, code_of_file = read_symbols(sheet.name, pa.array(spellings))
     return symbols, code_of_file[rows["file"]], spellings

@@ -1,6 +1,7 @@
 """What a file's path says about its rows: a Hive partition, a symbol, or the period that it covers."""
 
 import re
+from collections.abc import Sequence
 from pathlib import PurePath
 from urllib.parse import unquote
 
@@ -12,13 +13,17 @@ from featurestore.market.sources.paths import SUFFIXES
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 YEAR = r"(?:19|20)\d\d"
 MONTH_NAME = rf"(?:{'|'.join(MONTHS)})[a-z]*"
-ONE_PERIOD = rf"(?:{YEAR}(?:[-_.]?(?:\d\d(?:[-_.]?\d\d)?|Q[1-4]|{MONTH_NAME}))?|{MONTH_NAME}[-_ ]?{YEAR})"
+ONE_PERIOD = (
+    rf"(?:{YEAR}(?:[-_.]?(?:\d\d(?:[-_.]?\d\d)?|Q[1-4]|M\d\d|{MONTH_NAME}))?|(?:{MONTH_NAME}[-_ ]?|\d\d[-_]){YEAR})"
+)
 # A dot may not follow, since 2020.HK is a ticker.
 PERIOD = re.compile(rf"(?:^|[-_ .])({ONE_PERIOD})(?:(?:[-_ ]+|[-_ ]to[-_ ])({ONE_PERIOD}))?(?=$|[-_ ])", re.IGNORECASE)
 INTERVAL = r"\d{1,3}(?:[smhdw]|min|mins|minute|hour|day)|(?-i:[MHD]\d\d?)|daily|hourly|minute|monthly"
 FILLER = r"data|bars|prices|history|ohlcv?|klines|candles"
 DESCRIPTION = re.compile(rf"(?:(?:^|[-_ .]+)(?:{INTERVAL}|(?-i:{FILLER})))+[-_ .]*$", re.IGNORECASE)
 NUMBERED_PART = re.compile(r"(?:^|[-_.])(?:part|chunk)[-_.]?\d+.*$|^data_\d+$|^[0-9a-f]{32}-\d+$| \(\d+\)$")
+TICKER = re.compile(r"[A-Z0-9^][A-Z0-9.=-]*")
+PARTITION = re.compile(r"\w+=(?![XF]$)")  # Yahoo's currencies and futures end in =X and =F.
 # A nightly file repeats a few earlier days, and a zone can move a bar across midnight.
 OVERLAP, ZONE_SLACK = np.timedelta64(10, "D"), np.timedelta64(1, "D")
 
@@ -54,7 +59,7 @@ def day_in_name(path: PurePath) -> str | None:
     return str(span[0]) if span and span[0] == span[1] else None
 
 
-def symbol_in_name(path: PurePath, first: np.datetime64, last: np.datetime64) -> str:
+def symbol_in_name(path: PurePath, first: np.datetime64, last: np.datetime64, default: str | None = None) -> str:
     """Find the symbol of a file that has no symbol column.
 
     It is the file's name, without a period that the rows confirm. So ``ES_202403`` stays whole if it holds a year
@@ -65,6 +70,8 @@ def symbol_in_name(path: PurePath, first: np.datetime64, last: np.datetime64) ->
     path : pathlib.PurePath
     first, last : numpy.datetime64
         The dates of the file's earliest and latest rows.
+    default : str, optional
+        The symbol to use if the path names none, as ``bars/2024-12.csv`` does not.
 
     Examples
     --------
@@ -73,27 +80,31 @@ def symbol_in_name(path: PurePath, first: np.datetime64, last: np.datetime64) ->
     ['KO', 'KO', 'KO-2023']
     """
     name = stem(path)
-    if re.fullmatch(r"[A-Z][A-Z0-9]*(?:\.[A-Z]+)?", name) and not PERIOD.search(name):
+    if name[0].isalpha() and re.fullmatch(r"[A-Z0-9]+(?:\.[A-Z]+)?", name) and not PERIOD.search(name):
         return name  # Most files are named for a ticker and no more.
-    names = [name, *(stem(folder) for folder in path.parents if folder.name)]
-    if match := re.match(rf"(\d\d?/){{1,2}}(?={YEAR}/)", "/".join(names)):  # KO/2024/12/31.csv
-        names = names[match[0].count("/") :]
-    for depth, part in enumerate(names):
-        left = NUMBERED_PART.sub("", _without_period(part, first, last))
-        # A name such as data.csv is the symbol itself, unless its folder is written like a ticker.
-        in_ticker_folder = depth + 1 < len(names) and re.fullmatch(r"[A-Z0-9^][A-Z0-9.=-]*", names[depth + 1])
-        if left != part or depth or (in_ticker_folder and part.islower() and DESCRIPTION.match(part)):
-            left = DESCRIPTION.sub("", left) or (
-                "" if depth + 1 < len(names) and _may_go_up(left, names[depth + 1]) else left
-            )
-        if left and "=" not in left[:-2]:
+    folders = [stem(folder) for folder in path.parents if folder.name and not PARTITION.match(folder.name)]
+    if own := _without_part(name, folders, first, last):
+        return own
+    for folder in folders:
+        if re.fullmatch(FILLER, folder):
+            return default or folder
+        if (
+            left := DESCRIPTION.sub("", _without_period(folder, first, last))
+            if not re.fullmatch(r"\d\d?", folder)
+            else ""
+        ):
             return left
-    return name
+    return default or name
 
 
-def _may_go_up(description: str, folder: str) -> bool:
-    """A folder of one symbol's files, named for nothing but `data`, should not take its parent's name."""
-    return not re.fullmatch(FILLER, description) or not folder.islower()
+def _without_part(name: str, folders: Sequence[str], first: np.datetime64, last: np.datetime64) -> str:
+    """Remove from a file's name whatever says only which part of a symbol's history it holds."""
+    if re.match(rf"(\d\d?/){{1,2}}{YEAR}/", "/".join([name, *folders, ""])):  # KO/2024/12/31.csv
+        return ""
+    left = NUMBERED_PART.sub("", _without_period(name, first, last))
+    # A name such as data.csv is the symbol itself, unless its folder is written like a ticker.
+    is_generic = name.islower() and DESCRIPTION.match(name) and folders and TICKER.fullmatch(folders[0])
+    return DESCRIPTION.sub("", left) if left != name or is_generic else name
 
 
 def _without_period(name: str, first: np.datetime64, last: np.datetime64) -> str:
@@ -112,7 +123,7 @@ def _without_period(name: str, first: np.datetime64, last: np.datetime64) -> str
 
 def _span(period: str) -> tuple[np.datetime64, np.datetime64] | None:
     """The first and last day of a year, a quarter, a month or a day. None if there is no such date."""
-    text = period.lower()
+    text = re.sub(r"^(\d\d)[-_](\d{4})$", r"\2-\1", period.lower())
     digits = re.sub(r"\D", "", text)
     month = next((number for number, name in enumerate(MONTHS, 1) if name in text), None)
     length = 1

@@ -81,6 +81,7 @@ def frame_cells(frame: pd.DataFrame) -> Cells:
     for level in reversed(range(frame.index.nlevels)):
         values = frame.index.get_level_values(level)
         is_dates = isinstance(values, pd.DatetimeIndex | pd.PeriodIndex)
+        name: str | None
         if values.name is not None:
             name = str(values.name)
         elif is_dates or frame.index.nlevels > 1:

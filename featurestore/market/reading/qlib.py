@@ -13,9 +13,9 @@ import pyarrow as pa
 
 from featurestore.errors import FeaturestoreError
 from featurestore.market.raw import PRICES, VALUES, Layout, RawBars, SkippedFile
-from featurestore.market.reading.bars import Settled, layout_key
 from featurestore.market.reading.dates import parse_stamps
 from featurestore.market.reading.inputs import refusing_damage
+from featurestore.market.reading.layouts import Settled, layout_key
 from featurestore.market.symbols import canonical
 from featurestore.numeric.arrays import Array
 

@@ -22,7 +22,7 @@ ENCODINGS = ["utf_8", "utf_16", "gb18030", "cp1252"]
 HEAD_LINES = 60
 TOTALS = ("Total", "Totals", "Total:", "Grand Total", "Sum", "Summe", "Gesamt", "合计", "总计")
 LETTER = re.compile(r"[^\W\d]")
-PROSE = re.compile(r"[^\W\d].*(?:[a-z] |[:：])|[#*©]")
+PROSE = re.compile(r"[^\W\d].*(?:[a-z] |[:：](?![A-Z0-9]))|[#*©]")  # NYSE:KO is a ticker.
 # Binance's spot files have no header. They have twelve fields, and the seventh is the bar's last millisecond.
 BINANCE_ROW = re.compile(r"\d{10}0{3,6}(,[\d.]+){5},\d{10}9{3,6},")
 BINANCE_HEADERS = (
@@ -112,10 +112,11 @@ def read_text(name: str, text: str, rules: ColumnRules) -> Cells:
     table, notes = _parse_rows(name, body, separator, width, start)
     table = table.rename_columns([*names, *[""] * width][:width])
     rows_read = len(table)
+    inside_quotes = rows_read and table[-1][-1].as_py().endswith(("\n", "\r")) and body.count('"') % 2 == 1
     table = _without_footer(table if header is None else _without_repeated_headers(table))
     notes += rows_read - len(table)
     unterminated = not text.rstrip(" \t").endswith(("\n", "\r")) and _is_last_row(text, table, separator)
-    may_be_cut = unterminated or ('"' in body and body.count('"') % 2 == 1)
+    may_be_cut = unterminated or inside_quotes
     if may_be_cut and any(names[width:]):
         raise FeaturestoreError(f"{name} stops in the middle of a row, as if cut off; export it again.")
     return Cells(table, not may_be_cut, notes, has_header=names[0] != "column 1")

@@ -51,7 +51,8 @@ def stacked_header(rows: Sequence[Sequence[str]], fields_row: int) -> tuple[list
         if first < 0 or first + 1 >= len(rows) or len(rows[first]) != len(rows[first + 1]):
             continue
         # A workbook merges the cells of the upper row, so that only the first of each group is filled.
-        upper, lower = list(accumulate(rows[first], lambda left, cell: cell or left)), rows[first + 1]
+        upper: Sequence[str] = list(accumulate(rows[first], lambda left, cell: cell or left))
+        lower = rows[first + 1]
         fields, tickers = (upper, lower) if first == fields_row else (lower, upper)
         if not _are_tickers(fields, tickers, lower):
             continue
@@ -149,10 +150,10 @@ def to_long(name: str, cells: Cells) -> Cells:
     priced = [_is_filled(values) for field, values in stacked.items() if _field(field) in (*PRICES, "volume")]
     filled = np.logical_or.reduce(priced or [np.ones(len(tickers) * len(table), bool)]).reshape(len(tickers), -1)
     filled[0] |= ~filled.any(axis=0)  # A date on which nothing has a price stays, so that it is counted.
-    row, ticker = np.nonzero(filled.T)
+    row, position = np.nonzero(filled.T)
     long = {field: values.take(row) for (field, shared), values in columns.items() if not shared}
-    long |= {field: values.take(ticker * len(table) + row) for field, values in stacked.items()}
-    long["symbol"] = pa.DictionaryArray.from_arrays(ticker.astype(np.int32), tickers)
+    long |= {field: values.take(position * len(table) + row) for field, values in stacked.items()}
+    long["symbol"] = pa.DictionaryArray.from_arrays(position.astype(np.int32), tickers)
     return replace(cells, table=pa.table(long), last_line_rows=int(filled[:, -1].sum()))
 
 

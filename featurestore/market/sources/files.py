@@ -10,13 +10,14 @@ import pandas as pd
 from featurestore.errors import FeaturestoreError, some
 from featurestore.market.raw import Layout, RawBars, SkippedFile
 from featurestore.market.reading import file_names
-from featurestore.market.reading.bars import Hints, Origin, Settled, read_bars
+from featurestore.market.reading.bars import Origin, read_bars
 from featurestore.market.reading.bulk import read_plain
 from featurestore.market.reading.cells import Cells
 from featurestore.market.reading.columns import ColumnRules
 from featurestore.market.reading.errors import EMPTY, UNKNOWN_FORMAT, AmbiguousValue, NoData, no_rows
 from featurestore.market.reading.formats import frame_cells, read_cells
 from featurestore.market.reading.inputs import InputFile, input_files, refusing_damage
+from featurestore.market.reading.layouts import Hints, Settled
 from featurestore.market.reading.qlib import find_qlib_folders, read_qlib
 from featurestore.market.reading.symbols import two_spellings
 from featurestore.market.reading.tables import FRAME_NAME
@@ -90,7 +91,7 @@ def read_files(
     by_suffix = bool(qlib_folders) or any(map(is_table, paths))
     yield from (SkippedFile(path.name, UNKNOWN_FORMAT) for path in paths if by_suffix and not is_table(path))
     paths = [path for path in paths if not by_suffix or is_table(path)]
-    reader = _Reader(hints if len(paths) == 1 else replace(hints, symbol=None), settled, has_bars=bool(qlib_folders))
+    reader = _Reader(hints, settled, len(paths) == 1, has_bars=bool(qlib_folders))
     with progress.stage("read", len(paths)) as advance:
         for group in (paths[start : start + GROUP] for start in range(0, len(paths), GROUP)):
             if bars := reader.read_together(group):
@@ -109,6 +110,7 @@ class _Reader:
 
     hints: Hints
     settled: Settled
+    is_lone: bool
     has_bars: bool = False
     layouts: dict[str, Layout] = field(default_factory=dict)
     ambiguous: list[InputFile] = field(default_factory=list)
@@ -117,7 +119,7 @@ class _Reader:
 
     def read_together(self, paths: Sequence[Path]) -> RawBars | None:
         """Read small, plain files as one table. None if they are not, or if one has a fault that must be named."""
-        if len(paths) < 2 or self.hints != Hints() or any(map(file_names.partitions, paths)):
+        if len(paths) < 2 or self.hints != Hints(symbol=self.hints.symbol) or any(map(file_names.partitions, paths)):
             return None
         try:
             with refusing_damage(paths[0].name):
@@ -125,7 +127,7 @@ class _Reader:
                     return None
                 files = list(map(InputFile, paths))
                 names, saved = tuple(path.name for path in paths), np.array([file.saved for file in files])
-                return self._read(plain[0], Origin(names, saved, tuple(paths), plain[1]), self.hints)
+                return self._read(plain[0], Origin(names, saved, tuple(paths), plain[1], is_lone=False))
         except FeaturestoreError:
             return None
 
@@ -140,7 +142,7 @@ class _Reader:
         yield from (SkippedFile(file.name, UNKNOWN_FORMAT) for file in files if file not in tables)
         for file in tables:
             try:
-                yield from self._read_file(file, self.hints if len(tables) == 1 else replace(self.hints, symbol=None))
+                yield from self._read_file(file, self.is_lone and len(tables) == 1)
             except NoData as error:
                 yield self._skip(file.name, error)
             except AmbiguousValue:
@@ -149,7 +151,7 @@ class _Reader:
     def finish(self) -> Iterator[RawBars]:
         """Read the files that had to wait, and refuse a source in which no file has bars."""
         for file in self.ambiguous:
-            yield from self._read_file(file, self.hints if not self.has_bars else replace(self.hints, symbol=None))
+            yield from self._read_file(file, is_lone=False)
         if not self.has_bars:
             # A file with rows says more about what is wrong than an empty one.
             error = min(self.skipped.values(), key=lambda error: error.reason == EMPTY, default=no_rows("The source"))
@@ -160,14 +162,14 @@ class _Reader:
         self.skipped[name] = error
         return SkippedFile(name, error.reason)
 
-    def _read_file(self, file: InputFile, hints: Hints) -> Iterator[RawBars]:
+    def _read_file(self, file: InputFile, is_lone: bool) -> Iterator[RawBars]:
         with refusing_damage(file.name):
-            origin = Origin((file.name,), np.array([file.saved]), (file.location,))
-            for cells in read_cells(file, ColumnRules.parse("bars", hints.columns), PIECE_ROWS):
-                yield self._read(cells, origin, hints)
+            origin = Origin((file.name,), np.array([file.saved]), (file.location,), is_lone=is_lone)
+            for cells in read_cells(file, ColumnRules.parse("bars", self.hints.columns), PIECE_ROWS):
+                yield self._read(cells, origin)
 
-    def _read(self, cells: Cells, origin: Origin, hints: Hints) -> RawBars:
-        bars, spellings = read_bars(cells, origin, hints, self._known)
+    def _read(self, cells: Cells, origin: Origin) -> RawBars:
+        bars, spellings = read_bars(cells, origin, self.hints, self._known)
         self._keep_tickers_apart(bars, spellings)
         layout, earlier = bars.layout, self.layouts.get(bars.layout.key)
         if earlier and earlier.ends_with_newline is False:

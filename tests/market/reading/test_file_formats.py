@@ -192,6 +192,11 @@ def test_an_unnamed_first_column_is_the_date_between_notes(padding, home):
     assert sheet.notes == 1
 
 
+def test_a_last_member_with_an_exchange_in_its_name_is_not_a_footer(home):
+    sheet = read_sheet(write(home / "m.csv", "symbol,start,end\nNYSE:BA,2020-01-02,\nNYSE:KO,,\n"), "members")
+    assert sheet.columns["symbol"].to_pylist() == ["NYSE:BA", "NYSE:KO"]
+
+
 def test_headers_that_are_spelled_alike_stay_apart():
     frame = pd.read_csv(io.StringIO("a,b,c,d,e\n1,2,3,4,5")).set_axis(["AT", "at", "eps", "eps", "EPS"], axis=1)
     sheet = read_sheet(frame, "data", "known_at=at")

@@ -25,6 +25,10 @@ def one_bar(date="2024-03-04", close=2):
         ("x/BTCUSDT-1m-2024-03-04.csv", "BTCUSDT"),
         ("x/KO_202403.csv.gz", "KO"),
         ("x/BRK.B_2024.csv", "BRK.B"),
+        ("x/KO_03-2024.csv", "KO"),
+        ("x/KO_2024M03.csv", "KO"),
+        ("x/EURUSD=X/2024.csv", "EURUSD=X"),
+        ("x/bars/2024-03.csv", "bars"),
         ("x/KO_2024Q1.csv", "KO"),
         ("x/KO_Mar2024.csv", "KO"),
         ("x/KO_2024_03_daily.csv", "KO"),
@@ -69,6 +73,17 @@ def test_hive_partitions_give_back_the_columns_that_they_took(keys, home):
     bars.assign(open=1, high=3, low=1).to_parquet(home / "bars", partition_cols=keys)
     write(home / "bars/_SUCCESS", "")
     assert closes("bars") == [("0700", "2024-03-04", 3), ("A/B", "2024-03-04", 2), ("^GSPC", "2024-03-04", 1)]
+
+
+def test_the_users_symbol_serves_files_that_are_named_only_for_months(home):
+    write(home / "bars/2024-02.csv", one_bar("2024-02-05"))
+    write(home / "bars/2024-03.csv", one_bar())
+    assert closes("bars", symbol="KO") == [("KO", "2024-02-05", 2), ("KO", "2024-03-04", 2)]
+
+
+@pytest.mark.parametrize(("time", "stamp"), [("09:30", "2024-03-08 09:30:00"), ("2024-03-04", "2024-03-04")])
+def test_the_day_in_a_name_serves_only_a_time_that_has_no_date(time, stamp, home):
+    assert closes(write(home / "KO_2024-03-08.csv", one_bar(time).replace("date", "time"))) == [("KO", stamp, 2)]
 
 
 def test_a_daily_file_with_no_date_column_is_dated_by_its_name(home):
