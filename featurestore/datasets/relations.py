@@ -122,7 +122,7 @@ class Relations:
             values = index.matrix([index.manifest.find(market_value, "number")])[:, 0]
             last = np.array([latest_known(grid, np.array([self.until]))[0] for grid in index.grids])
             newest = index.step == last[index.calendar_number][index.symbol]
-            rows = np.flatnonzero(newest & index.member & ~np.isnan(values))
+            rows = np.flatnonzero(newest & (index.time <= self.until) & index.member & ~np.isnan(values))
             totals = values[rows].astype(float) @ incidence[index.symbol[rows]]
         return (totals / max(totals.sum(), 1e-12)).astype(np.float32)
 
