@@ -144,7 +144,7 @@ class BatchLoader(DataLoader[Item]):
             stream, batch_size=None, num_workers=workers, persistent_workers=workers > 0, pin_memory=pin_memory
         )
         self._epoch, self._batches_read, self._started = 0, 0, False
-        self.sampler.set_epoch = self.set_epoch  # type: ignore[union-attr]  # Trainers announce epochs to the sampler.
+        self.sampler.set_epoch = self.set_epoch  # type: ignore[attr-defined]  # Trainers announce epochs to the sampler.
 
     def __len__(self) -> int:
         """Count the batches of a whole epoch, also when the next pass resumes one."""

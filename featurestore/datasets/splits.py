@@ -141,7 +141,7 @@ def _reaching_back(days: Array, end: np.datetime64, length: Length, purged: int)
     if after - first > purged:
         return start
     usual = int(np.median(days.searchsorted(days + (end - start)) - np.arange(len(days))))
-    return np.datetime64(min(start, days[max(after - usual, 0)]), "D")
+    return as_day(min(start, days[max(after - usual, 0)]))
 
 
 def _moved(days: Array, day: np.datetime64, length: Length, times: int) -> np.datetime64:
