@@ -66,6 +66,7 @@ if TYPE_CHECKING:
     from featurestore.numeric.arrays import runs as runs
     from featurestore.numeric.arrays import take as take
     from featurestore.numeric.durations import duration as duration
+    from featurestore.numeric.kernels import borrowed as borrowed
     from featurestore.numeric.kernels import kernel as kernel
     from featurestore.numeric.point_in_time import latest_known as latest_known
     from featurestore.numeric.point_in_time import values_at as values_at

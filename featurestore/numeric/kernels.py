@@ -56,3 +56,15 @@ def prefetch(context: Any, array: Any, index: Any) -> Any:
         builder.call(function, [address, word(0), word(3), word(1)])  # to read, to keep, as data
 
     return numba.void(array, numba.intp), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def borrowed(context: Any, array: Any) -> Any:
+    """In a kernel: a view of an argument whose slices cost no atomic reference counting. It must not be returned."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        view = context.make_array(signature.args[0])(context, builder, arguments[0])
+        view.meminfo = cgutils.get_null_value(view.meminfo.type)
+        return view._getvalue()
+
+    return array(array), generate

@@ -119,11 +119,13 @@ def _finish_sort(ordered: Array, slots: Array, tolerance: float) -> None:
 
 @kernel
 def _average_ties(ordered: Array, slots: Array, tolerance: float, ranks: Array) -> None:
-    start = 0
-    while start < len(ordered):
-        stop = start + 1
-        while stop < len(ordered) and ordered[stop] - ordered[stop - 1] <= tolerance * abs(ordered[stop]):
-            stop += 1
-        for place in range(start, stop):
-            ranks[np.uint32(slots[place])] = (start + stop + 1) / 2
-        start = stop
+    """Give each value the mean of the first and last place of its run of ties, without unpredictable branches."""
+    first, previous = 0.0, -np.inf
+    for place in range(len(ordered)):
+        first = max(first, (place + 1.0) * (ordered[place] - previous > tolerance * abs(ordered[place])))
+        previous, ordered[place] = ordered[place], first
+    last, previous = float(len(ordered)), np.inf
+    for place in range(len(ordered) - 1, -1, -1):
+        first = ordered[np.uint32(place)]
+        last, previous = place + 1.0 if first != previous else last, first
+        ranks[np.uint32(slots[np.uint32(place)])] = (first + last) / 2

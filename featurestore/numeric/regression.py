@@ -20,7 +20,8 @@ def regress_groups(columns: Array, categories: Array, kinds: int, rows: Array, s
         members = _complete(columns, categories, rows[starts[group] : starts[group + 1]])
         lines, floors = np.empty((len(columns), len(members))), np.empty(len(columns))
         own = categories[members]
-        for column, line in enumerate(lines):
+        for column in range(len(lines)):
+            line = lines[column]
             for slot, row in enumerate(members):
                 line[slot] = columns[column, row]
             level = _dot(line, line)
@@ -29,7 +30,8 @@ def regress_groups(columns: Array, categories: Array, kinds: int, rows: Array, s
         for column in range(len(lines) - 1):
             basis = lines[column]
             if (size := _dot(basis, basis)) > floors[column]:
-                for later in lines[column + 1 :]:
+                for other in range(column + 1, len(lines)):
+                    later = lines[other]
                     slope = _dot(basis, later) / size
                     for slot in range(len(later)):
                         later[slot] -= slope * basis[slot]

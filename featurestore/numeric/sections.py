@@ -10,12 +10,14 @@ from featurestore.numeric.ranking import rank_groups
 from featurestore.numeric.regression import regress_groups
 
 PANEL_CELLS = 32_768
+MEAN, DEMEAN, SCALE = range(3)
 
 
 class Sections:
     """Rows in groups. Each method takes one value for each row, and returns one result for each row.
 
-    A row whose group is negative, or whose value is not finite, takes no part and gets NaN.
+    A row whose group is negative, or whose value is not finite, takes no part and gets NaN. Where a method
+    takes `out`, the result goes there, and it may be `values` itself.
 
     Parameters
     ----------
@@ -40,25 +42,25 @@ class Sections:
         counts = self._result(values)
         return self._ranked(values, "rank", 0.0, counts=counts), counts
 
-    def percentile_ranks(self, values: Array, tolerance: float = 0.0) -> Array:
+    def percentile_ranks(self, values: Array, tolerance: float = 0.0, out: Array | None = None) -> Array:
         """Return each rank over the group's size. Values within a relative `tolerance` of each other are tied."""
-        return self._ranked(values, "percentile", tolerance)
+        return self._ranked(values, "percentile", tolerance, out)
 
-    def centred_ranks(self, values: Array, tolerance: float = 0.0) -> Array:
+    def centred_ranks(self, values: Array, tolerance: float = 0.0, out: Array | None = None) -> Array:
         """Return ranks mapped to [-0.5, 0.5]. Values within a relative `tolerance` of each other are tied."""
-        return self._ranked(values, "centred", tolerance)
+        return self._ranked(values, "centred", tolerance, out)
 
     def mean(self, values: Array, ddof: int = 0) -> Array:
         """Return the group's sum over its size less `ddof`. A constant group's mean is exactly that constant."""
-        result = self._result(values)
-        _totals(np.ascontiguousarray(values, float), self._rows, self._starts, float(ddof), result)
-        return result
+        return self._summed(values, MEAN, ddof, None)
 
-    def sum(self, values: Array) -> Array:
-        """Return the group's sum."""
-        result = self._result(values)
-        _totals(np.ascontiguousarray(values, float), self._rows, self._starts, np.nan, result)
-        return result
+    def demean(self, values: Array, tolerance: float = 0.0, out: Array | None = None) -> Array:
+        """Return each value less its group's mean, or zero if they are within a relative `tolerance`."""
+        return self._summed(values, DEMEAN, tolerance, out)
+
+    def scale(self, values: Array, out: Array | None = None) -> Array:
+        """Return the values scaled so that their magnitudes sum to 1 in each group. A group of zeros gets NaN."""
+        return self._summed(values, SCALE, 0.0, out)
 
     def quantile(self, values: Array, share: float) -> Array:
         """Return the value below which `share` of the group lies, interpolated linearly."""
@@ -92,14 +94,19 @@ class Sections:
         regress_groups(columns, categories, int(categories.max(initial=0)) + 1, self._rows, self._starts, result)
         return result
 
-    def _result(self, values: Array) -> Array:
+    def _result(self, values: Array, out: Array | None = None) -> Array:
         """Return an array for the kernels to fill, with NaN in the rows of no group."""
-        result = np.empty(len(values))
-        result[self._outside] = np.nan
+        result = np.empty(len(values)) if out is None else out
+        _blank(result, self._outside)
         return result
 
-    def _ranked(self, values: Array, scale: str, tolerance: float, counts: Array | None = None) -> Array:
-        values, result = np.ascontiguousarray(values, float), self._result(values)
+    def _summed(self, values: Array, statistic: int, setting: float, out: Array | None) -> Array:
+        values, result = np.ascontiguousarray(values, float), self._result(values, out)
+        _sums(values, self._rows, self._starts, statistic, float(setting), result)
+        return result
+
+    def _ranked(self, values: Array, scale: str, tolerance: float, out: Array | None = None, counts: Array | None = None) -> Array:
+        values, result = np.ascontiguousarray(values, float), self._result(values, out)
         for starts, width in self._batches():
             rank_groups(values, self._rows, starts, width, scale, tolerance, result, counts)
         return result
@@ -110,6 +117,12 @@ class Sections:
         height = max(PANEL_CELLS // int(sizes.max(initial=1)), 1)
         for first in range(0, len(sizes), height):
             yield self._starts[first : first + height + 1], int(sizes[first : first + height].max())
+
+
+@kernel
+def _blank(result: Array, rows: Array) -> None:
+    for row in rows.view(np.uint32):
+        result[row] = np.nan
 
 
 @kernel
@@ -130,16 +143,21 @@ def _spread(found: Array, panel: Array, rows: Array, starts: Array, result: Arra
 
 
 @kernel
-def _totals(values: Array, rows: Array, starts: Array, ddof: float, result: Array) -> None:
-    """Give each row its group's mean, or its sum if `ddof` is NaN. Distances from the least value are summed."""
+def _sums(values: Array, rows: Array, starts: Array, statistic: int, setting: float, result: Array) -> None:
+    """Compute a statistic that rests on a group's sum. A mean sums the distances from the group's first value."""
     for group in range(len(starts) - 1):
-        members, least, total, count = rows[starts[group] : starts[group + 1]], np.inf, 0.0, 0.0
-        for row in members:
-            if -np.inf < values[row] < least:
-                least = values[row]
+        members, origin, total, count = rows[starts[group] : starts[group + 1]].view(np.uint32), 0.0, 0.0, 0
         for row in members:
             if abs(values[row]) < np.inf:
-                total, count = total + (values[row] - least), count + 1
-        found = (least + total / count) * (count / (count - ddof) if ddof == ddof else count)
+                origin = origin if count else values[row]
+                total, count = total + (abs(values[row]) if statistic == SCALE else values[row] - origin), count + 1
+        mean = origin + total / count
         for row in members:
-            result[row] = found if abs(values[row]) < np.inf else np.nan
+            value = values[row]
+            if statistic == MEAN:
+                found = mean * (count / (count - setting))
+            elif statistic == DEMEAN:
+                found = 0.0 if abs(value - mean) < setting * abs(value) else value - mean
+            else:
+                found = value / total
+            result[row] = found + 0 * value

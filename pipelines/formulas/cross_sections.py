@@ -15,30 +15,20 @@ from .terms import Term
 from .vm import TOLERANCE
 
 
-def _demean(sections: Sections, values: Array, _: float) -> Array:
-    distance = sections.mean(values)
-    np.subtract(values, distance, out=distance)
-    distance[np.abs(distance) < TOLERANCE * np.abs(values)] = 0
-    return distance
-
-
 def _zscore(sections: Sections, values: Array, _: float) -> Array:
-    distance = _demean(sections, values, _)
-    return _ratio(distance, np.sqrt(sections.mean(distance * distance, ddof=1)))
+    distance = sections.demean(values, TOLERANCE, out=values)
+    spread = np.sqrt(sections.mean(distance * distance, ddof=1))
+    return distance / np.where(spread > 0, spread, np.nan)
 
 
-def _ratio(values: Array, divisors: Array) -> Array:
-    divisors[divisors == 0] = np.nan
-    return np.divide(values, divisors, out=divisors)
-
-
+# Each may overwrite the values that it is given, which saves allocating memory.
 STATISTICS: dict[str, Callable[[Sections, Array, float], Array]] = {
-    "rank": lambda sections, values, _: sections.percentile_ranks(values, TOLERANCE),
-    "centred_rank": lambda sections, values, _: sections.centred_ranks(values, TOLERANCE),
+    "rank": lambda sections, values, _: sections.percentile_ranks(values, TOLERANCE, out=values),
+    "centred_rank": lambda sections, values, _: sections.centred_ranks(values, TOLERANCE, out=values),
     "mean": lambda sections, values, _: sections.mean(values),
-    "demean": _demean,
+    "demean": lambda sections, values, _: sections.demean(values, TOLERANCE, out=values),
     "zscore": _zscore,
-    "scale": lambda sections, values, _: _ratio(values, sections.sum(np.abs(values))),
+    "scale": lambda sections, values, _: sections.scale(values, out=values),
     "winsorize": lambda sections, values, tail: values.clip(*(sections.quantile(values, q) for q in (tail, 1 - tail))),
 }
 
@@ -99,7 +89,7 @@ class CrossSectional(Input):
         return self.arguments
 
     def of(self, groups: Groups, arguments: Sequence[Array]) -> Array:
-        """Return the statistic, given its arguments' values at the rows of `groups`."""
+        """Return the statistic, given its arguments' values at the rows of `groups`. It may overwrite them."""
         if self.statistic == "residual":
             return groups.by_time.residuals(arguments[0], arguments[1:], groups.sectors if self.by_sector else None)
         sections = groups.by_sector if self.by_sector else groups.by_time

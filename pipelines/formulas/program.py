@@ -14,6 +14,8 @@ from .terms import REF, Term
 
 TILE = 1024
 BLOCK_CELLS = 65_536
+FIXED_REGISTERS = 32
+CACHE_LINE = 8  # cells
 
 
 class Input:
@@ -32,13 +34,30 @@ class Input:
 
 @dataclass(frozen=True)
 class Program:
-    """Instructions with their constants, the inputs that they load, and the registers and earlier rows they need."""
+    """Instructions for the virtual machine, and the layout of its memory.
+
+    Attributes
+    ----------
+    code, constants : ndarray
+        A row of fields and a number for each instruction.
+    inputs : dict of Input to int
+        Where in memory each input's block of rows begins.
+    fixed : dict of float to slice
+        The registers that hold one number throughout.
+    reach : int
+        How many earlier rows each result needs.
+    tile, block, cells : int
+        The rows computed at a time, the rows loaded at a time, and the size of memory.
+    """
 
     code: Array
     constants: Array
-    inputs: list[Input]
-    registers: int
+    inputs: dict[Input, int]
+    fixed: dict[float, slice]
     reach: int
+    tile: int
+    block: int
+    cells: int
 
 
 def pick(values: Array, rows: Array) -> Array:
@@ -72,45 +91,60 @@ def evaluate(terms: Sequence[Term], frame: Frame, rows: Array, out: Array | None
         alike = [series for series in program.inputs if type(series) is kind]
         loaded |= zip(alike, kind.values(alike, frame, span), strict=True)
     results = out if len(span) == len(rows) else np.empty((len(terms), len(span)), out.dtype)
-    _run(program, [loaded[series] for series in program.inputs], pick(frame.age, span), results)
+    _run(program, loaded, pick(frame.age, span), results)
     return out if results is out else results.take(wanted, axis=1, out=out, mode="clip")
 
 
-def _run(program: Program, inputs: Sequence[Array], age: Array, out: Array) -> None:
+def _run(program: Program, inputs: dict[Input, Array], age: Array, out: Array) -> None:
     """Run a program a block of rows at a time, so that the copy of its inputs stays in the processor's cache."""
-    reach, tile = program.reach, max(TILE, 3 * program.reach)
-    size = tile * max(BLOCK_CELLS // (tile * max(len(inputs), 1)), 8)
-    registers, block = np.empty((program.registers, reach + tile)), np.empty((len(inputs), min(reach + size, len(age))))
-    for own in range(0, len(age), size):
-        start, stop = max(own - reach, 0), min(own + size, len(age))
-        for line, values in zip(block, inputs, strict=True):
-            line[: stop - start] = values[start:stop]
-        vm.run(program.code, program.constants, block, age[start:stop], registers, reach, own - start, out, start)
+    memory = np.empty(program.cells + CACHE_LINE)
+    memory = memory[-memory.ctypes.data // memory.itemsize % CACHE_LINE :]
+    for number, register in program.fixed.items():
+        memory[register] = number
+    for own in range(0, len(age), program.block):
+        start, stop = max(own - program.reach, 0), min(own + program.block, len(age))
+        for series, place in program.inputs.items():
+            memory[place : place + stop - start] = inputs[series][start:stop]
+        vm.run(program.code, program.constants, memory, age[start:stop], program.tile, own - start, out, start)
 
 
 @lru_cache(maxsize=1024)
 def assemble(outputs: tuple[Term, ...]) -> Program:
     """Order terms into a program. Each output is stored as soon as it is known, and registers are reused."""
-    steps = _schedule(outputs)
+    steps, reach = _schedule(outputs), max(term.reach for term in outputs)
+    loads = [term for term, _ in steps if term.op == vm.LOAD]
+    numbers = [term for term, _ in steps if term.op == vm.CONSTANT][:FIXED_REGISTERS]
+    tile = max(TILE, 3 * reach)
+    block = tile * max(BLOCK_CELLS // (tile * max(len(loads), 1)), 4)
+    block_cells, register_cells = (-(-(reach + rows) // CACHE_LINE) * CACHE_LINE for rows in (block, tile))
+
+    places = {term: at * block_cells for at, term in enumerate(loads)}
+    cells = len(loads) * block_cells
+    for term in numbers:
+        places[term], cells = cells, cells + register_cells
+    permanent = set(places)
+    steps = [(term, column) for term, column in steps if term not in permanent]
     last_use = {_base(operand)[0]: at for at, (term, _) in enumerate(steps) for operand in term.operands}
     code = np.zeros((len(steps), vm.FIRST_OPERAND + 2 * vm.OPERANDS), np.int64)
-    held: dict[Term, int] = {}
     free: list[int] = []
-    inputs: list[Input] = []
     for at, (term, column) in enumerate(steps):
-        operands = [_base(operand) for operand in term.operands]
         if column is None:
-            held[term] = free.pop() if free else len(held)
-        code[at, : vm.FIRST_OPERAND] = term.op, held[term] if column is None else column, term.reach, term.window
-        code[at, vm.FIRST_OPERAND :][: 2 * len(operands)] = [
-            field for base, lag in operands for field in (held[base], lag)
-        ]
-        if isinstance(term.source, Input):
-            code[at, vm.WINDOW] = len(inputs)
-            inputs.append(term.source)
-        free += [held.pop(base) for base in dict(operands) if last_use[base] == at]
-    constants = np.array([term.constant for term, _ in steps])
-    return Program(code, constants, inputs, len(held) + len(free), max(term.reach for term in outputs))
+            places[term], cells = (free.pop(), cells) if free else (cells, cells + register_cells)
+        operands = [_base(operand) for operand in term.operands]
+        fields = [term.op, places[term] if column is None else column, term.reach, term.window]
+        fields += [field for base, lag in operands for field in (places[base] - lag, base.op == vm.LOAD)]
+        code[at, : len(fields)] = fields
+        free += [places.pop(base) for base in dict(operands) if last_use[base] == at and base not in permanent]
+    return Program(
+        code,
+        np.array([term.constant for term, _ in steps]),
+        {term.source: places[term] for term in loads if isinstance(term.source, Input)},
+        {term.constant: slice(places[term], places[term] + register_cells) for term in numbers},
+        reach,
+        tile,
+        block,
+        cells,
+    )
 
 
 def _base(term: Term) -> tuple[Term, int]:

@@ -19,7 +19,7 @@ from .inputs import Named
 from .program import Input, assemble, evaluate
 from .terms import Term
 
-FORMULAS_PER_THREAD = 2
+FORMULAS_PER_THREAD, SPARES_PER_THREAD = 2, 8
 Task = CrossSectional | int
 
 
@@ -30,6 +30,7 @@ def evaluate_whole(terms: Sequence[Term], frame: Frame, out: Sequence[Array], th
     readers = Counter(series for inputs in tasks.values() for series in inputs)
     started: dict[Task | Input, Future[None]] = {}
     lock = threading.Lock()
+    spare: list[Array] = []  # Reusing an array is faster than getting fresh pages from the system.
 
     def run(task: Task) -> None:
         for series in tasks[task]:
@@ -39,12 +40,15 @@ def evaluate_whole(terms: Sequence[Term], frame: Frame, out: Sequence[Array], th
             if isinstance(task, int):
                 evaluate([terms[task]], frame, rows, out[task][None])
             else:
-                frame.memo[task] = task.of(groups, list(evaluate(task.arguments, frame, rows)))
+                with lock:
+                    buffer = spare.pop()[None] if spare and len(task.arguments) == 1 else None
+                frame.memo[task] = task.of(groups, list(evaluate(task.arguments, frame, rows, buffer)))
         with lock:
             readers.subtract(tasks[task])
             for series in tasks[task]:
-                if not readers[series]:
-                    frame.memo.pop(series, None)
+                if not readers[series] and series in frame.memo:
+                    spare.append(frame.memo.pop(series))
+            del spare[threads * SPARES_PER_THREAD :]
 
     with _pool(threads) as pool:
         grouping = pool.submit(lambda: groups.by_time)

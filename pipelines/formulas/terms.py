@@ -116,6 +116,8 @@ def comoment(x: Term, y: Term, n: int) -> Term:
     if n == 1:
         return number(0)
     older, newer, a, b = _halves(comoment, n, x, y)
+    if x is y:
+        return apply(vm.SQUARES, older, newer, *_halves(mean, n, x)[:2], constant=a * b / n)
     return apply(vm.COMOMENT, older, newer, *_halves(mean, n, x)[:2], *_halves(mean, n, y)[:2], constant=a * b / n)
 
 
@@ -154,6 +156,7 @@ def place_of(x: Term, high: bool, n: int) -> Term:
 
 
 def scanned(op: int, x: Term, n: int, *others: Term, constant: float = 0.0) -> Term:
-    """An instruction that reads every row of its window. The mean carries over the window's nulls."""
+    """An instruction that reads every row of its window. For a quantile, the mean passes on the window's nulls."""
     oldest = _term(REF, (x,), n - 1, 0.0, None)
-    return apply(op, oldest, *others, window=n, constant=constant) + mean(x, n) * 0
+    result = apply(op, oldest, *others, window=n, constant=constant)
+    return result + mean(x, n) * 0 if op == vm.QUANTILE else result

@@ -1,7 +1,7 @@
 """The virtual machine that runs formulas.
 
 A program is a list of instructions over registers, each holding one tile of rows, small enough to stay in cache.
-An operand is a register and a lag. NaN is null, and every instruction but ISNULL and WHERE passes it on.
+An operand is a register or an input, with a lag. NaN is null, and every instruction but ISNULL and WHERE passes it on.
 
 Two numbers that differ only by rounding are equal, in comparisons and differences alike. Otherwise a price of 23.10
 that becomes 7.70 in a 3-for-1 split would rise by 4e-15, and a ratio or a rank would turn that into a signal.
@@ -9,78 +9,60 @@ that becomes 7.70 in a 3-for-1 split would rise by 4e-15, and a ratio or a rank 
 
 import numpy as np
 
-from featurestore.plugin import Array, kernel
+from featurestore.plugin import Array, borrowed, kernel
 
 (
     LOAD, CONSTANT, STORE, ADD, SUB, MUL, DIV, POWER, GREATEST, LEAST, ABOVE, AT_LEAST, EQUAL, ABS, SIGN, LOG, EXP,
-    SQRT, ISNULL, WHERE, BLEND, COMOMENT, PICK, RANK, QUANTILE, DEVIATION,
-) = range(26)  # fmt: skip
+    SQRT, ISNULL, WHERE, BLEND, COMOMENT, SQUARES, PICK, RANK, QUANTILE, DEVIATION,
+) = range(27)  # fmt: skip
 OPERANDS = 6
 TOLERANCE = 2.0**-48  # A relative difference of at most 32 units in the last place.
-# An instruction's fields; the operands follow as pairs of register and lag.
+# An instruction's fields; each operand follows as its place in memory, less its lag, and 1 if it is an input.
 OP, TARGET, REACH, WINDOW, FIRST_OPERAND = range(5)
 
 
 @kernel
-def run(
-    code: Array,
-    constants: Array,
-    inputs: Array,
-    age: Array,
-    registers: Array,
-    overlap: int,
-    skip: int,
-    out: Array,
-    shift: int,
-) -> None:
-    """Run a program over `inputs`, of shape (series, rows), from row `skip` on.
+def run(code: Array, constants: Array, memory: Array, age: Array, tile: int, skip: int, out: Array, shift: int) -> None:
+    """Run a program over a block of rows, from row `skip` on, `tile` rows at a time.
 
-    Row `t` goes into column ``t + shift`` of `out`. Each tile begins `overlap` rows before its own rows.
+    `memory` holds the registers and the block's inputs. Row `t` goes into column ``t + shift`` of `out`.
     """
-    for own in range(skip, len(age), registers.shape[1] - overlap):
+    code, memory, overlap = borrowed(code), borrowed(memory), code[:, REACH].max()
+    for own in range(skip, len(age), tile):
         base = max(own - overlap, 0)
-        size = min(own + registers.shape[1] - overlap, len(age)) - base
+        size = min(own + tile, len(age)) - base
         for at in range(len(code)):
             op, target, start, n = code[at, OP], code[at, TARGET], min(code[at, REACH], size), code[at, WINDOW]
-            k = constants[at]
+            k, a = constants[at], _operand(memory, code, at, 0, base, start)
             if op == STORE:
-                source, lag, cells = registers[code[at, FIRST_OPERAND]], code[at, FIRST_OPERAND + 1], out[target]
-                first = max(own - base, start)
-                cells[shift + own : shift + base + first] = np.nan
-                _store(
-                    cells[shift + base + first : shift + base + size],
-                    source[max(first - lag, 0) :],
-                    age[base + first :],
-                    code[at, REACH],
-                )
+                cells, first = out[target, shift + base : shift + base + size], max(own - base, start)
+                cells[own - base : first] = np.nan
+                _store(cells[first:], a[first - start :], age[base + first :], code[at, REACH])
                 continue
-            r = registers[target, start:size]
-            if op == LOAD:
-                a = inputs[n, base:]
-                for t in range(len(r)):
-                    r[t] = a[t]
-            elif op == CONSTANT:
+            r, b = memory[target + start : target + size], _operand(memory, code, at, 1, base, start)
+            if op == CONSTANT:
                 r[:] = k
-            elif len(r):
-                a, b = _operand(registers, code, at, 0, start), _operand(registers, code, at, 1, start)
-                if op <= EQUAL:
-                    _binary(op, r, a, b)
-                elif op <= ISNULL:
-                    _unary(op, r, a)
-                elif op <= PICK:
-                    _merge(op, r, a, b, registers, code, at, start, k)
-                elif op == RANK:
-                    _rank(r, a, n)
-                elif op == QUANTILE:
-                    _quantile(r, a, n, k)
-                else:
-                    _deviation(r, a, b, n)
+            elif not len(r):
+                continue
+            elif op <= EQUAL:
+                _binary(op, r, a, b)
+            elif op <= ISNULL:
+                _unary(op, r, a)
+            elif op <= PICK:
+                _merge(op, r, a, b, memory, code, at, base, start, k)
+            elif op == RANK:
+                _rank(r, a, n)
+            elif op == QUANTILE:
+                _quantile(r, a, n, k)
+            else:
+                _deviation(r, a, b, n)
 
 
 @kernel
-def _operand(registers: Array, code: Array, at: int, number: int, start: int) -> Array:
+def _operand(memory: Array, code: Array, at: int, number: int, base: int, start: int) -> Array:
+    """Return an operand from a tile's row `start` on. An input moves on with the tile, and a register does not."""
     field = FIRST_OPERAND + 2 * number
-    return registers[code[at, field], start - code[at, field + 1] :]
+    return memory[code[at, field] + code[at, field + 1] * base + start :]
 
 
 @kernel
@@ -155,22 +137,26 @@ def _unary(op: int, r: Array, a: Array) -> None:
 
 
 @kernel
-def _merge(op: int, r: Array, a: Array, b: Array, registers: Array, code: Array, at: int, start: int, k: float) -> None:
+def _merge(op: int, r: Array, a: Array, b: Array, memory: Array, code: Array, at: int, base: int, start: int, k: float) -> None:
     if op == BLEND:
         for t in range(len(r)):
             r[t] = a[t] + (b[t] - a[t]) * k
         return
-    c, d = _operand(registers, code, at, 2, start), _operand(registers, code, at, 3, start)
+    c, d = _operand(memory, code, at, 2, base, start), _operand(memory, code, at, 3, base, start)
     if op == WHERE:
         for t in range(len(r)):
             yes, no = b[t], c[t]
             r[t] = (yes if a[t] != 0 else no) + 0 * a[t]
+    elif op == SQUARES:
+        for t in range(len(r)):
+            gap = _difference(d[t], c[t])
+            r[t] = a[t] + b[t] + gap * gap * k
     elif op == PICK:
         for t in range(len(r)):
             older, newer = c[t], d[t] + k
             r[t] = (older if _difference(a[t], b[t]) >= 0 else newer) + 0 * (a[t] + b[t])
     else:
-        e, f = _operand(registers, code, at, 4, start), _operand(registers, code, at, 5, start)
+        e, f = _operand(memory, code, at, 4, base, start), _operand(memory, code, at, 5, base, start)
         for t in range(len(r)):
             r[t] = a[t] + b[t] + _difference(d[t], c[t]) * _difference(f[t], e[t]) * k
 
@@ -179,12 +165,13 @@ def _merge(op: int, r: Array, a: Array, b: Array, registers: Array, code: Array,
 def _rank(r: Array, oldest: Array, n: int) -> None:
     """Twice the number of the window's other values below the newest, plus the number equal to it."""
     newest = oldest[n - 1 :]
-    r[:] = 0.0
+    for t in range(len(r)):
+        r[t] = 0 * newest[t]
     for back in range(n - 1):
         other = oldest[back:]
         for t in range(len(r)):
             gap, rounding = newest[t] - other[t], TOLERANCE * abs(newest[t])
-            r[t] += (1.0 if gap > rounding else 0.0) + (1.0 if gap >= -rounding else 0.0)
+            r[t] += 2.0 if gap > rounding else 1.0 if gap >= -rounding else 0 * gap
 
 
 @kernel
