@@ -13,7 +13,8 @@ JOBS = {
     for job in (
         building.charts, building.graphs, building.build, building.commands, reading.batches, reading.windows,
         reading.asof, portfolios.backtests, portfolios.qlib_backtest,
-        formulas.alpha158, formulas.formulas, texts.llm, texts.embeddings, everything.csv_files,
+        formulas.alpha158, formulas.alpha101,
+        formulas.formulas, texts.llm, texts.embeddings, everything.csv_files,
         scaling.tenfold, scaling.versions, scaling.elsewhere, everything.everything,
     )
 }  # fmt: skip
@@ -24,6 +25,7 @@ parser.add_argument("--data", type=Path, help="the folder of the files that data
 parser.add_argument("--encoder", default="google-bert/bert-base-uncased")
 parser.add_argument("--qlib-python", help="a Python that has pyqlib, KunQuant and pyarrow")
 parser.add_argument("--feast-python", help="a Python that has feast[duckdb]")
+parser.add_argument("--alpha-python", help="a Python 3.12 that has py-alpha-lib, KunQuant, pandas and pyarrow")
 given = parser.parse_args()
 
 with tempfile.TemporaryDirectory() as scratch:
@@ -33,7 +35,9 @@ with tempfile.TemporaryDirectory() as scratch:
     source = Path(recipe.get("source") or simulated.write_bars(folder / "bars.parquet", 580, 3570))
     flags = data.flags(recipe | {"source": source})
     peers = {
-        name: str(Path(python).absolute()) for name in ("qlib", "feast") if (python := getattr(given, f"{name}_python"))
+        name: str(Path(python).absolute())
+        for name in ("qlib", "alpha", "feast")
+        if (python := getattr(given, f"{name}_python"))
     }
     bench = Bench(folder, given.data and given.data.resolve(), source, flags, peers, given.encoder)
     print("| Job | featurestore | Peer | Ratio | Target |\n|---|---|---|---|---|")

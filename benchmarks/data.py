@@ -12,6 +12,7 @@ SSE50 = {"source": "cn/sse50_qfq_2010_2023.parquet", "members": "members/sse50_2
 CSI300 = {"source": "cn/csi300_raw_2010_2020.parquet", "members": "members/csi300.csv", "universe": "csi300"}
 MINUTES = {"source": "cn/sse_composite_1min_2015_2019.parquet", "universe": "all", "calendar": "XSHG"}
 CRYPTO = {"source": "crypto/binance_1h_2023_2024.parquet", "universe": "all", "calendar": "24/7", "stamp": "start"}
+ALPHA101 = "formulas/alpha101.txt"  # One formula a line. This folder lies beside that of the market data.
 
 
 def located(recipe, folder):

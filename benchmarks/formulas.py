@@ -1,10 +1,15 @@
-"""Alpha158 beside Qlib and KunQuant, and other formulas beside Polars."""
+"""Alpha158 beside Qlib and KunQuant, Alpha101 beside KunQuant and py-alpha-lib, and other formulas beside Polars."""
+
+import sys
+from functools import partial
 
 import numpy as np
+import pandas as pd
 import polars as pl
 
 import featurestore as fs
 
+from . import data
 from .harness import best
 
 
@@ -25,6 +30,34 @@ def alpha158(bench):
     seconds, memory = bench.command("build", "--from", "main", "--name", "alphas", "--pipelines", "alpha158")
     bench.compare("Alpha158, written to the store", rows / seconds, "Qlib, computing only", qlib, 8)
     bench.limit("That build's memory", memory, 2, "GB")
+
+
+def alpha101(bench):
+    """Each peer's formulas, on the same bars. The peers rank over all symbols, and we over each date's members."""
+    if not bench.data or not (file := bench.data.parent / data.ALPHA101).exists():
+        print(f"skipped Alpha101: it needs --data, and {data.ALPHA101} beside that folder", file=sys.stderr)
+        return
+    lines = dict(enumerate(file.read_text().splitlines(), 1))
+    bench.command("build", *bench.flags, "--name", "capped", "--pipelines", "formulas", "--formula", "cap=close * 1e6")
+    snapshot = fs.load("capped")
+    bars = write_peer_bars(snapshot, bench.folder / "alpha101.parquet")
+    for peer, found in (
+        ("py-alpha-lib", bench.peer("alpha", "alphalib_alpha101.py", "alpha101.parquet", file)),
+        ("KunQuant float32", bench.peer("alpha", "kunquant_alpha101.py", "alpha101.parquet")),
+    ):
+        if found:
+            ours = {f"a{number}": lines[number] for number in found["formulas"]}
+            seconds = best(partial(fs.compute, ours, snapshot, dialect="alpha101"))
+            bench.compare(f"Alpha101, {len(ours)} formulas", len(bars) / seconds, peer, found["rate"], 2)
+
+
+def write_peer_bars(snapshot, file):
+    """The series that Alpha101 names, as the peers' scripts read them."""
+    bars = snapshot.sql("SELECT symbol::VARCHAR AS symbol, date, open, high, low, close, volume FROM adjusted_bars")
+    sectors = pd.factorize(bars.symbol.map(snapshot.index.membership[1]))[0]
+    bars = bars.assign(vwap=(bars.high + bars.low + bars.close) / 3, cap=bars.close * 1e6, sector=sectors + 2.0)
+    bars.to_parquet(file)
+    return bars
 
 
 def unseen(n):

@@ -12,13 +12,13 @@ if TYPE_CHECKING:
     from featurestore.builder.plugins.costly import CostlyStep as CostlyStep
     from featurestore.builder.plugins.costly import StepOptions as StepOptions
     from featurestore.builder.plugins.features import DEGREES as DEGREES
-    from featurestore.builder.plugins.features import Crossing as Crossing
+    from featurestore.builder.plugins.features import CrossSectionNeeds as CrossSectionNeeds
     from featurestore.builder.plugins.features import Degree as Degree
     from featurestore.builder.plugins.features import Family as Family
     from featurestore.builder.plugins.features import Feature as Feature
     from featurestore.builder.plugins.features import Frame as Frame
     from featurestore.builder.plugins.features import Scope as Scope
-    from featurestore.builder.plugins.features import crossing_of as crossing_of
+    from featurestore.builder.plugins.features import cross_sections_of as cross_sections_of
     from featurestore.builder.plugins.features import scope_of as scope_of
     from featurestore.builder.plugins.features import unit_for as unit_for
     from featurestore.builder.plugins.features import widest as widest

@@ -47,6 +47,7 @@ def build(
     pipelines: Names = None,
     plugins: Names = None,
     formulas: Mapping[str, str] | None = None,
+    dialect: str | None = None,
     tables: Mapping[str, Any] | None = None,
     llm: str | None = None,
     prompt: File = None,
@@ -90,6 +91,8 @@ def build(
         The pipelines to run under their own names, and the plug-ins to load.
     formulas : mapping, optional
         The recipe's `[formulas]`.
+    dialect : {"native", "alpha101"}, optional
+        How those formulas are spelled.
     tables : mapping, optional
         The recipe's `[tables.NAME]`, each with its `pipeline` and that pipeline's options.
     llm, prompt, encoder : str, optional
@@ -128,7 +131,7 @@ def build(
     settings = {
         "name": name, "universe": universe, "source": source, "members": members, "sectors": sectors, "start": start,
         "interval": interval, "calendar": calendar, "pipelines": pipelines, "plugins": plugins, "formulas": formulas,
-        "tables": tables, "llm": llm, "prompt": prompt, "encoder": encoder, **recipe_keys,
+        "tables": tables, "llm": llm, "prompt": prompt, "encoder": encoder, "dialect": dialect, **recipe_keys,
     }  # fmt: skip
     frame = source if _is_frame(source) else None
     settings, event_frames = _without_frames(settings)

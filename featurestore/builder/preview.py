@@ -62,4 +62,11 @@ class Preview:
 
     def frame(self, index: BarIndex, bars: Rows, rows: slice = slice(None)) -> Frame:
         """Make a frame of some whole symbols' rows of `bars()`."""
-        return Frame(index.symbols, take(bars, rows), self.context.feature, *index.membership, self._stored)
+        return Frame(
+            index.symbols,
+            take(bars, rows),
+            self.context.feature,
+            *index.membership,
+            self._stored,
+            self._worker.schedule,
+        )

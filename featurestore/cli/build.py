@@ -49,6 +49,7 @@ def build(
         str | None, text("[default: indicators,visibility,charts,analyses,embeddings]", "LIST")
     ] = None,
     formula: Annotated[list[str] | None, text("Add a formula; repeat it for more.", "NAME=FORMULA")] = None,
+    dialect: Annotated[str | None, text("How the formulas are spelled: native or alpha101.", "NAME")] = None,
     plugins: Annotated[str | None, text("Python files or installed plug-ins.", "LIST")] = None,
     llm: options.Llm = None,
     llm_url: options.LlmUrl = None,

@@ -29,7 +29,8 @@ def regress_groups(columns: Array, categories: Array, kinds: int, rows: Array, s
             floors[column] = max(EXPLAINED * _dot(line, line), CONSTANT * level)
         for column in range(len(lines) - 1):
             basis = lines[column]
-            if (size := _dot(basis, basis)) > floors[column]:
+            size = _dot(basis, basis)
+            if size > floors[column]:
                 for other in range(column + 1, len(lines)):
                     later = lines[other]
                     slope = _dot(basis, later) / size

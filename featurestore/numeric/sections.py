@@ -105,7 +105,9 @@ class Sections:
         _sums(values, self._rows, self._starts, statistic, float(setting), result)
         return result
 
-    def _ranked(self, values: Array, scale: str, tolerance: float, out: Array | None = None, counts: Array | None = None) -> Array:
+    def _ranked(
+        self, values: Array, scale: str, tolerance: float, out: Array | None = None, counts: Array | None = None
+    ) -> Array:
         values, result = np.ascontiguousarray(values, float), self._result(values, out)
         for starts, width in self._batches():
             rank_groups(values, self._rows, starts, width, scale, tolerance, result, counts)

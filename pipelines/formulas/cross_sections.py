@@ -88,6 +88,10 @@ class CrossSectional(Input):
     def terms(self) -> tuple[Term, ...]:
         return self.arguments
 
+    @property
+    def width(self) -> int:
+        return len(self.arguments)
+
     def of(self, groups: Groups, arguments: Sequence[Array]) -> Array:
         """Return the statistic, given its arguments' values at the rows of `groups`. It may overwrite them."""
         if self.statistic == "residual":
@@ -116,4 +120,4 @@ class CrossSectional(Input):
         """Yield each one's values at `peers`, which are all the members' rows at some times."""
         groups, first = Groups(frame, peers), 0
         for section in sections:
-            yield section.of(groups, list(inputs[first : (first := first + len(section.arguments))]))
+            yield section.of(groups, list(inputs[first : (first := first + section.width)]))

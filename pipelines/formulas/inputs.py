@@ -46,7 +46,10 @@ class TalibCall(Input):
 
 @dataclass(frozen=True)
 class OtherSymbol(Input):
-    """The value of another symbol's latest bar that was known at each row's time."""
+    """The value of another symbol's latest bar that was known at each row's time.
+
+    It holds while that symbol's market is closed, and is null from the moment when its next bar was due and missing.
+    """
 
     symbol: str
     argument: Term
@@ -66,4 +69,7 @@ class OtherSymbol(Input):
         theirs = np.arange(*frame.bars["symbol"].searchsorted([code, code + 1]))
         known_at = frame.bars["time"][theirs]
         latest = latest_known(known_at, times)
+        if len(theirs):
+            due = frame.next_due(self.symbol, known_at, frame.bars["date"][theirs])
+            latest[times >= due[latest]] = -1
         return values_at(evaluate([self.argument], frame, theirs)[0], latest)

@@ -15,10 +15,10 @@ import talib
 from featurestore.plugin import (
     DEGREES,
     Context,
-    Crossing,
+    CrossSectionNeeds,
     FeaturestoreError,
     canonical,
-    crossing_of,
+    cross_sections_of,
     made_up_bars,
     unknown,
 )
@@ -143,7 +143,7 @@ class _Resolver:
             feature.lookback,
             frozenset([name]),
             feature.scope == "date",
-            crossing=crossing_of([feature]),
+            cross_sections=cross_sections_of([feature]),
         )
 
     def _call(self, name: str, call: ast.Call, depth: int) -> Value:
@@ -244,11 +244,13 @@ def _apply(name: str, series: Sequence[Value], *numbers: float) -> Value:
 
 def _cross_section(statistic: str, series: Sequence[Value], by_sector: bool, tail: float = 0.0) -> Value:
     inner = derived(series[0].quantity, series)
-    level = 1 + max((section.level for section in (inner.crossing or POINTWISE).sections), default=0)
+    level = 1 + max((section.level for section in (inner.cross_sections or POINTWISE).sections), default=0)
     section = CrossSectional(statistic, tuple(value.traded().term for value in series), by_sector, tail, level)
-    crossing = Crossing.of([inner.crossing, Crossing((section,))]) if len(series) == 1 else None
+    cross_sections = CrossSectionNeeds.of([inner.cross_sections, CrossSectionNeeds((section,))])
     quantity = Quantity(terms.leaf(section), UNITLESS)
-    return nested(inner, quantity=quantity, crossing=crossing, across=True, sectors=inner.sectors or by_sector)
+    return nested(
+        inner, quantity=quantity, cross_sections=cross_sections, across=True, sectors=inner.sectors or by_sector
+    )
 
 
 def _keeps_offset(function: by_name.Bound) -> bool:

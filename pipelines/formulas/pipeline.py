@@ -11,7 +11,7 @@ from featurestore.plugin import (
     Array,
     Column,
     Context,
-    Crossing,
+    CrossSectionNeeds,
     Feature,
     FeaturestoreError,
     Frame,
@@ -27,14 +27,6 @@ from .program import evaluate
 from .values import Value
 
 
-def parse_all(formulas: Mapping[str, str], context: Context) -> dict[str, Value]:
-    """Parse formulas in order. Each may name the earlier ones."""
-    values: dict[str, Value] = {}
-    for name, text in formulas.items():
-        values[name] = parse(name, text, context, values)
-    return values
-
-
 def requirements_of(values: Iterable[Value]) -> Requirements:
     """Give the other symbols that some formulas name, and whether any works within sectors."""
     return reduce(or_, (Requirements(value.symbols, value.sectors) for value in values), Requirements())
@@ -43,8 +35,8 @@ def requirements_of(values: Iterable[Value]) -> Requirements:
 class _OnDemand(Mapping[str, Value]):
     """A table's formulas, each parsed when it is first named, so that they may name each other in any order."""
 
-    def __init__(self, formulas: Mapping[str, str], context: Context) -> None:
-        self._formulas, self._context = formulas, context
+    def __init__(self, formulas: Mapping[str, str], context: Context, dialect: str | None) -> None:
+        self._formulas, self._context, self._dialect = formulas, context, dialect
         self._parsed: dict[str, Value] = {}
         self._texts: dict[str, dict[str, str]] = {}
         self._open: list[str] = []
@@ -58,7 +50,7 @@ class _OnDemand(Mapping[str, Value]):
             self._texts[name] = {name: text}
             self._open.append(name)
             try:
-                self._parsed[name] = parse(name, text, self._context, self)
+                self._parsed[name] = parse(name, text, self._context, self, self._dialect)
             finally:
                 self._open.pop()
         if self._open:
@@ -88,8 +80,8 @@ class _OnDemand(Mapping[str, Value]):
             value.unit,
             lookback=None if value.lookback is None or reach is None else max(value.lookback - reach, 0),
             scope="date" if value.across else "symbol",
-            version=hash_values(self._texts[name]),
-            crossing=value.crossing,
+            version=hash_values(self._texts[name], self._dialect),
+            cross_sections=value.cross_sections,
             requires=requirements_of([value]),
         )
 
@@ -99,14 +91,14 @@ class FormulaTable(Pipeline):
 
     libraries = ("numba", "TA-Lib")
 
-    def store_formulas(self, formulas: Mapping[str, str], context: Context) -> None:
+    def store_formulas(self, formulas: Mapping[str, str], context: Context, dialect: str | None = None) -> None:
         """Make a column of each formula."""
-        values = dict(_OnDemand(formulas, context))
-        self.lineage["formulas"] = hash_values(list(formulas.items()))
+        values = dict(_OnDemand(formulas, context, dialect))
+        self.lineage["formulas"] = hash_values(list(formulas.items()), dialect)
         self.requires = requirements_of(values.values())
         self._terms = [value.term for value in values.values()]
         self.scope = "date" if any(value.across for value in values.values()) else "symbol"
-        self.crossing = Crossing.of(value.crossing for value in values.values())
+        self.cross_sections = CrossSectionNeeds.of(value.cross_sections for value in values.values())
         self.columns = [
             Column(name, formulas[name], "number", value.unit, tuple(sorted(value.inputs)), value.lookback)
             for name, value in values.items()
@@ -121,10 +113,15 @@ class FormulaTable(Pipeline):
 
 
 class FormulaOptions(Options):
+    """Every key but `dialect` is the name of a formula."""
+
     model_config = ConfigDict(extra="allow")
+    dialect: str | None = None
 
 
 class Formulas(FormulaTable):
+    """A recipe's own formulas."""
+
     name = "formulas"
     Options = FormulaOptions
 
@@ -134,7 +131,7 @@ class Formulas(FormulaTable):
 
     @classmethod
     def definitions(cls, options: FormulaOptions, context: Context) -> dict[str, Callable[[], Feature]]:
-        formulas = _OnDemand(options.model_extra or {}, context)
+        formulas = _OnDemand(options.model_extra or {}, context, options.dialect)
         return {name: partial(formulas.feature, name) for name in formulas}
 
     def __init__(self, options: FormulaOptions, context: Context) -> None:
@@ -142,4 +139,4 @@ class Formulas(FormulaTable):
         if not options.model_extra:
             raise FeaturestoreError("The pipeline `formulas` needs some; give --formula 'mom=close / ref(close, 21)'.")
         self.lineage = {}
-        self.store_formulas(options.model_extra, context)
+        self.store_formulas(options.model_extra, context, options.dialect)

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from featurestore.plugin import Crossing, Degree, Unit, unit_for, widest
+from featurestore.plugin import CrossSectionNeeds, Degree, Unit, unit_for, widest
 
 from . import units
 from .terms import Term
 from .units import Quantity
 
-POINTWISE = Crossing()
+POINTWISE = CrossSectionNeeds()
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Value:
         Whether it reads other symbols' bars.
     nesting : int
         How deeply cross-sections, TA-Lib calls and ``of`` are nested in it.
-    crossing : Crossing or None
+    cross_sections : CrossSectionNeeds or None
         The cross-sections in it, or None if it reads other symbols in some other way.
     symbols : frozenset of str
         The symbols that ``of`` names.
@@ -42,7 +42,7 @@ class Value:
     inputs: frozenset[str] = frozenset()
     across: bool = False
     nesting: int = 0
-    crossing: Crossing | None = POINTWISE
+    cross_sections: CrossSectionNeeds | None = POINTWISE
     symbols: frozenset[str] = frozenset()
     sectors: bool = False
 
@@ -72,7 +72,7 @@ def derived(quantity: Quantity, parts: Sequence[Value], bars: int | None = 0) ->
         frozenset().union(*(part.inputs for part in parts)),
         any(part.across for part in parts),
         max(part.nesting for part in parts),
-        Crossing.of((part.crossing for part in parts), lagged=bars != 0),
+        CrossSectionNeeds.of((part.cross_sections for part in parts), lagged=bars != 0),
         frozenset().union(*(part.symbols for part in parts)),
         any(part.sectors for part in parts),
     )

@@ -137,7 +137,9 @@ def _unary(op: int, r: Array, a: Array) -> None:
 
 
 @kernel
-def _merge(op: int, r: Array, a: Array, b: Array, memory: Array, code: Array, at: int, base: int, start: int, k: float) -> None:
+def _merge(
+    op: int, r: Array, a: Array, b: Array, memory: Array, code: Array, at: int, base: int, start: int, k: float
+) -> None:
     if op == BLEND:
         for t in range(len(r)):
             r[t] = a[t] + (b[t] - a[t]) * k

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import featurestore as fs
+from featurestore.builder.jobs import shuffle
 from featurestore.market import calendars
 from featurestore.market.schedule import next_due
 from support import market, table
@@ -50,12 +51,13 @@ def test_a_flat_price_across_splits_is_flat(build):
 
 
 def test_neutralize_is_the_residual_of_each_dates_regression(build, home, monkeypatch):
-    bars = market(list("ABCDEFGHI"), 12)
-    (home / "m.csv").write_text("symbol,sector\n" + "".join(f"{s},{'xy'[s > 'D']}\n" for s in "ABCDEFGH"))
+    bars = market(list("ABCDEFGH"), 12)
+    (home / "m.csv").write_text("symbol,sector\nH,\n" + "".join(f"{s},{'xy'[s > 'D']}\n" for s in "ABCDEFG"))
     formulas = {"both": "neutralize(close / open, sector, log(volume), high / low)", "one": "neutralize(close, sector)"}
+    monkeypatch.setattr(shuffle, "WHOLE_ROWS", 0)  # The build then works as it does on very large data.
     snapshot = build(bars, pipelines=[], universe="u", members="m.csv", formulas=formulas)
     found, expected = fs.compute(formulas, snapshot), np.full((len(bars), 2), np.nan)
-    for _, day in bars[bars.symbol != "I"].groupby("date"):
+    for _, day in bars[bars.symbol != "H"].groupby("date"):
         design = np.column_stack([day.symbol > "D", day.symbol <= "D", np.log(day.volume), day.high / day.low])
         for column, (x, y) in enumerate([(design, day.close / day.open), (design[:, :2], day.close)]):
             expected[day.index, column] = y - x @ np.linalg.lstsq(x, y)[0]
@@ -78,3 +80,12 @@ def test_when_the_next_bar_is_due(calendar, interval, time, due):
     times = np.array([time], "M8[us]")
     dates = times.astype("M8[D]")
     assert next_due(calendars.sessions(calendar, dates[0], dates[0]), interval, times, dates) == np.datetime64(due)
+
+
+def test_of_is_null_where_the_other_symbol_has_no_bar(build):
+    bars = market(["AAA", "BBB"], 12).drop([15, 21, 22, 23])
+    snapshot = build(bars, pipelines=[], formulas={"other": "of('BBB', close)"})
+    expected = bars[bars.symbol == "BBB"].set_index("date").close.reindex(bars.date[:12])
+    assert expected.isna().sum() == 4
+    np.testing.assert_allclose(table(snapshot, "formulas").other[:12], expected, rtol=1e-6)
+    np.testing.assert_allclose(fs.compute("of('BBB', close)", snapshot).value[:12], expected, rtol=1e-6)

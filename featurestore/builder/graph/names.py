@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from featurestore.builder.graph.registry import Origin, Registry
 from featurestore.builder.plugins.bar_features import BAR_FEATURES
-from featurestore.builder.plugins.features import Feature, Frame, crossing_of, scope_of, widest
+from featurestore.builder.plugins.features import Feature, Frame, cross_sections_of, scope_of, widest
 from featurestore.builder.plugins.requirements import Reference, Requirements
 from featurestore.builder.plugins.stages import FeatureTable, Lookup, Pipeline, Stage, StaticTable, stored_values
 from featurestore.errors import FeaturestoreError, unknown
@@ -156,7 +156,7 @@ class Names:
             found,
             lookback=None if reach is None or found.lookback is None else reach + found.lookback,
             scope=scope_of([found, *inputs]),
-            crossing=crossing_of([found, *inputs]),
+            cross_sections=cross_sections_of([found, *inputs]),
             requires=reduce(or_, (one.requires for one in (found, *inputs)), Requirements()),
         )
         if origin:

@@ -17,7 +17,7 @@ from typing import Any, NoReturn, get_args
 from featurestore.builder.graph.names import Names, NotDeclaredYet
 from featurestore.builder.graph.registry import Origin, Registry
 from featurestore.builder.plugins.context import BuildSettings, Context, PreviousVersion
-from featurestore.builder.plugins.features import Feature, crossing_of, scope_of
+from featurestore.builder.plugins.features import Feature, cross_sections_of, scope_of
 from featurestore.builder.plugins.options import Options
 from featurestore.builder.plugins.requirements import Requirements
 from featurestore.builder.plugins.stages import Lookup, Pipeline, Stage
@@ -190,7 +190,7 @@ def _node(stage: Stage, pipeline: str, origin: Origin, names: Names, nodes: Mapp
             )
         requires = reduce(or_, (one.requires for one in features.values()), requires | stage.requires)
         if stage.scope == "symbol" and scope_of(features.values()) == "date":
-            stage.scope, stage.crossing = "date", crossing_of(features.values())
+            stage.scope, stage.cross_sections = "date", cross_sections_of(features.values())
     elif isinstance(stage, Lookup):
         asked = frozenset((stage.source, column) for column in (stage.key, *stage.needs))
         reads = dict.fromkeys((column.name for column in stage.columns), asked)

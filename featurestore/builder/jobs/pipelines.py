@@ -21,7 +21,7 @@ from featurestore.builder.jobs.runner import TaskRunner
 from featurestore.builder.jobs.shuffle import Shuffle
 from featurestore.builder.jobs.stored import INCOMPLETE, Guessed, StoredColumns
 from featurestore.builder.jobs.worker import WorkerContext
-from featurestore.builder.plugins.features import Crossing, Frame
+from featurestore.builder.plugins.features import CrossSectionNeeds, Frame
 from featurestore.builder.plugins.stages import stored_values
 from featurestore.hashing import hash_values
 from featurestore.numeric.arrays import Array
@@ -88,7 +88,7 @@ class Job:
     def _guesses(self, worker: WorkerContext, frame: Frame) -> list[Frame]:
         stored, find = StoredColumns(worker.store, worker.draft, self.bars), worker.graph.names.feature
         return [
-            Frame(frame.symbols, frame.bars, find, frame.spells, frame.sectors, Guessed(stored, high))
+            Frame(frame.symbols, frame.bars, find, frame.spells, frame.sectors, Guessed(stored, high), worker.schedule)
             for high in (False, True)
         ]
 
@@ -112,7 +112,7 @@ def run_tasks(
     for task in tasks:
         if task.key not in done:
             pipeline = pipelines[task.table]
-            divisible = pipeline.crossing and bars.rows > shuffle.WHOLE_ROWS and not task.provisional
+            divisible = pipeline.cross_sections and bars.rows > shuffle.WHOLE_ROWS and not task.provisional
             (own if pipeline.scope == "symbol" else split if divisible else whole).append(task)
     buckets, shared = by_bucket(bars.parts), {bucket_of(symbol, bucket_count(bars.rows)) for symbol in others}
 
@@ -122,12 +122,14 @@ def run_tasks(
     def with_others(bucket: int, period: str) -> list[Part]:
         return history(period, bucket, *shared)
 
-    crossing = Crossing.of(pipelines[name].crossing for name in dict.fromkeys(task.table for task in split))
-    assert crossing
+    cross_sections = CrossSectionNeeds.of(
+        pipelines[name].cross_sections for name in dict.fromkeys(task.table for task in split)
+    )
+    assert cross_sections
     seconds: Counter[str] = Counter()
     with (
         progress.stage("tables", sum(task.block.rows for task in (*own, *split, *whole))) as worker.advance,
-        shuffle.shuffled(worker, runner, crossing, {task.block.period for task in split}, with_others) as taken,
+        shuffle.shuffled(worker, runner, cross_sections, {task.block.period for task in split}, with_others) as taken,
     ):
         jobs = _jobs(own, lambda bucket, period: history(period, bucket), runner.threads)
         jobs += [replace(job, shuffle=taken) for job in _jobs(split, with_others, runner.threads)]

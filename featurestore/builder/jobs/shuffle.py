@@ -15,7 +15,7 @@ import numpy as np
 
 from featurestore.builder.jobs.runner import TaskRunner
 from featurestore.builder.jobs.worker import WorkerContext
-from featurestore.builder.plugins.features import Crossing, Frame
+from featurestore.builder.plugins.features import CrossSectionNeeds, Frame
 from featurestore.errors import FeaturestoreError
 from featurestore.numeric.arrays import Array
 from featurestore.store.manifest import KEYS, Part
@@ -36,13 +36,14 @@ class Shuffle:
         return f"{self.folder}/{side}-{group[0]}-{part.bucket}-{part.period}"
 
     def read(self, worker: WorkerContext, side: str, group: Sequence[int], rows: dict[Part, Array]) -> Array:
-        """[sections, rows of the frame], with NaN in the periods that are not covered."""
-        values = np.full((len(group), sum(map(len, rows.values()))), np.nan)
+        """Read the inputs or the results of some sections for a frame, with NaN in the periods not covered."""
+        height = sum(worker.sections[number].width for number in group) if side == "in" else len(group)
+        values = np.full((height, sum(map(len, rows.values()))), np.nan)
         for part in rows:
             if part.period in self.periods:
                 if (data := worker.store.files.read(self.key(side, group, part))) is None:
                     raise FeaturestoreError(f"A file under {self.folder} has gone; run the build again.")
-                values[:, rows[part]] = np.frombuffer(data).reshape(len(group), -1)
+                values[:, rows[part]] = np.frombuffer(data).reshape(height, -1)
         return values
 
     def write(self, worker: WorkerContext, side: str, group: Sequence[int], part: Part, values: Array) -> None:
@@ -87,31 +88,33 @@ class _Statistics:
         values, peers = self.shuffle.read(worker, "in", self.group, rows), np.flatnonzero(frame.member)
         with np.errstate(all="ignore"):
             for line, found in zip(
-                values, sections[0].statistics(sections, frame, peers, values[:, peers]), strict=True
+                values[: len(sections)], sections[0].statistics(sections, frame, peers, values[:, peers]), strict=True
             ):
                 line[:] = np.nan
                 line[peers] = found
         for part in rows:
-            self.shuffle.write(worker, "out", self.group, part, values[:, rows[part]])
+            self.shuffle.write(worker, "out", self.group, part, values[: len(sections), rows[part]])
 
 
 @contextmanager
 def shuffled(
     worker: WorkerContext,
     runner: TaskRunner,
-    crossing: Crossing,
+    cross_sections: CrossSectionNeeds,
     periods: set[str],
     history: Callable[[int, str], list[Part]],
 ) -> Iterator[Shuffle]:
     """Take the sections for some periods. `history` gives the parts of a bucket's frame up to a period."""
     files, bars = worker.store.files, worker.draft.table("bars").parts
-    covered = [part for part in bars if part.period in periods or (crossing.lagged and part.period < max(periods))]
+    covered = [
+        part for part in bars if part.period in periods or (cross_sections.lagged and part.period < max(periods))
+    ]
     by_period = [list(parts) for _, parts in groupby(sorted(covered, key=lambda p: p.period), lambda p: p.period)]
     shuffle = Shuffle(f"scratch/{uuid.uuid4().hex}", frozenset(part.period for part in covered))
     size = max(1, CELLS // max((sum(part.rows for part in parts) for parts in by_period), default=1))
     try:
-        for level in sorted({section.level for section in crossing.sections}):
-            numbers = [worker.sections.index(section) for section in crossing.sections if section.level == level]
+        for level in sorted({section.level for section in cross_sections.sections}):
+            numbers = [worker.sections.index(section) for section in cross_sections.sections if section.level == level]
             for group in (tuple(numbers[start : start + size]) for start in range(0, len(numbers), size)):
                 buckets = sorted({part.bucket for part in covered})
                 list(runner.run(worker, (_Inputs(shuffle, group, b, history(b, max(periods))) for b in buckets)))
@@ -122,5 +125,5 @@ def shuffled(
     finally:
         with suppress(OSError, FeaturestoreError):  # gc frees what is left.
             files.delete(
-                f"{shuffle.folder}/{name}" for name in (files.names(shuffle.folder) if crossing.sections else ())
+                f"{shuffle.folder}/{name}" for name in (files.names(shuffle.folder) if cross_sections.sections else ())
             )

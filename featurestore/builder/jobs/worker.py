@@ -10,10 +10,11 @@ import numpy as np
 from featurestore.builder.graph.lineage import lineage
 from featurestore.builder.graph.planner import Graph, plan_of_version
 from featurestore.builder.jobs.stored import INCOMPLETE, StoredColumns
-from featurestore.builder.plugins.features import Frame, Section
+from featurestore.builder.plugins.features import CrossSection, Frame
 from featurestore.errors import FeaturestoreError
 from featurestore.market import members
 from featurestore.market.raw import VALUES
+from featurestore.market.schedule import BarSchedule
 from featurestore.numeric.arrays import Array
 from featurestore.progress import Advance
 from featurestore.store.history import changed_settings
@@ -50,10 +51,18 @@ class WorkerContext:
         return members.from_table(read_parts(self.store, self.draft.table("members").parts))
 
     @cached_property
-    def sections(self) -> list[Section]:
+    def schedule(self) -> BarSchedule:
+        return BarSchedule(self.draft.market, lambda name: read_parts(self.store, self.draft.table(name).parts))
+
+    @cached_property
+    def sections(self) -> list[CrossSection]:
         """The cross-sections of all pipelines, in an order that every process agrees on."""
-        crossings = [pipeline.crossing for pipeline in self.graph.pipelines.values()]
-        return list(dict.fromkeys(section for crossing in crossings if crossing for section in crossing.sections))
+        all_needs = [pipeline.cross_sections for pipeline in self.graph.pipelines.values()]
+        return list(
+            dict.fromkeys(
+                section for cross_sections in all_needs if cross_sections for section in cross_sections.sections
+            )
+        )
 
     def frame(
         self, bars: Sequence[Part], *, across: bool, columns: Sequence[str] = FRAME_COLUMNS
@@ -62,7 +71,7 @@ class WorkerContext:
         symbols, rows = read_bars(self.store, bars, columns)
         spells, sectors = self.universe if across else (None, None)
         stored = StoredColumns(self.store, self.draft, bars)
-        frame = Frame(symbols, rows, self.graph.names.feature, spells, sectors, stored)
+        frame = Frame(symbols, rows, self.graph.names.feature, spells, sectors, stored, self.schedule)
         row_at = np.empty(len(frame), np.int64)
         row_at[rows["position"]] = np.arange(len(frame))
         return frame, dict(zip(bars, np.split(row_at, np.cumsum([part.rows for part in bars[:-1]])), strict=True))

@@ -92,6 +92,7 @@ class Prober:
             (all_spells if spells is None else spells) if pipeline.scope == "date" else None,
             sectors,
             self.stored if until is None else _KnownBy(self.stored, until),
+            self.worker.schedule,
         )
 
     def cuts(self, pipeline: Pipeline, count: int) -> Iterator[Array]:

@@ -11,6 +11,7 @@ import pyarrow as pa
 from featurestore.builder.plugins.requirements import Reference, Requirements
 from featurestore.errors import FeaturestoreError
 from featurestore.market.members import MembershipInterval, is_member
+from featurestore.market.schedule import BarSchedule
 from featurestore.numeric.arrays import Array, Rows, ages, changes, runs
 from featurestore.store.manifest import Column, Unit
 
@@ -20,7 +21,7 @@ Degree = tuple[float, float]
 DEGREES: dict[Unit, Degree] = {"price": (1, 0), "shares": (0, 1), "none": (0, 0)}
 
 
-class Section(Hashable, Protocol):
+class CrossSection(Hashable, Protocol):
     """A statistic across the members at each time, such as a rank.
 
     Its `level` is one more than that of any cross-section in its input. A large build computes it ahead and puts the
@@ -30,26 +31,30 @@ class Section(Hashable, Protocol):
     @property
     def level(self) -> int: ...
 
+    @property
+    def width(self) -> int:
+        """How many series it is computed from."""
+
     def inputs(self, sections: Sequence[Any], frame: "Frame", rows: Array) -> Array:
-        """[sections, rows], for several of its kind at once."""
+        """Compute the series of several cross-sections of its kind, with shape (sum of their widths, rows)."""
 
     def statistics(self, sections: Sequence[Any], frame: "Frame", peers: Array, inputs: Array) -> Iterable[Array]:
         """Each one's values at `peers`, which are all the members' rows at some times."""
 
 
 @dataclass(frozen=True)
-class Crossing:
+class CrossSectionNeeds:
     """A promise that something reads other symbols only through these cross-sections, or by naming them.
 
     With that promise, a large build can compute it one bucket of symbols at a time. `lagged` is true if it may read a
     cross-section at an earlier time than its own.
     """
 
-    sections: tuple[Section, ...] = ()
+    sections: tuple[CrossSection, ...] = ()
     lagged: bool = False
 
     @classmethod
-    def of(cls, parts: Iterable["Crossing | None"], *, lagged: bool = False) -> "Crossing | None":
+    def of(cls, parts: Iterable["CrossSectionNeeds | None"], *, lagged: bool = False) -> "CrossSectionNeeds | None":
         """Combine several promises. The result is None if any part makes none."""
         listed = list(parts)
         if len(known := [part for part in listed if part]) < len(listed):
@@ -82,7 +87,7 @@ class Feature:
         Anything else that decides its values. A change to it recomputes what reads the feature.
     row_by_row : callable, optional
         The same function, of its inputs' values at any rows. It saves computing the other rows.
-    crossing : Crossing, optional
+    cross_sections : CrossSectionNeeds, optional
         The cross-sections through which it reads other symbols.
     requires : Requirements
         Other symbols, sectors and stored tables that it reads.
@@ -104,7 +109,7 @@ class Feature:
     neutral: float | None = None
     version: str = ""
     row_by_row: Callable[..., Array] | None = None
-    crossing: Crossing | None = None
+    cross_sections: CrossSectionNeeds | None = None
     requires: Requirements = Requirements()  # noqa: RUF009 - it is immutable
     table: str = ""
 
@@ -170,10 +175,11 @@ class Frame:
         spells: Sequence[MembershipInterval] | None = None,
         sectors: Mapping[str, str] | None = None,
         stored: StoredValues | None = None,
+        schedule: BarSchedule | None = None,
     ) -> None:
         self.symbols, self.bars, self.spells, self.sectors = symbols, bars, spells, sectors or {}
         self.memo: dict[Hashable, Array] = {}
-        self._find, self._stored = find, stored
+        self._find, self._stored, self._schedule = find, stored, schedule
 
     def __len__(self) -> int:
         return len(self.bars["time"])
@@ -220,6 +226,12 @@ class Frame:
             raise FeaturestoreError("Membership is known only across symbols; set scope = 'date'.")
         return is_member(self.spells, self.symbols, self.bars)
 
+    def next_due(self, symbol: str, times: Array, dates: Array) -> Array:
+        """Give the `time` that the bar after each of a symbol's bars should have, on that symbol's own calendar."""
+        if self._schedule is None:  # Made-up bars come daily.
+            return times + np.timedelta64(1, "D")
+        return self._schedule.next_due(symbol, times, dates)
+
     def with_history(self, rows: Array, bars: int) -> tuple[Array, Array]:
         """Add up to `bars` earlier rows of the same listing to ascending `rows`. Also say where `rows` now are."""
         starts = np.maximum(rows - np.minimum(self.age[rows], bars), np.append(0, rows[:-1] + 1))
@@ -257,6 +269,8 @@ def scope_of(features: Iterable[Feature]) -> Scope:
     return "date" if any(feature.scope == "date" for feature in features) else "symbol"
 
 
-def crossing_of(features: Iterable[Feature]) -> Crossing | None:
+def cross_sections_of(features: Iterable[Feature]) -> CrossSectionNeeds | None:
     """Give the cross-sections of something that reads these features, at any earlier time."""
-    return Crossing.of((feature.crossing for feature in features if feature.scope == "date"), lagged=True)
+    return CrossSectionNeeds.of(
+        (feature.cross_sections for feature in features if feature.scope == "date"), lagged=True
+    )

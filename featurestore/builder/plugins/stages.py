@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from featurestore.builder.plugins.context import Context
-from featurestore.builder.plugins.features import Crossing, Feature, Frame, Scope
+from featurestore.builder.plugins.features import CrossSectionNeeds, Feature, Frame, Scope
 from featurestore.builder.plugins.options import Options
 from featurestore.builder.plugins.requirements import Reference, Requirements
 from featurestore.errors import FeaturestoreError
@@ -96,7 +96,7 @@ class Pipeline(Stage):
         A pipeline that reads a feature of the `date` scope gets that scope too.
     requires : Requirements
         What it reads besides its columns' `inputs`.
-    crossing : Crossing or None
+    cross_sections : CrossSectionNeeds or None
         With the `date` scope, the cross-sections through which it reads other symbols.
 
     Examples
@@ -111,7 +111,7 @@ class Pipeline(Stage):
 
     keys = KEYS
     scope: Scope = "symbol"
-    crossing: Crossing | None = None
+    cross_sections: CrossSectionNeeds | None = None
     requires = Requirements()
 
     def inputs(self) -> Mapping[str, Sequence[str]]:
