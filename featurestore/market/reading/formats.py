@@ -2,6 +2,7 @@
 
 import datetime
 import io
+import zipfile
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
@@ -15,7 +16,7 @@ from featurestore.market.reading.cells import Cells
 from featurestore.market.reading.columns import ColumnRules
 from featurestore.market.reading.errors import UNKNOWN_FORMAT, NoData, no_rows
 from featurestore.market.reading.html_tables import html_tables
-from featurestore.market.reading.inputs import InputFile, refusing_damage
+from featurestore.market.reading.inputs import MAX_BYTES, InputFile, refusing_damage
 from featurestore.market.reading.json_tables import read_json
 from featurestore.market.reading.text import HEAD_LINES, decode, read_text
 from featurestore.market.reading.wide import pair_header
@@ -133,11 +134,22 @@ def _stata(file: InputFile) -> Cells:
 
 
 def _workbook_sheets(file: InputFile) -> dict[str, pd.DataFrame]:
+    """Read each sheet as text. A cell that is merged down a column, as pandas saves an index, fills its rows."""
     data = io.BytesIO(file.read())
     try:
-        sheets = pd.read_excel(
-            data, sheet_name=None, header=None, dtype=object, keep_default_na=False, engine="openpyxl"
-        )
+        with zipfile.ZipFile(data) as archive:
+            if sum(entry.file_size for entry in archive.infolist()) > MAX_BYTES:
+                raise OSError("it holds over 2 GB")
+            has_merges = any(
+                b"<mergeCell " in archive.read(part) for part in archive.namelist() if "worksheets/" in part
+            )
+        with pd.ExcelFile(data, engine="openpyxl", engine_kwargs={"read_only": not has_merges}) as workbook:
+            sheets = workbook.parse(sheet_name=None, header=None, dtype=object, keep_default_na=False)
+            for title, cells in sheets.items() if has_merges else ():
+                for merged in workbook.book[title].merged_cells.ranges:
+                    top, left = merged.min_row - 1, merged.min_col - 1
+                    if merged.min_col == merged.max_col and top < len(cells) and left < cells.shape[1]:
+                        cells.iloc[top : merged.max_row, left] = cells.iat[top, left]
     except Exception as error:  # A damaged workbook fails in the zip, XML or cell reader, each in its own way.
         raise OSError(first_line(error)) from error
     return {title: cells.apply(_cells_as_text) for title, cells in sheets.items() if len(cells)}

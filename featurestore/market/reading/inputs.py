@@ -112,7 +112,7 @@ def input_files(path: Path) -> list[InputFile]:
     members = [
         entry
         for entry in archive.infolist()
-        if not entry.is_dir() and not any(map(is_hidden, PurePath(entry.filename).parts))
+        if entry.filename and not entry.is_dir() and not any(map(is_hidden, PurePath(entry.filename).parts))
     ]
     if any(entry.flag_bits & 1 or entry.compress_type not in (0, 8, 12, 14) for entry in members):
         raise FeaturestoreError(f"{path.name} has a password or an unusual compression; unpack it first.")

@@ -11,7 +11,7 @@ from featurestore.errors import FeaturestoreError
 from featurestore.market.reading.errors import AmbiguousValue
 from featurestore.numeric.arrays import Array
 
-BLANKS = pa.array(["", "-", "--", "—", "–", ".", "null", "none", "nan", "na", "n/a", "#n/a", "nat", "<na>", "\\n"])
+BLANKS = pa.array(["", "-", "--", "—", "–", ".", "null", "none", "nan", "na", "n/a", "n.a.", "nat", "<na>", "\\n"])
 DECORATION = r"[\s\x{a0}\x{202f}'’$€£¥￥₹₩元]|^[A-Z]{2,3}\b|\b[A-Z]{3}$"
 MULTIPLES = {"k": 3, "m": 6, "b": 9, "t": 12, "万": 4, "亿": 8, "%": -2}
 FIRST_ROWS = 200

@@ -14,7 +14,7 @@ import pyarrow.csv
 from featurestore.errors import FeaturestoreError
 from featurestore.market.reading import wide
 from featurestore.market.reading.cells import Cells
-from featurestore.market.reading.columns import DATE_LIKE, ColumnRules
+from featurestore.market.reading.columns import DATE_LIKE, ColumnRules, field_of
 from featurestore.market.reading.errors import NoData, no_rows
 
 HEADER_SEPARATORS = (",", ";", "\t", "|", " ")
@@ -74,8 +74,8 @@ def read_text(name: str, text: str, rules: ColumnRules) -> Cells:
     Examples
     --------
     >>> cells = read_text("m.csv", "Members\\nsymbol;start\\nKO;2020-01-02\\n", ColumnRules("members"))
-    >>> cells.table.to_pylist(), cells.notes
-    ([{'symbol': 'KO', 'start': '2020-01-02'}], 1)
+    >>> cells.table.to_pylist()
+    [{'symbol': 'KO', 'start': '2020-01-02'}]
     """
     text = text.removesuffix("\x1a")  # The end-of-file mark of DOS programs.
     lines = list(islice(io.StringIO(text[: 1 << 22], newline=""), HEAD_LINES))
@@ -87,25 +87,19 @@ def read_text(name: str, text: str, rules: ColumnRules) -> Cells:
     start = 0 if header is None else header + 1
     if not any(map(str.strip, lines[start:])):
         raise no_rows(name)
-    separator, width = _separator(lines[start:], lines[header] if header is not None else "")
     if header is None:
-        if rules.kind != "bars" or not any(map(_is_numbers, lines)):
-            raise NoData(f"{name} has no header that names its columns; add one.")
-        is_binance = rules.kind == "bars" and BINANCE_ROW.match(lines[0]) and width == len(BINANCE_HEADERS)
-        names = list(BINANCE_HEADERS) if is_binance else [f"column {position + 1}" for position in range(width)]
+        separator, width = _separator(lines, "")
+        names = _names_by_position(name, lines, width, rules)
     else:
-        names = _split(lines[header], separator)
-        if rules.score(names) < rules.score(rows[header]):
-            names = rows[header]
-        elif rules.kind == "bars" and (
-            stacked := wide.stacked_header([_split(line, separator) for line in lines[: header + 3]], header)
-        ):
-            names, start = stacked
-        if rules.kind == "bars" and rules.score(rows[header]) < 4 and not any(map(_is_numbers, lines)):
-            raise NoData(
-                f"{name} has no open, high, low and close columns among {', '.join(names)[:200]}; export them too."
-            )
-        _refuse_extra_fields(name, [_split(line, separator) for line in lines[start:]], len(names), width)
+        separator, width = _separator(lines[start:], lines[header])
+        if width == 1 and rules.kind == "bars" and _is_numbers(lines[start].replace(" ", ",")):
+            separator, width = " ", len(_split(lines[start].strip(), " "))  # As R writes by default
+        head = [_split(line, separator) for line in lines]
+        names = max(head[header], rows[header], key=rules.score)
+        if rules.kind == "bars":
+            _refuse_unrelated(name, rules.score(names), head[start:], width)
+            names, start = wide.stacked_header(head[: header + 3], header) or (names, start)
+        names = _fitted_to_rows(name, names, head[start:], width)
     body = text[sum(map(len, lines[:start])) :]
     if not body.strip():
         raise no_rows(name)
@@ -180,12 +174,36 @@ def _line_above_numbers(lines: Sequence[str]) -> int | None:
     )
 
 
-def _refuse_extra_fields(name: str, rows: Sequence[Sequence[str]], headers: int, width: int) -> None:
-    if width > headers and 2 * sum(any(row[headers:]) for row in rows) > sum(map(any, rows)):
-        raise FeaturestoreError(
-            f"{name} has {width} fields a row under {headers} headers, as unquoted decimal commas give; "
-            "export it again with semicolons or quotes."
+def _names_by_position(name: str, lines: Sequence[str], width: int, rules: ColumnRules) -> list[str]:
+    """Name the columns of a file that has no header. Only bars may lack one, since `--columns` can place theirs."""
+    if rules.kind != "bars" or not any(map(_is_numbers, lines)):
+        raise NoData(f"{name} has no header that names its columns; add one.")
+    if BINANCE_ROW.match(lines[0]) and width == len(BINANCE_HEADERS):
+        return list(BINANCE_HEADERS)
+    return [f"column {position + 1}" for position in range(width)]
+
+
+def _refuse_unrelated(name: str, score: int, rows: Sequence[Sequence[str]], width: int) -> None:
+    """Give up on text whose header or rows are nothing like those of bars, before its oddities are taken for faults."""
+    if any(_is_numbers("\t".join(row)) for row in rows):
+        return
+    if score < 4 or (width < 5 and not any(DATE_LIKE.match(cell) and len(cell) < 30 for row in rows for cell in row)):
+        raise NoData(
+            f"{name} has no table of dates and open, high, low and close prices; check that it is the right file."
         )
+
+
+def _fitted_to_rows(name: str, names: list[str], rows: Sequence[Sequence[str]], width: int) -> list[str]:
+    """Refuse rows that have more values than there are headers, unless the extra one is the date of R's quantmod."""
+    filled = [row for row in rows if any(row)]
+    if width <= len(names) or 2 * sum(any(row[len(names) :]) for row in filled) <= len(filled):
+        return names
+    if width == len(names) + 1 and field_of(names[0]):
+        return ["", *names]
+    raise FeaturestoreError(
+        f"{name} has {width} fields a row under {len(names)} headers, as unquoted decimal commas give; "
+        "export it again with semicolons or quotes."
+    )
 
 
 def _is_note(cells: Sequence[str]) -> bool:

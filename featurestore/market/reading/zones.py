@@ -11,7 +11,7 @@ from featurestore.numeric.arrays import Array
 OFFSET = r"(?:GMT|UTC)? ?([+-])(\d\d?):?(\d\d)?"
 # A clock, and then a zone. Java adds the zone's name in brackets and JavaScript in parentheses, after the offset.
 ZONED_TIME = (
-    r"^(.*(?:\d:\d\d(?::\d\d)?|T\d{4,6})(?:[.,]\d+)?(?: ?[AaPp][Mm])?) ?"
+    r"^(.*(?:\d:\d\d(?::\d\d)?|T\d{4,6})(?:[.,]\d+)?(?: ?[AaPp][Mm]\b)?) ?"
     r"((?:GMT|UTC)? ?[+-]\d\d?(?::?\d\d)?|[A-Za-z]+(?:/[\w+-]+)+|(?![AaPp][Mm]$)[A-Z][A-Za-z]*)"
     r"(?: UTC| ?\[.*\]| \(.*\))?$"
 )

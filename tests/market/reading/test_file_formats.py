@@ -79,6 +79,17 @@ def test_headers_that_join_a_field_and_a_ticker_are_a_wide_table(pattern, home):
     assert_is_long(rows_of(home / "x.csv"))
 
 
+def test_an_index_that_a_workbook_merges_fills_its_rows(home):
+    LONG.set_index(["symbol", "date"]).to_excel(home / "x.xlsx")
+    assert_is_long(rows_of(home / "x.xlsx"))
+
+
+@pytest.mark.parametrize("index", ['"Index" ', ""])
+def test_quantmods_bars_load_as_r_writes_them_by_default(index, home):
+    text = f'{index}"KO.Open" "KO.High" "KO.Low" "KO.Close"\n2024-03-04 1 3 1 2.5\n'
+    assert closes(write(home / "x.txt", text)) == [("KO", "2024-03-04", 2.5)]
+
+
 def test_bids_and_asks_are_not_tickers(home):
     fields = [f"{side}_{field}" for side in ("bid", "ask") for field in ("open", "high", "low", "close")]
     with pytest.raises(fs.FeaturestoreError, match="--columns"):

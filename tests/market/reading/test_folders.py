@@ -95,6 +95,7 @@ def test_a_daily_file_with_no_date_column_is_dated_by_its_name(home):
 def test_empty_and_unrelated_files_are_skipped_by_name(columns, home):
     unrelated = {
         "README.txt": "Each file has the date, open, high, low and close of one stock.\n\nSee our site, at 5.\n",
+        "notes.txt": "Columns:\ndate,open,high,low,close\n2 of them, at most, are blank.\n3 are not.\n",
         "dividends.csv": "symbol,date,dividend\nKO,2024-03-04,0.5\n",
         "meta.json": '{"rows": 5, "made": "today"}',
         "sectors.csv": "symbol,sector\nKO,Staples\n",

@@ -22,6 +22,8 @@ def parsed(*values, **options):
         "Mon Mar 04 2024 09:30:00 GMT-0500 (Eastern Standard Time)",
         "20240304 09:30:00 US/Eastern",
         "2024-03-04 22:30 Asia/Shanghai",
+        "20240304 09:30:00 America/New_York",
+        "2024-03-04 09:30 AM America/New_York",
         "2024-03-04T15:30+01:00[Europe/Paris]",
         "2024-03-04 14:30:00+00",
         "2024-03-04 20:00:00+05:30",
