@@ -144,7 +144,7 @@ def _workbook_sheets(file: InputFile) -> dict[str, pd.DataFrame]:
                 b"<mergeCell " in archive.read(part) for part in archive.namelist() if "worksheets/" in part
             )
         with pd.ExcelFile(data, engine="openpyxl", engine_kwargs={"read_only": not has_merges}) as workbook:
-            sheets = workbook.parse(sheet_name=None, header=None, dtype=object, keep_default_na=False)
+            sheets = pd.read_excel(workbook, sheet_name=None, header=None, dtype=object, keep_default_na=False)
             for title, cells in sheets.items() if has_merges else ():
                 for merged in workbook.book[title].merged_cells.ranges:
                     top, left = merged.min_row - 1, merged.min_col - 1
