@@ -51,8 +51,8 @@ def stacked_header(rows: Sequence[Sequence[str]], fields_row: int) -> tuple[list
         if first < 0 or first + 1 >= len(rows) or len(rows[first]) != len(rows[first + 1]):
             continue
         # A workbook merges the cells of the upper row, so that only the first of each group is filled.
-        upper: Sequence[str] = list(accumulate(rows[first], lambda left, cell: cell or left))
-        lower = rows[first + 1]
+        upper = list(accumulate(rows[first], _own_or_left))
+        lower = list(rows[first + 1])
         fields, tickers = (upper, lower) if first == fields_row else (lower, upper)
         if not _are_tickers(fields, tickers, lower):
             continue
@@ -64,6 +64,10 @@ def stacked_header(rows: Sequence[Sequence[str]], fields_row: int) -> tuple[list
                 joined[0], end = rows[end][0], end + 1
         return joined, end
     return None
+
+
+def _own_or_left(left: str, cell: str) -> str:
+    return cell or left
 
 
 def _are_tickers(fields: Sequence[str], tickers: Sequence[str], lower: Sequence[str]) -> bool:
