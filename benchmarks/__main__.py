@@ -13,7 +13,7 @@ JOBS = {
     for job in (
         building.charts, building.graphs, building.build, building.commands, reading.batches, reading.windows,
         reading.asof, portfolios.backtests, portfolios.qlib_backtest,
-        formulas.alpha158, formulas.alpha101,
+        formulas.alpha158, formulas.alpha101, formulas.alpha101_values,
         formulas.formulas, texts.llm, texts.embeddings, everything.csv_files,
         scaling.tenfold, scaling.versions, scaling.elsewhere, everything.everything,
     )

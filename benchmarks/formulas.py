@@ -51,6 +51,39 @@ def alpha101(bench):
             bench.compare(f"Alpha101, {len(ours)} formulas", len(bars) / seconds, peer, found["rate"], 2)
 
 
+def alpha101_values(bench):
+    """How many formulas agree with each peer, on 64 symbols with no gap, corporate action or change of members."""
+    if not bench.data or not (file := bench.data.parent / data.ALPHA101).exists():
+        return
+    lines = dict(enumerate(file.read_text().splitlines(), 1))
+    recipe = data.located(data.SP500, bench.data)
+    bars = pd.read_parquet(recipe["source"], columns=["symbol", "date", "open", "high", "low", "close", "volume"])
+    bars = (
+        bars[pd.to_datetime(bars.date).dt.year.between(2016, 2019) & (bars.volume > 0)].dropna().astype({"symbol": str})
+    )
+    sizes = bars[bars.symbol.isin(pd.read_csv(recipe["sectors"]).iloc[:, 0])].symbol.value_counts().sort_index()
+    bars = bars[bars.symbol.isin(sizes.index[sizes == sizes.max()][:64])]
+    snapshot = fs.build(
+        name="whole",
+        source=bars,
+        universe="all",
+        sectors=recipe["sectors"],
+        pipelines=[],
+        formulas={"cap": "close * 1e6"},
+    )
+    write_peer_bars(snapshot, bench.folder / "whole.parquet")
+    ours = fs.compute({str(number): text for number, text in lines.items()}, snapshot, dialect="alpha101")
+    for peer, script, arguments in (("py-alpha-lib", "alphalib", [file]), ("KunQuant", "kunquant", [])):
+        if bench.peer("alpha", f"{script}_alpha101.py", "whole.parquet", *arguments, "theirs.npz"):
+            with np.load(bench.folder / "theirs.npz") as saved:
+                theirs = pd.DataFrame(dict(saved), ours.index, dtype=float).replace([np.inf, -np.inf], np.nan)
+            agreement = ours[list(theirs)].corrwith(theirs, method="spearman")
+            differing = agreement[~(agreement > 0.99)].round(2).to_dict()
+            print(f"{peer} differs on {differing}", file=sys.stderr)
+            agreeing = f"{len(agreement) - len(differing)} of {len(agreement)}"
+            bench.add("Alpha101 formulas with a rank correlation over 0.99", agreeing, peer, "", "")
+
+
 def write_peer_bars(snapshot, file):
     """The series that Alpha101 names, as the peers' scripts read them."""
     bars = snapshot.sql("SELECT symbol::VARCHAR AS symbol, date, open, high, low, close, volume FROM adjusted_bars")

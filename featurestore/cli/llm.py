@@ -58,10 +58,8 @@ def try_prompts(
     cache: options.Cache = None,
 ) -> None:
     """Show a few prompts and their replies. New replies need --budget or --max-calls, and are cached."""
-    from featurestore.llm.budget import Allowance
-
     tables = _prompts(at, llm=llm, llm_url=llm_url, llm_key_env=llm_key_env, prompt=prompt, store=store, cache=cache)
-    allowance = Allowance.of(budget, max_calls)
+    allowance = fs.llm.Allowance.of(budget, max_calls)
     for found in tables:
         prompts = found.sample(count)
         problem = found.client.fetch(prompts, allowance, ProgressBars()) if allowance else None

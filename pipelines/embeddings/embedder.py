@@ -9,7 +9,7 @@ from pydantic import Field
 
 from featurestore.plugin import Array, Context, Database, Options, hash_bytes, hash_file, hash_values
 
-from .revisions import current_commit, first_commit, is_commit
+from .revisions import first_commit, is_commit
 
 if TYPE_CHECKING:
     from .encoder import Encoder
@@ -75,8 +75,8 @@ class Embedder:
         model, revision = self.facts["encoder"], self.facts["revision"]
         if Path(model).is_absolute() or is_commit(revision) or "commit" in self.facts:
             return
-        first = first_commit(self._cache_folder, model, revision)
-        if commit := first if kept else current_commit(model, revision):
+        first = first_commit(self._cache_folder, model, revision)  # Loading may download a later commit.
+        if is_commit(commit := first if kept else self._loaded().revision):
             self.facts |= {"commit" if kept else "revision": commit} | ({"branch": revision} if revision else {})
 
     def missing(self, texts: Sequence[str]) -> dict[str, str]:

@@ -11,6 +11,8 @@ import torch
 
 from featurestore.plugin import Array, FeaturestoreError, first_line
 
+from .revisions import commit_of
+
 BATCH_TOKENS = {"cpu": 2048, "mps": 8192, "cuda": 65_536}
 
 
@@ -27,7 +29,7 @@ def best_precision() -> str:
 
 
 class Encoder:
-    """A loaded model. `labels` name the classes of its classification head, if it has one."""
+    """A loaded model. `revision` is its commit, and `labels` name the classes of any classification head."""
 
     def __init__(self, name: str, revision: str | None, precision: str) -> None:
         os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
@@ -36,8 +38,9 @@ class Encoder:
         verbosity = transformers.logging.get_verbosity()
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
+        self.revision = commit_of(name, revision, ask_hub=True) or revision
         try:
-            self._load(transformers, name, revision, torch.bfloat16 if precision == "bf16" else torch.float32)
+            self._load(transformers, name, self.revision, torch.bfloat16 if precision == "bf16" else torch.float32)
         except Exception as error:  # The hub, the config, the tokenizer and torch each have their own errors.
             raise FeaturestoreError(
                 f"Cannot load the encoder {name} ({first_line(error)[:120]}); name another with --encoder, "

@@ -9,13 +9,21 @@ from featurestore.plugin import Database
 SCHEMA = "CREATE TABLE IF NOT EXISTS first_commits (model TEXT, revision TEXT, hash TEXT, UNIQUE (model, revision))"
 
 
-def current_commit(model: str, revision: str | None) -> str | None:
-    """Return the commit that a branch or tag names now, or last named if the hub is away. None if it is unknown."""
-    return _commit(model, revision, downloaded_only=False)
+def commit_of(model: str, revision: str | None, *, ask_hub: bool) -> str | None:
+    """Return the commit that a branch or tag names on the hub, or else in the downloaded copy, if any."""
+    if is_commit(revision) or Path(model).is_absolute():
+        return revision
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    with suppress(Exception):  # Loading the model fails in the same way, and explains why.
+        config = (hf_hub_download if ask_hub else try_to_load_from_cache)(model, "config.json", revision=revision)
+        if isinstance(config, str):
+            return Path(config).parent.name  # A download lies in snapshots/COMMIT.
+    return None
 
 
 def first_commit(cache: Path, model: str, revision: str | None) -> str | None:
-    """Return the commit that a branch or tag named when this cache first met it. None if it is unknown.
+    """Return the commit that a branch or tag named when this cache first met it. It never asks the hub.
 
     Format 1 keyed vectors by the branch or tag, and recorded no commit. They were computed by the copy of the model
     that was last downloaded, so that copy's commit inherits their keys, and any later commit is keyed by its hash.
@@ -23,8 +31,7 @@ def first_commit(cache: Path, model: str, revision: str | None) -> str | None:
     known = Database(cache / "encoders.sqlite", SCHEMA)
     query = ("SELECT hash FROM first_commits WHERE model = ? AND revision = ?", model, revision or "")
     if not known.read(*query):
-        commit = _commit(model, revision, downloaded_only=True) or current_commit(model, revision)
-        if commit is None:
+        if (commit := commit_of(model, revision, ask_hub=False)) is None:
             return None
         known.write("INSERT OR IGNORE INTO first_commits VALUES (?, ?, ?)", [(model, revision or "", commit)])
     return str(known.read(*query)[0][0])
@@ -33,14 +40,3 @@ def first_commit(cache: Path, model: str, revision: str | None) -> str | None:
 def is_commit(revision: str | None) -> bool:
     """Say whether a revision is a full commit hash, and so cannot move."""
     return bool(re.fullmatch(r"[0-9a-f]{40}", revision or ""))
-
-
-def _commit(model: str, revision: str | None, downloaded_only: bool) -> str | None:
-    if is_commit(revision):
-        return revision
-    from huggingface_hub import hf_hub_download
-
-    with suppress(Exception):  # Loading the encoder fails in the same way, and explains why.
-        config = hf_hub_download(model, "config.json", revision=revision, local_files_only=downloaded_only)
-        return Path(config).parent.name  # A download lies in snapshots/COMMIT.
-    return None

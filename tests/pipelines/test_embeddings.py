@@ -8,7 +8,6 @@ import torch
 import transformers
 
 import featurestore as fs
-from featurestore.pipelines.embeddings import revisions
 from featurestore.pipelines.embeddings.encoder import Encoder
 from support import market, parts
 
@@ -113,7 +112,8 @@ def test_a_hub_model_is_pinned_and_unpinned_vectors_are_still_hits(embed, make_e
 
     publish("a" * 40)
     with monkeypatch.context() as unpinned:  # Format 1 never learned a commit.
-        unpinned.setattr(revisions, "_commit", lambda *arguments, **options: None)
+        for module in ("revisions", "encoder"):
+            unpinned.setattr(f"featurestore.pipelines.embeddings.{module}.commit_of", lambda *_, **__: None)
         assert revision(embed(encoder="made/up")) is None
 
     computed, real = [], Encoder._run
