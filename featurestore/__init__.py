@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from featurestore.pipelines.formulas.direct import compute as compute
     from featurestore.pipelines.scaled.inputs import ScaledWindow as ScaledWindow
     from featurestore.reports.api import report as report
+    from featurestore.research.screening import factors as factors
     from featurestore.snapshot import Snapshot as Snapshot
     from featurestore.snapshot import load as load
     from featurestore.specs import materialize as materialize

@@ -156,7 +156,7 @@ def compare(
     cache: options.Cache = None,
 ) -> None:
     """Set runs side by side, and test them against the first. --set changes the backtest."""
-    found = fs.compare(runs, store=store, **settings(changes))
+    found = fs.compare(runs, store=store, cache=cache, **settings(changes))
     if as_json:
         print(found.to_json(orient="index", indent=2))
         return

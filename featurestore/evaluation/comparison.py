@@ -38,6 +38,7 @@ def compare(
     *,
     horizon: int = 1,
     store: Location = None,
+    cache: Location = None,
     **trading: Any,
 ) -> pd.DataFrame:
     """Set runs or tables of scores side by side, and test each against the first.
@@ -52,8 +53,8 @@ def compare(
         The version to test DataFrames on. By default it is that of the first run.
     horizon : int, default 1
         The bars ahead that the DataFrames predict. A run has its own.
-    store : str or Path, optional
-        Where the runs' versions are, if they have moved.
+    store, cache : str or Path, optional
+        Where the runs' versions are, if they have moved; and where to keep copies of a remote store's files.
     **trading
         Settings of `backtest`.
 
@@ -68,7 +69,7 @@ def compare(
     >>> fs.compare({"reversal": reversal, "momentum": momentum}, snap, horizon=5)["gain_t"]
     """
     arms: dict[str, list[Trial]] = {}
-    for trial in _trials(runs, snapshot, horizon, store):
+    for trial in _trials(runs, snapshot, horizon, store, cache):
         arms.setdefault(trial.title, []).append(trial)
     logs = pd.DataFrame(
         {title: pd.concat([_log_returns(t, trading) for t in arm], axis=1).mean(axis=1) for title, arm in arms.items()}
@@ -89,19 +90,19 @@ def compare(
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("run")
 
 
-def _trials(given: Any, snapshot: Snapshot | str | None, horizon: int, store: Location) -> list[Trial]:
+def _trials(given: Any, snapshot: Snapshot | str | None, horizon: int, store: Location, cache: Location) -> list[Trial]:
     """Return what was given, in order, and then the other finished runs that lie beside it."""
     if not isinstance(given, Sequence | Mapping) or isinstance(given, str) or not len(given):
         raise FeaturestoreError("Give a list of the runs or DataFrames to compare, with the baseline first.")
     named = given if isinstance(given, Mapping) else {f"scores {at}": item for at, item in enumerate(given, 1)}
     runs = {name: Run.open(item) for name, item in named.items() if not isinstance(item, pd.DataFrame | pd.Series)}
     by_content = {run.record["content"]: run for run in runs.values()}
-    versions = {content: run.snapshot(store) for content, run in by_content.items()}
+    versions = {content: run.snapshot(store, cache) for content, run in by_content.items()}
     several = len({run.record["version"] for run in runs.values()}) > 1
 
     def of_run(run: Run, shown: bool) -> Trial:
         if run.record["content"] not in versions:
-            versions[run.record["content"]] = run.snapshot(store)
+            versions[run.record["content"]] = run.snapshot(store, cache)
         elsewhere = several or run.record["content"] not in by_content
         title = f"{run.title} on {run.record['version']}" if elsewhere else run.title
         return Trial(title, run.predictions, versions[run.record["content"]], run.record["horizon"], shown)

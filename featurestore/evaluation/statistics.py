@@ -31,11 +31,35 @@ def intercept_t(values: Array, others: Array) -> tuple[float, float]:
     inverse = np.linalg.pinv(design)
     coefficients = inverse @ values
     influence = inverse[0] * (values - design @ coefficients)
-    lags = int(4 * (len(values) / 100) ** (2 / 9))
+    lags = _newey_west_lags(len(values))
     variance = influence @ influence + 2 * sum(
         (1 - lag / (lags + 1)) * (influence[lag:] @ influence[:-lag]) for lag in range(1, lags + 1)
     )
     return float(coefficients[0]), float(ratio(coefficients[0], np.sqrt(max(variance, 0))))
+
+
+def overlapping_t(values: Array, overlap: int) -> tuple[float, float]:
+    """Return the t statistic and two-sided p-value of the mean of a series whose terms each span `overlap` periods.
+
+    Autocovariances count in full as far as the terms overlap, as in Hansen and Hodrick, and then fade out as in Newey
+    and West. (Fading from the first lag would miss a third of the variance that the overlap causes.) The variance is
+    never taken to be less than that of independent terms. Both are NaN with fewer than three separate spans.
+    """
+    from scipy.special import stdtr  # A backtest does not need it, and it is slow to import.
+
+    count, centred, fading = len(values), values - values.mean(), _newey_west_lags(len(values))
+    if count < 3 * overlap:
+        return np.nan, np.nan
+    weights = np.append(np.ones(overlap - 1), 1 - np.arange(1, fading + 1) / (fading + 1))
+    sums = np.correlate(np.append(centred, np.zeros(len(weights))), centred)
+    # Subtracting the sample's mean shrinks every autocovariance, and this divisor undoes that.
+    variance = max((sums[0] + 2 * weights @ sums[1:]) / max(count - 1 - 2 * weights.sum(), 1), sums[0] / (count - 1))
+    t = float(ratio(values.mean(), np.sqrt(variance))) * count**0.5
+    return t, float(2 * stdtr(max(count / (1 + 2 * weights @ weights), 1), -abs(t)))
+
+
+def _newey_west_lags(count: int) -> int:
+    return int(4 * (count / 100) ** (2 / 9))
 
 
 def matched_gain(returns: Array, baseline: Array) -> dict[str, float]:

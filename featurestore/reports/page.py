@@ -47,9 +47,14 @@ def plotted(
     return Section(title, note, png.getvalue())
 
 
-def write_page(out: Path, title: str, summary: Iterable[str], sections: Iterable[Section]) -> Path:
+def require_html(out: Path) -> None:
+    """Refuse a name that is not a web page's, so that no other kind of file is overwritten."""
     if out.suffix.lower() not in (".html", ".htm"):
-        raise FeaturestoreError(f"A report is a web page; name it {out.with_suffix('.html')}.")
+        raise FeaturestoreError(f"A report is a web page; name it {out.stem or 'report'}.html.")
+
+
+def write_page(out: Path, title: str, summary: Iterable[str], sections: Iterable[Section]) -> Path:
+    require_html(out)
     jinja = Environment(autoescape=True)
     jinja.filters |= {"figure": figure, "base64": lambda png: base64.b64encode(png).decode()}
     template = jinja.from_string(Path(__file__).with_name("page.html.j2").read_text("utf-8"))

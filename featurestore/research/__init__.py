@@ -1,0 +1,1 @@
+"""Factor research: which features predict returns, among hundreds at a time."""
