@@ -6,9 +6,19 @@ from pathlib import Path
 from typing import Any
 
 from featurestore.builder.recipe import Recipe, Settings, amended, default_name, no_universe, read_recipe
+from featurestore.builder.sources import (
+    ChosenSource,
+    added_sources,
+    choose_sources,
+    files_of,
+    is_gone,
+    listed,
+    remembered_flags,
+)
 from featurestore.errors import FeaturestoreError
 from featurestore.llm.budget import Allowance
-from featurestore.market.sources.paths import STORED, is_path, source_files
+from featurestore.locations import runs_folder
+from featurestore.market.sources.paths import STORED, is_path
 from featurestore.market.universes import listed_symbols
 from featurestore.store.manifest import Manifest
 from featurestore.store.versions import Store
@@ -33,7 +43,21 @@ class Run:
 
 @dataclass(frozen=True)
 class Request:
-    """`head` is the dataset's newest version. `base` is what the build starts from: `head`, or the `--from` version."""
+    """One build, fully worked out.
+
+    Attributes
+    ----------
+    head, base : Manifest or None
+        The dataset's newest version, and the one that the build starts from: `head`, or the `--from` version.
+    frozen : bool
+        Whether lists, prompts and own data are taken from `base`, and not from their files.
+    sources : tuple of ChosenSource
+        The sources to read, in order.
+    added : tuple of str
+        The files outside the recipe that the dataset goes on following.
+    own_folders : tuple of pathlib.Path
+        The store, if it is a folder, and then the cache and the runs.
+    """
 
     name: str
     recipe: Recipe
@@ -41,11 +65,17 @@ class Request:
     base: Manifest | None
     run: Run
     frozen: bool = False
+    sources: tuple[ChosenSource, ...] = ()
+    added: tuple[str, ...] = ()
+    own_folders: tuple[Path, ...] = ()
+
+    def source_files(self, source: ChosenSource) -> list[Path]:
+        return files_of(source.name, self.own_folders)
 
     def files(self) -> list[Path]:
         recipe = self.recipe
-        listed = [Path(path) for path in (recipe.members, recipe.sectors, recipe.renames) if path and is_path(path)]
-        return listed + (source_files(recipe.source) if recipe.source and is_path(recipe.source) else [])
+        lists = [Path(path) for path in (recipe.members, recipe.sectors, recipe.renames) if path and is_path(path)]
+        return lists + [path for source in self.sources if self.run.fetch for path in self.source_files(source)]
 
     def gone(self) -> list[str]:
         """What to say about remembered files that no longer exist, for which the version's copies serve."""
@@ -55,7 +85,7 @@ class Request:
         return [f"{path} is gone, so its stored copy was used; name it again if it has moved." for path in paths]
 
     def fingerprint(self) -> object:
-        return self.recipe.settings(), self.run.end, self.run.fetch, self.files()
+        return self.recipe.settings(), self.run.end, self.run.fetch, self.sources, self.files()
 
 
 def resolve(store: Store, file: Settings, flags: Settings, origin: str | None, run: Run) -> Request:
@@ -72,9 +102,15 @@ def resolve(store: Store, file: Settings, flags: Settings, origin: str | None, r
         settings["source"] = STORED
     elif origin and "source" not in given:  # Going back to a version of its own, a dataset keeps its source.
         run = replace(run, fetch=False)
-    settings = amended(settings | file, flags)
+    frame, replacing = run.frame is not None, run.reload and "source" in flags
+    updating = base is not None and not replacing and flags.get("source") != ""
+    added = added_sources(base) if updating and base and base.name == name else {}
+    settings |= file
+    settings = amended(settings, remembered_flags(settings, flags, frame=frame) if updating else flags)
     settings.pop("name", None)
-    request = Request(name, Recipe.of(settings), head, base, run, frozen=bool(origin))
+    sources = choose_sources(settings, flags, added, frame=frame)
+    folders = (Path(str(store.root)), run.cache, runs_folder())
+    request = Request(name, Recipe.of(settings), head, base, run, bool(origin), sources, tuple(added), folders)
     _require_possible(request)
     return request
 
@@ -109,20 +145,19 @@ def _require_possible(request: Request) -> None:
         raise FeaturestoreError(f"--start {recipe.start} is after --end {run.end}, which leaves no dates; swap them.")
     if base and not run.reload:
         _require_compatible(base, recipe, None if request.frozen else run.end)
-    source = recipe.source or ""
-    remembered = base and run.fetch and source == base.recipe.get("source")
-    if remembered and is_path(source) and not source_files(source)[0].exists():
-        raise FeaturestoreError(
-            f"The source of {name}, {source}, is gone; give --source, or --no-fetch to keep the stored bars."
-        )
-    if source == STORED and run.frame is None and (base is None or run.reload):
+    for source in listed(base.recipe.get("source")) if base and run.fetch else ():
+        if source in (chosen.name for chosen in request.sources) and is_gone(source):
+            raise FeaturestoreError(
+                f"The source of {name}, {source}, is gone; give --source, or --no-fetch to keep the stored bars."
+            )
+    if not request.sources and (base is None or run.reload):
         raise FeaturestoreError(f"{name} has no source to load from; give --source.")
 
 
 def _require_compatible(base: Manifest, recipe: Recipe, end: datetime.date | None) -> None:
     for key in CLOCK:
-        stored = base.market.get(key) or base.recipe.get(key)
-        if getattr(recipe, key) not in (None, stored):
+        given, stored = getattr(recipe, key), base.market.get(key) or base.recipe.get(key) or _settled(base, key)
+        if given not in (None, stored, base.recipe.get(key)) and (stored or key != "stamp"):
             raise FeaturestoreError(
                 f"The bars of {base.name} were stored with {key} {stored or 'unset'}; "
                 "give another --name, or --reload to replace them."
@@ -132,3 +167,16 @@ def _require_compatible(base: Manifest, recipe: Recipe, end: datetime.date | Non
             f"{base.name} already reaches {base.market['last_date']}, past --end; "
             f"for a shorter copy, give --from {base.name} --name OTHER."
         )
+
+
+def _settled(base: Manifest, key: str) -> str | None:
+    """The `stamp` or the `tz` that the first regular source was read with."""
+    layouts = [
+        layout
+        for source in base.market.get("sources", {}).values()
+        if not source["added"]
+        for layout in source["layouts"]
+    ]
+    if key == "tz":
+        return next((layout["zone"] for layout in layouts), None) or base.market["zone"]
+    return next((layout["stamp"] for layout in layouts), None)

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from featurestore.errors import FeaturestoreError
 from featurestore.market.raw import traded_value
 from featurestore.numeric.arrays import Array, Rows
-from featurestore.numeric.shelf import mapped_array
+from featurestore.numeric.spill import mapped_array
 from featurestore.store.manifest import KEYS, Column, Manifest, Part
 from featurestore.store.parts import codes, read_parts
 from featurestore.store.versions import Store

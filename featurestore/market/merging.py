@@ -1,154 +1,254 @@
-"""Joining one symbol's new bars to its stored ones: appends, backfills, corrections and rescaled history."""
+"""Joining one symbol's new bars to its stored ones: appends, backfills, corrections and rescaled history.
 
-from dataclasses import dataclass
-from typing import Literal
+`merge` takes four steps. It matches the overlap, and decides in which units the new rows are (overlap.py). It works
+out the steps at which new rows meet stored ones (continuation.py). It finds the values that differ, less those that
+repeat what another source has corrected (corrections.py). Then it applies the changes, and inserts the new bars.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from featurestore.market.adjustment import FLOAT32_NOISE, event_steps, implied_splits
+from featurestore.market import continuation, corrections
+from featurestore.market.calendars import Sessions
+from featurestore.market.continuation import Factor, Seams
+from featurestore.market.overlap import SAME, Overlap, Scale, Verdict, classify, quantity_scale
 from featurestore.market.raw import PRICES, VALUES
-from featurestore.market.reading.numbers import tick
-from featurestore.numeric.arrays import Array, Rows, changes, concat, lagged, runs, take
+from featurestore.market.series import STORED, as_stored, with_factors
+from featurestore.numeric.arrays import Array, Rows, concat, take
 
-STORED = ("time", "date", *VALUES, "price_factor", "volume_factor", "adjustment", "split", "listing")
-NEW_LISTING_GAP = np.timedelta64(365, "D")
-JUMP = np.log(1.25)
-WILD = np.log(20)
-SAME = 1e-6
-FEW = 10
+
+@dataclass(frozen=True)
+class Background:
+    """What is known about a symbol's new rows, beside their values.
+
+    Attributes
+    ----------
+    traded, adjusted : bool
+        Whether the source's prices are known to be as traded, or known to be restated at each action.
+    scales : sequence of Scale
+        The units that the rows may be in. The first is the source's own, as it was last seen.
+    factor : tuple or None
+        The source's last `adj_factor` for the symbol, with its bar's time.
+    replaced : Rows or None
+        The values that other sources have corrected, and that this one may not bring back.
+    listed : numpy.datetime64 or None
+        When the ticker's present holder began to trade, if the source says.
+    trusted : bool
+        Whether the rows are stored ones, which need no overlap to vouch for them.
+    """
+
+    sessions: Sessions
+    traded: bool = False
+    adjusted: bool = False
+    scales: Sequence[Scale] = (Scale(),)
+    factor: Factor | None = None
+    replaced: Rows | None = None
+    listed: np.datetime64 | None = None
+    trusted: bool = False
 
 
 @dataclass(frozen=True)
 class Merged:
-    """`since` is the date of the first row that differs from the stored ones, or None if none does."""
+    """The result for one symbol.
+
+    Attributes
+    ----------
+    rows : Rows
+        All its bars.
+    since : numpy.datetime64 or None
+        The date of the first bar that differs from the stored ones, or None if none does.
+    held_back : str or None
+        The ledger's reason why none of the new rows was used.
+    scale : Scale
+        The units of the source's newest rows. `rescaled` says that they have just changed.
+    added, corrected : int
+        How many bars are new, and how many stored ones have changed.
+    replaced : Rows or None
+        The old values of the corrected bars, with NaN for those that stay.
+    unconfirmed : sequence of int
+        The new rows whose listed action was left out, because the price does not show it.
+    """
 
     rows: Rows
-    since: np.datetime64 | None
-    overlap: Literal["fits", "rescaled", "conflict"] = "fits"
+    since: np.datetime64 | None = None
+    held_back: str | None = None
+    scale: Scale = field(default_factory=Scale)
+    rescaled: bool = False
+    added: int = 0
     corrected: int = 0
+    replaced: Rows | None = None
+    unconfirmed: Sequence[int] = ()
 
 
-def merge(stored: Rows | None, new: Rows, listed: np.datetime64 | None = None) -> Merged:
-    """`new` are screened rows; `listed` is when the symbol's present holder began to trade, if the source says."""
+def merge(stored: Rows | None, new: Rows, background: Background) -> Merged:
+    """Lay one symbol's screened rows over its stored ones, which are left as they are."""
     if stored is None:
-        rows = _as_stored(new)
-        return Merged(_with_factors(rows), rows["date"][0])
-    at = np.searchsorted(stored["time"], new["time"])
-    held = stored["time"].take(at, mode="clip") == new["time"]
-    same = held.copy()
-    same[held] = _agree(stored, at[held], new, held)
-    overlap: Literal["fits", "rescaled"] = "fits"
-    if same.sum() * 2 < held.sum():
-        if rescaled := _rescaled(stored, at[held], new, held):
-            (new, same[held]), overlap = rescaled, "rescaled"
-        elif not _is_correction(stored, at[held], new, held):
-            return Merged(stored, None, "conflict")
-    # A step is known only if the row before it in `new` is also the row before it in the result.
-    follows = np.append(False, at[1:] == (at + held)[:-1])
-    step = np.where(follows, new["adjustment"], np.nan)
-    restated = held & (np.abs(step / stored["adjustment"].take(at, mode="clip") - 1) > 2 * new["noise"])
-    if same.all() and not restated.any():
-        return Merged(stored, None, overlap)
+        return Merged(with_factors(as_stored(new)), new["date"][0], added=len(new["time"]))
+    overlap = Overlap.of(stored, new)
+    known = _nearest_scale(overlap, background.scales)
+    verdict = Verdict(known.price)
+    if overlap.matched.any():
+        verdict = classify(_without_old_errors(overlap, known, background), known.price, traded=background.traded)
+    if verdict.doubt:
+        return Merged(stored, held_back=verdict.doubt, scale=known)
+    overlap, scale, slack = _in_stored_units(overlap, known, verdict)
 
-    fresh = _as_stored(take(new, ~held))
-    if (lone := np.flatnonzero(~held & ~follows & (at > 0))).size:
-        own = event_steps(take(new, lone), stored["close"][at[lone] - 1])
-        index = np.searchsorted(np.flatnonzero(~held), lone)
-        fresh["adjustment"][index] = np.nan_to_num(own, nan=1.0)
-        if "pre_close" in new:
-            fresh["split"][index] = implied_splits(own, exact=False)
-    fresh["listing"] = stored["listing"].take(at[~held] - 1, mode="clip")
-    if listed is not None and listed > stored["date"][-1]:
-        fresh["listing"] += fresh["date"] >= listed
-    rows = concat([{name: stored[name] for name in STORED}, fresh])
-    wrong = held & ~same
-    for name in VALUES:
-        rows[name][at[wrong]] = np.where(np.isnan(new[name][wrong]), stored[name][at[wrong]], new[name][wrong])
-    # An inserted row takes its part of the step that the next stored row had for both.
-    inside = ~held & (at > 0) & (at < len(stored["time"]))
-    for name in ("adjustment", "split"):
-        np.divide.at(rows[name], at[inside], fresh[name][inside[~held]])
-    restated |= held & ~np.isnan(step) & np.append(False, ~held[:-1])
-    rows["adjustment"][at[restated]] = step[restated]
-    rows["split"][at[restated]] = new["split"][restated] if "split" in new else 1.0
-    if (at[~held] < len(stored["time"])).any():
-        rows = take(rows, np.argsort(rows["time"], kind="stable"))
-    since = new["date"][(~same | restated).argmax()]
-    return Merged(_with_factors(rows), since, overlap, int((wrong | restated & follows & np.roll(held, 1)).sum()))
+    seams = continuation.seams(overlap, background.sessions, background.factor)
+    new_listing = background.listed is not None and background.listed > stored["date"][-1]
+    if not (overlap.matched.any() or background.trusted) and (
+        continuation.needs_overlap(overlap, seams, adjusted=background.adjusted, new_listing=new_listing)
+        or (not new_listing and continuation.hides_a_split(overlap, seams))
+    ):
+        return Merged(stored, held_back="no overlap", scale=known)
 
-
-def from_date(stored: Rows, start: np.datetime64) -> Rows | None:
-    """Stored rows from a later start, as a fresh load of them would be; None if none is left."""
-    rows = take(stored, stored["date"] >= start)
-    return _with_factors(rows) if len(rows["date"]) else None
-
-
-def _as_stored(new: Rows) -> Rows:
-    count = len(new["time"])
-    rows = {name: new[name] for name in ("time", "date", *VALUES)}
-    rows |= {name: np.ones(count) for name in ("price_factor", "volume_factor")}
-    rows["adjustment"] = np.where(np.isnan(new["adjustment"]), 1.0, new["adjustment"])
-    rows["split"] = new["split"].copy() if "split" in new else np.ones(count)
-    return rows | {"listing": np.zeros(count, np.int32)}
-
-
-def _with_factors(rows: Rows) -> Rows:
-    """Number the listings, and accumulate each one's steps from 1."""
-    first = changes(rows["listing"])
-    first[1:] |= np.diff(rows["date"]) > NEW_LISTING_GAP
-    rows["listing"] = np.cumsum(first, dtype=np.int32) - np.int32(1)
-    rows["adjustment"][first] = rows["split"][first] = 1.0
-    for run in runs(rows["listing"]):
-        rows["price_factor"][run] = np.cumprod(rows["adjustment"][run])
-        rows["volume_factor"][run] = 1 / np.cumprod(rows["split"][run])
-    return rows
-
-
-def _agree(stored: Rows, at: Array, new: Rows, held: Array, price_slack: float = 0, volume_slack: float = 0) -> Array:
-    """Which overlapping rows say the same. A value that the new row lacks is no disagreement."""
-    differs = np.zeros(len(at), bool)
-    for name in VALUES:
-        old, given = stored[name][at], new[name][held]
-        slack = price_slack if name in PRICES else volume_slack
-        differs |= ~(np.abs(old - given) <= SAME * old + slack) & ~np.isnan(given)
-    return ~differs
-
-
-def _rescaled(stored: Rows, at: Array, new: Rows, held: Array) -> tuple[Rows, Array] | None:
-    """The new rows in the stored units, and which of them then agree, if the vendor has rescaled its history."""
-    at_an_end = at[0] == 0 or at[-1] == len(stored["time"]) - 1
-    if not at_an_end or len(held) == 1:
-        return None
-    scale = float(np.median([stored[name][at] / new[name][held] for name in PRICES]))
-    if abs(scale - 1) <= SAME or _added_jump(stored, at, new["close"][held]) < -JUMP:
-        return None
-    traded = (stored["volume"][at] > 0) & (new["volume"][held] > 0)
-    shares = float(np.median(stored["volume"][at][traded] / new["volume"][held][traded])) if traded.any() else 1.0
-    shares = 1.0 if abs(shares - 1) < 1e-3 else shares
-    prices = [name for name in (*PRICES, "dividend", "pre_close") if name in new]
-    scaled = new | {name: new[name] * scale for name in prices} | {"volume": new["volume"] * shares}
-    slack = tick(new["close"]) * max(scale, 1) * 1.01 + FLOAT32_NOISE * float(stored["close"][at].max())
-    if _agree(stored, at, scaled, held, slack, np.inf).mean() < 0.5:
-        return None
-    return scaled, _agree(stored, at, scaled, held, slack, 0 if shares == 1 else np.inf)
-
-
-def _is_correction(stored: Rows, at: Array, new: Rows, held: Array) -> bool:
-    """Whether an overlap that mostly differs is still the same series: a few rows, the same closes, or a repair."""
-    same_closes = np.abs(new["close"][held] / stored["close"][at] - 1) <= SAME
-    jump = _added_jump(stored, at, new["close"][held])
-    return bool(
-        same_closes.mean() >= 0.5
-        or jump < -JUMP
-        or (len(at) == 1 and jump < WILD)
-        or (len(at) <= FEW and jump <= 2 * JUMP)
+    steps = _steps(overlap, seams)
+    changed = _changed_values(overlap, slack, background.replaced) | _changed_steps(overlap, steps, background.replaced)
+    corrected = np.logical_or.reduce(list(changed.values()))
+    differs = ~overlap.matched
+    differs[overlap.matched] = corrected
+    if not differs.any():
+        return Merged(stored, scale=scale, rescaled=verdict.rescaled)
+    rows = _with_new_bars(
+        _corrected(overlap, steps, changed), overlap, steps, background.listed if new_listing else None
+    )
+    old = {name: np.where(which, stored[name][overlap.at], np.nan)[corrected] for name, which in changed.items()}
+    return Merged(
+        with_factors(rows),
+        new["date"][differs.argmax()],
+        scale=scale,
+        rescaled=verdict.rescaled,
+        added=int((~overlap.matched).sum()),
+        corrected=int(corrected.sum()),
+        replaced={"time": stored["time"][overlap.at][corrected], **old} if corrected.any() else None,
+        unconfirmed=seams.rows[seams.unconfirmed].tolist(),
     )
 
 
-def _added_jump(stored: Rows, at: Array, close: Array) -> float:
-    """How much more the adjusted close would jump, in total, with these closes in place of the stored ones."""
-    before = stored["close"] * stored["price_factor"]
-    after = before.copy()
-    after[at] = close * stored["price_factor"][at]
-    jumps = [np.abs(np.log(series / lagged(series))) for series in (before, after)]
-    return float(jumps[1][jumps[1] > JUMP].sum() - jumps[0][jumps[0] > JUMP].sum())
+def _nearest_scale(overlap: Overlap, scales: Sequence[Scale]) -> Scale:
+    """Of the units that the rows may be in, those that come closest to the stored prices."""
+    if len(scales) == 1:
+        return scales[0]
+    nearby = overlap.stored["close"].take(overlap.position - ~overlap.matched, mode="clip")
+    ratio = np.median(overlap.ratios) if overlap.matched.any() else nearby[0] / overlap.new["open"][0]
+    # Without an overlap, a day's move hides any small difference in scale.
+    margin = 0 if overlap.matched.any() else 0.1
+    nearest = min(scales, key=lambda scale: abs(np.log(ratio / scale.price)))
+    return nearest if abs(np.log(ratio / nearest.price)) + margin < abs(np.log(ratio / scales[0].price)) else scales[0]
+
+
+def _without_old_errors(overlap: Overlap, known: Scale, background: Background) -> Overlap:
+    """The overlap with the stored price wherever the source repeats one that was corrected."""
+    if background.replaced is None:
+        return overlap
+    new, rows = dict(overlap.new), np.flatnonzero(overlap.matched)
+    for name in PRICES:
+        old, given = overlap.pair(name)
+        slack = SAME * old if known.price == 1 else overlap.slack(known.price)
+        again = corrections.repeats(background.replaced, name, new["time"][rows], given * known.price, slack)
+        new[name] = new[name].copy()
+        new[name][rows[again]] = old[again] / known.price
+    return Overlap(overlap.stored, new, overlap.position, overlap.matched)
+
+
+def _in_stored_units(overlap: Overlap, known: Scale, verdict: Verdict) -> tuple[Overlap, Scale, dict[str, Array]]:
+    """Rescale the new rows. Also returns the scale of the last one, and the rounding that rescaling adds by column."""
+    volume, amount = (quantity_scale(overlap, name, getattr(known, name), verdict) for name in ("volume", "amount"))
+    new, slack = dict(overlap.new), {}
+    scales = {"price": verdict.price, "volume": volume, "amount": amount}
+    # A row that matches no stored bar has the scale of the last one before it that does.
+    nearest = (np.cumsum(overlap.matched) - 1).clip(min=0)
+    for kind, scale in scales.items():
+        if np.ndim(scale) or scale != 1:
+            names = (*PRICES, "dividend", "pre_close") if kind == "price" else (kind,)
+            by_row = scale[nearest] if isinstance(scale, np.ndarray) else scale
+            new |= {name: new[name] * by_row for name in names if name in new}
+            rounding = overlap.slack(scale) if kind == "price" else 1e-3 * overlap.pair(kind)[0] + scale
+            slack |= dict.fromkeys(names, rounding)
+    if isinstance(verdict.price, np.ndarray):  # The source has divided stored actions out, so it knows no steps.
+        new["adjustment"] = np.where(overlap.matched, np.nan, new["adjustment"])
+    last = Scale(**{kind: float(np.ravel(scale)[-1]) for kind, scale in scales.items()})
+    return Overlap(overlap.stored, new, overlap.position, overlap.matched), last, slack
+
+
+def _steps(overlap: Overlap, seams: Seams) -> Rows:
+    """Each new row's `adjustment` and `split` from the bar that will precede it; NaN where the source cannot say."""
+    new, stored = overlap.new, overlap.stored
+    step = np.where(continuation.follows(overlap), new["adjustment"], np.nan)
+    split = new["split"].copy() if "split" in new else np.ones(len(step))
+    cumulative = bool(new.keys() & {"adj_close", "adj_factor"})
+    # A stored bar that opens the delivery keeps its step, unless its own listed events settle that.
+    known = ~overlap.matched[seams.rows] | (seams.adjacent & (not cumulative) & ("pre_close" not in new))
+    step[seams.rows[known]], split[seams.rows[known]] = seams.step[known], seams.split[known]
+    if not cumulative and "pre_close" not in new and len(listed := new.keys() & {"dividend", "split"}) == 1:
+        # A source that lists one kind of action says nothing about the other.
+        old_step, old_split = stored["adjustment"][overlap.at], stored["split"][overlap.at]
+        step[overlap.matched] *= old_split if "dividend" in listed else old_step / old_split
+        split[overlap.matched] = old_split if "dividend" in listed else split[overlap.matched]
+    return {"adjustment": step, "split": split}
+
+
+def _changed_values(overlap: Overlap, slack: dict[str, Array], replaced: Rows | None) -> dict[str, Array]:
+    """By column, the matched rows whose value is to be corrected. A blank is no claim."""
+    changed, times = {}, overlap.new["time"][overlap.matched]
+    for name in VALUES:
+        old, given = overlap.pair(name)
+        tolerance = SAME * given + slack.get(name, 0)
+        changed[name] = ~(np.abs(old - given) <= tolerance) & ~np.isnan(given)
+        if changed[name].any():
+            changed[name] &= ~corrections.repeats(replaced, name, times, given, tolerance)
+    if "unterminated" in overlap.new:
+        for row in np.flatnonzero(overlap.new["unterminated"][overlap.matched]):
+            differing = [name for name in VALUES if changed[name][row]]
+            if len(differing) == 1 and _is_cut(*(values[row] for values in overlap.pair(differing[0]))):
+                changed[differing[0]][row] = False
+    return changed
+
+
+def _is_cut(whole: float, given: float) -> bool:
+    """Whether a number could be the first digits of another."""
+    first, second = (f"{value:.9e}".partition("e")[0].rstrip("0") for value in (whole, given))
+    return given < whole and first.startswith(second)
+
+
+def _changed_steps(overlap: Overlap, steps: Rows, replaced: Rows | None) -> dict[str, Array]:
+    """The matched rows whose step the source now gives otherwise."""
+    step, noise = steps["adjustment"][overlap.matched], 2 * overlap.new["noise"][overlap.matched]
+    changed = np.abs(step / overlap.stored["adjustment"][overlap.at] - 1) > noise
+    if changed.any():
+        changed &= ~corrections.repeats(replaced, "adjustment", overlap.new["time"][overlap.matched], step, noise)
+    return {"adjustment": changed}
+
+
+def _corrected(overlap: Overlap, steps: Rows, changed: dict[str, Array]) -> Rows:
+    """The stored rows with the changed values put in."""
+    rows, given = {name: overlap.stored[name] for name in STORED}, overlap.new | steps
+    for name, which in (changed | {"split": changed["adjustment"]}).items():
+        if which.any():
+            rows[name] = rows[name].copy()
+            rows[name][overlap.at[which]] = given[name][overlap.matched][which]
+    return rows
+
+
+def _with_new_bars(rows: Rows, overlap: Overlap, steps: Rows, relisted: np.datetime64 | None) -> Rows:
+    """Insert the unmatched rows. From the date `relisted`, they are another company's."""
+    if overlap.matched.all():
+        return rows
+    unmatched, count = ~overlap.matched, len(rows["time"])
+    position, fresh = overlap.position[unmatched], as_stored(take(overlap.new | steps, unmatched))
+    fresh["listing"] = rows["listing"].take(position - 1, mode="clip")
+    if relisted is not None:
+        fresh["listing"] += fresh["date"] >= relisted
+    joined = concat([rows, fresh])
+    if (position == count).all():
+        return joined
+    # The stored bar after an inserted one may hold that one's action, unless the source has just restated its step.
+    restated = overlap.at[~np.isnan(steps["adjustment"][overlap.matched])]
+    for row in np.flatnonzero((position > 0) & (position < count) & (fresh["adjustment"] != 1)):
+        later, step = position[row], fresh["adjustment"][row]
+        if later not in restated and abs(np.log(joined["adjustment"][later] / step)) < abs(np.log(step)) / 2:
+            rest = joined["adjustment"][later] / step
+            joined["adjustment"][later] = rest if abs(rest - 1) > SAME else 1.0
+            joined["split"][later] /= fresh["split"][row]
+    return take(joined, np.argsort(joined["time"], kind="stable"))

@@ -1,119 +1,264 @@
-"""From a delivery to usable bars: timed, finished, one to a key, with the rest set aside under a reason."""
+"""From raw rows to usable bars. `screen` runs the steps, and each row that drops out is entered in the ledger.
 
+1. Sort the rows, and settle the length of a bar (timing.py).
+2. Put each symbol on its calendar (placement.py).
+3. Leave out what is unfinished or not asked for, and set aside what is unusable or repeated.
+4. Convert volume and amount to plain units (units.py).
+5. Join short bars into the dataset's longer ones (resampling.py).
+6. Check the listed actions against the prices (basis.py), and give each bar its step (adjustment.py).
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-import pandas as pd
 
 from featurestore.errors import FeaturestoreError
-from featurestore.market import adjustment, calendars, timing
-from featurestore.market.calendars import ROUND_THE_CLOCK
-from featurestore.market.raw import PRICES, VALUES, Basis, RawBars, Stamp
-from featurestore.market.timing import Clock
+from featurestore.market import adjustment, basis, calendars, placement, resampling, timing, units, unusable
+from featurestore.market.calendars import ROUND_THE_CLOCK, Sessions
+from featurestore.market.conventions import Conventions
+from featurestore.market.ledger import Ledger, first_reasons
+from featurestore.market.placement import Candidate, Placed
+from featurestore.market.raw import ACTIONS, RawBars, Stamp
+from featurestore.market.symbols import implied_calendar
 from featurestore.numeric.arrays import Array, Rows, changes, take
 
-MISSED_EVENT = "missed adjustment"
+Event = tuple[str, str, float, float]  # A symbol, a date, a split and a dividend.
 
 
-@dataclass
+@dataclass(frozen=True)
+class Target:
+    """What the dataset and the user say about the rows to be screened. None leaves a setting to the data.
+
+    Attributes
+    ----------
+    sessions : callable
+        Gives a named calendar's sessions between two dates.
+    interval, start, end
+        The dataset's interval, and the dates that it covers.
+    calendar, zone, stamp : str or None
+        The user's `--calendar`, `--tz` and `--stamp` for this source.
+    usual_zone, usual_stamp : str or None
+        The recipe's, which serve a source that has none of its own and has settled none.
+    stored : Mapping[str, str]
+        The calendar of each symbol that already has bars.
+    has_volume : callable
+        Whether a symbol's stored bars have any volume.
+    """
+
+    sessions: Callable[[str, np.datetime64, np.datetime64], Sessions] = calendars.sessions
+    interval: str | None = None
+    start: np.datetime64 | None = None
+    end: np.datetime64 | None = None
+    calendar: str | None = None
+    zone: str | None = None
+    stamp: Stamp | None = None
+    usual_zone: str | None = None
+    usual_stamp: Stamp | None = None
+    stored: Mapping[str, str] = field(default_factory=dict)
+    has_volume: Callable[[str], bool] = lambda symbol: False
+
+
+@dataclass(frozen=True)
 class Screened:
+    """The usable bars of the symbols that share a calendar.
+
+    Attributes
+    ----------
+    rows : Rows
+        Sorted by symbol and time, with `date`, `time`, `session`, `adjustment` and its `noise`.
+    conventions : Conventions
+        What is settled now that these rows have been seen.
+    waiting : list
+        The events on dropped rows that have no later bar yet, such as a split during a halt.
+    """
+
     symbols: list[str]
     rows: Rows
+    sessions: Sessions
     interval: str
-    calendar: str
-    stamp: Stamp | None
-    basis: Basis
-    unfinished: int
-    faults: list[pd.DataFrame]
-    listed: dict[str, np.datetime64]
-    notes: list[str] = field(default_factory=list)
+    conventions: Conventions
+    ledger: Ledger
+    waiting: list[Event]
 
 
-@np.errstate(all="ignore")
-def screen(
-    delivery: RawBars, clock: Clock, interval: str | None, start: np.datetime64 | None, end: np.datetime64 | None
-) -> Screened:
-    rows = dict(_sorted(delivery.rows))
-    rows["zoned"] = ~np.isnan(rows["offset"])
-    if rows["zoned"].any():
-        shifted = rows["stamp"] - (np.nan_to_num(rows["offset"]).astype(int) * timing.MINUTE)
-        rows["zoned"] &= not (rows["stamp"] == rows["stamp"].astype("M8[D]")).all()
-        rows["stamp"] = np.where(rows["zoned"], shifted, rows["stamp"])
-    for name, unit in zip(("volume", "amount"), delivery.layout.usual_units or (), strict=False):
-        rows[name] = np.round(rows[name] * unit, 4)
-    delivery = replace(delivery, rows=rows)
-    given = delivery.interval or timing.source_interval(rows, interval)
-    interval = interval or given
+def screen(raw: RawBars, settled: Conventions, target: Target) -> Iterator[Screened]:
+    """Screen one layout's rows, and give the result for each calendar among them."""
+    rows = adjustment.with_plain_actions(sorted_rows(raw.rows))
+    given = raw.interval or timing.source_interval(rows, settled.interval or _expected_interval(rows, target))
+    interval = target.interval or given
     if timing.MINUTES[given] > timing.MINUTES[interval]:
         raise FeaturestoreError(
             f"The source has {given} bars, which cannot make {interval} ones; give --interval {given}."
         )
-    timed = timing.place(delivery, given, clock)
-    rows |= {"date": timed.date, "time": timed.time, "opened": timed.opened}
-    adjustment.fill_actions(rows)
-    basis = adjustment.undo_splits(rows, delivery.layout.basis)
-
-    keep = np.ones(len(timed.date), bool)
-    if start is not None:
-        keep &= timed.date >= start
-    if end is not None:
-        keep &= timed.date <= end
-    saved = rows.pop("saved")
-    unfinished = keep & ((timed.time > calendars.now()) | ((timed.opened <= saved) & (saved < timed.time)))
-    keep &= ~unfinished
-    faults = _set_aside(delivery.symbols, rows, keep, rows["date"] if given == "1d" else rows["stamp"])
-    if not keep.all():
-        adjustment.carry_actions(rows, keep)
-        rows = take(rows, keep)
-
-    if given != "1d" and keep.any():
-        rows = timing.join(rows, changes(rows["symbol"], rows["time"]))
-        rows = rows if given == interval else timing.resample(rows, timed.sessions, interval)
-    basis, missed = adjustment.add_steps(rows, basis)
-    faults += fault_rows(delivery.symbols, rows, missed, MISSED_EVENT)
-    name = timed.sessions.name
-    screened = Screened(
-        delivery.symbols, rows, interval, name, timed.stamp, basis, int(unfinished.sum()), faults, dict(delivery.listed)
+    layout, borrowed = raw.layout, settled.layout.borrowed
+    settled = replace(
+        settled,
+        # Another source's units stand unless these rows prove others.
+        layout=replace(layout, usual_units=settled.units) if borrowed else layout,
+        units=None if borrowed else settled.units,
+        interval=given,
+        zone=target.zone or settled.zone or layout.zone or target.usual_zone,
+        stamp=(target.stamp or settled.stamp or layout.stamp or target.usual_stamp) if given != "1d" else None,
     )
-    if name in ROUND_THE_CLOCK and given != "1d" and not (clock.stamp or delivery.layout.stamp):
-        screened.notes.append("Times are taken to mark each bar's start; give --stamp end if they mark its end.")
-    return screened
+    for placed in _placed(raw, rows, settled, target):
+        settled = _settle_times(raw.symbols, placed, settled, target)
+        with np.errstate(all="ignore"):
+            screened = _usable_bars(raw, placed, interval, settled, target)
+        settled = screened.conventions
+        yield screened
 
 
-def fault_rows(symbols: list[str], rows: Rows, which: Array, fault: str) -> list[pd.DataFrame]:
-    """Some rows as they go into the `faults` table; nothing if there are none."""
-    if not which.any():
-        return []
-    columns = {name: rows[name][which] for name in ("date", "stamp", *VALUES)}
-    return [pd.DataFrame({"symbol": np.array(symbols, object)[rows["symbol"][which]], **columns, "fault": fault})]
-
-
-def _sorted(rows: Rows) -> Rows:
-    """Ordered by symbol and stamp, keeping the order of reading among equals."""
-    symbol, stamp = rows["symbol"], rows["stamp"]
+def sorted_rows(rows: Rows) -> Rows:
+    """Ordered by symbol and instant, keeping the order of reading among equals."""
+    symbol, stamp = rows["symbol"], timing.in_utc(rows, "UTC")
     if ((symbol[1:] > symbol[:-1]) | ((symbol[1:] == symbol[:-1]) & (stamp[1:] >= stamp[:-1]))).all():
         return rows
     return take(rows, np.lexsort((stamp, symbol)))
 
 
-def _set_aside(symbols: list[str], rows: Rows, keep: Array, key: Array) -> list[pd.DataFrame]:
-    """Clear `keep` on each unusable row, and return those rows with their faults."""
-    priced = np.logical_and.reduce([(rows[name] > 0) & (rows[name] < np.inf) for name in PRICES])
-    impossible = (rows["high"] < rows["low"]) | (rows["volume"] < 0) | (rows["volume"] == np.inf)
-    faults = []
-    for fault, bad in (("no price", ~priced), ("off calendar", np.isnat(rows["time"])), ("impossible bar", impossible)):
-        faults += fault_rows(symbols, rows, keep & bad, fault)
-        keep &= ~bad
-    if changes(rows["symbol"], key).all():
-        return faults
-    kept = np.flatnonzero(keep)
-    repeats = np.flatnonzero(~changes(rows["symbol"][kept], key[kept]))
-    earlier, later = kept[repeats - 1], kept[repeats]
-    clashes = earlier[rows["close"][earlier] != rows["close"][later]]
-    if len(clashes) > max(20, len(kept) / 4):
+def _expected_interval(rows: Rows, target: Target) -> str | None:
+    """A new source's plain dates are daily bars, and its other stamps probably have the dataset's interval."""
+    head = rows["stamp"][:1000]
+    return "1d" if target.interval and (head == timing.dates_of(head)).all() else target.interval
+
+
+def _placed(raw: RawBars, rows: Rows, settled: Conventions, target: Target) -> list[Placed]:
+    given, zone, stamp = str(settled.interval), settled.zone, settled.stamp or target.stamp
+    first, last = timing.dates_of(np.array([rows["stamp"].min(), rows["stamp"].max()]))
+
+    def time_on(some: Rows, name: str) -> tuple[Sessions, timing.Timed]:
+        sessions = target.sessions(name, first, last)
+        if given == "1d":
+            return sessions, timing.place_daily(some, sessions, zone, stamp, settled.day_starts.get(name))
+        return sessions, timing.place_intraday(some, sessions, given, zone, stamp)
+
+    sure_of_clock = given == "1d" or bool(zone) or settled.units is not None or not np.isnan(rows["offset"]).any()
+    plain = {symbol for symbol in raw.symbols if not implied_calendar(symbol)}
+    usual = _usual_calendar(settled, target)
+    known = {**raw.calendars, **target.stored}
+    candidates = {
+        symbol: (Candidate(known[symbol]),)
+        if symbol in known
+        else placement.candidates_for(symbol, target.calendar, usual, has_plain=bool(plain), can_guess=sure_of_clock)
+        for symbol in raw.symbols
+    }
+    found = list(placement.place(raw.symbols, rows, candidates, time_on, trust_hours=given != "1d" and sure_of_clock))
+    if target.calendar and not target.stored and plain and all(placed.guessed for placed in found):
+        # The bars have contradicted the user's calendar for every symbol, which is for the user to settle.
+        stated = dict.fromkeys(raw.symbols, (Candidate(target.calendar),))
+        found = list(placement.place(raw.symbols, rows, stated, time_on, trust_hours=False))
+    return found
+
+
+def _usual_calendar(settled: Conventions, target: Target) -> Candidate | None:
+    """The calendar of the tickers that name no market: this source's, its headers', or the dataset's."""
+    stored = [name for symbol, name in target.stored.items() if not implied_calendar(symbol)]
+    name = settled.calendar or settled.layout.calendar or (max(set(stored), key=stored.count) if stored else None)
+    return Candidate(name) if name else None
+
+
+def _settle_times(symbols: Sequence[str], placed: Placed, settled: Conventions, target: Target) -> Conventions:
+    """Record the calendar, the zone and the stamp that these rows were read with."""
+    name, timed, rows = placed.sessions.name, placed.timed, placed.rows
+    if settled.calendar is None and not implied_calendar(symbols[rows["symbol"][0]]):
+        settled = replace(settled, calendar=name, guessed=placed.guessed)
+    if settled.interval == "1d":
+        starts = {} if timed.day_start is None else {name: timed.day_start}
+        return replace(settled, day_starts={**settled.day_starts, **starts})
+    if timed.stamp is None and name not in ROUND_THE_CLOCK and target.stored:
         raise FeaturestoreError(
-            f"{symbols[rows['symbol'][clashes[0]]]} has different bars for one time on {len(clashes):,} rows, such as "
-            f"{rows['date'][clashes[0]]}; if the file holds several symbols or times, name that column with --columns."
+            "These bars reach no session's close, so nothing shows which end of a bar their times mark; "
+            "give --stamp start or end."
         )
-    keep[earlier] = False
-    return faults + fault_rows(symbols, rows, np.isin(np.arange(len(keep)), earlier), "duplicate")
+    return replace(settled, stamp=timed.stamp or "start")
+
+
+def _usable_bars(raw: RawBars, placed: Placed, interval: str, settled: Conventions, target: Target) -> Screened:
+    symbols, sessions = raw.symbols, placed.sessions
+    left_out, wanted = first_reasons(unusable.not_wanted(placed.rows, target.start, target.end, calendars.now()))
+    ledger, rows = Ledger.counting({reason: which.sum() for reason, which in left_out.items()}), placed.rows
+    if left_out:
+        rows = take(basis.undo_later_splits(rows, wanted, settled), wanted)
+    waiting: list[Event] = []
+    if len(rows["time"]):
+        rows, dropped, waiting = _drop_unusable(raw, rows, sessions, settled, target)
+        ledger += dropped
+    if len(rows["time"]):
+        powers = units.powers_of_ten(rows)
+        chosen = settled.units or units.choose_units(rows, powers, settled.layout)
+        settled = replace(settled, units=chosen)
+        rows, converted = units.convert(rows, powers, chosen)
+        ledger += Ledger.of(symbols, rows, {"volume unit": converted})
+    if len(rows["time"]) and settled.interval != "1d":
+        rows, joined = _longer_bars(symbols, rows, sessions, None if interval == settled.interval else interval)
+        ledger += joined
+    if len(rows["time"]):
+        rows, settled, checked = _with_steps(symbols, rows | {"session": sessions.find(rows["date"])}, settled)
+        ledger += checked
+    return Screened(symbols, rows, sessions, interval, settled, ledger, waiting)
+
+
+def _drop_unusable(
+    raw: RawBars, rows: Rows, sessions: Sessions, settled: Conventions, target: Target
+) -> tuple[Rows, Ledger, list[Event]]:
+    symbols, daily = raw.symbols, settled.interval == "1d"
+    doubted = settled.guessed and sessions.name == settled.calendar and bool(target.stored)
+    found = unusable.faults(symbols, rows, sessions, target.has_volume, doubt_calendar=doubted)
+    reasons, keep = first_reasons(found)
+    rows, repeated = unusable.duplicates(raw, rows, keep, rows["date"] if daily else timing.in_utc(rows, "UTC"))
+    reasons |= repeated
+    for which in repeated.values():
+        keep &= ~which
+    ledger = Ledger.of(symbols, rows, reasons)
+    if keep.all():
+        return rows, ledger, []
+    carried = unusable.eventful(rows, reasons, keep)
+    moved, waiting = adjustment.carry_actions(rows, keep, carried)
+    events = [
+        (
+            symbols[rows["symbol"][row]],
+            str(rows["date"][row]),
+            *(_event(rows, name, row) for name in ("split", "dividend")),
+        )
+        for row in np.flatnonzero(waiting)
+    ]
+    return take(moved, keep), ledger, events
+
+
+def _event(rows: Rows, name: str, row: int) -> float:
+    return float(rows[name][row]) if name in rows else float(name == "split")
+
+
+def _longer_bars(symbols: Sequence[str], rows: Rows, sessions: Sessions, interval: str | None) -> tuple[Rows, Ledger]:
+    """Join an opening auction to the first bar and, if the dataset has a longer `interval`, resample to that."""
+    ledger = Ledger()
+    if interval:
+        begins, ends = resampling.longer_bars(rows, sessions, interval)
+        partial = resampling.incomplete(rows, sessions, begins, ends)
+        ledger = Ledger.of(symbols, rows, {"incomplete bar": partial})
+        rows = take(rows | {"time": ends}, ~partial)
+    bars = resampling.join(rows, changes(rows["symbol"], rows["time"]))
+    return bars, ledger + Ledger.counting({"joined to a longer bar": len(rows["time"]) - len(bars["time"])})
+
+
+def _with_steps(symbols: Sequence[str], rows: Rows, settled: Conventions) -> tuple[Rows, Conventions, Ledger]:
+    rows, misdated = basis.redate_splits(rows)
+    settled = basis.settle_actions(rows, settled)
+    rows = basis.undo_splits(basis.applicable_actions(rows, settled), settled)
+    step, noise, missed = adjustment.steps(rows)
+    step, inconsistent = adjustment.reconciled(rows, step, noise)
+    found: dict[str, Array] = {"misdated split": misdated, "inconsistent dividend": inconsistent}
+    unsteady = basis.unsteady_factors(rows, step, noise)
+    if rows.keys() & ACTIONS:
+        follows = np.diff(rows["session"], prepend=0) <= 1
+        rows, step, refused = adjustment.confirmed(rows, step, adjustment.previous_closes(rows), follows)
+        found |= {"missed adjustment": missed & ~refused, "unconfirmed action": refused}
+    settled = replace(settled, basis=basis.price_basis(rows, step, settled))
+    rows = rows | {"adjustment": step, "noise": noise}
+    if "split" not in rows and settled.basis == "traded" and rows.keys() & ACTIONS:
+        rows["split"] = adjustment.implied_splits(step, exact="adj_close" in rows and "adj_factor" not in rows)
+    if not unsteady.any():
+        return rows, settled, Ledger.of(symbols, rows, found)
+    found = {reason: which & ~unsteady for reason, which in found.items()} | {"unsteady factor": unsteady}
+    return take(rows, ~unsteady), settled, Ledger.of(symbols, rows, found)

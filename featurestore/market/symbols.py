@@ -98,6 +98,11 @@ def canonical(symbol: str) -> str:
     return symbol.replace("-", ".") if re.fullmatch(r"[A-Z]{1,5}-[A-C]", symbol) else symbol
 
 
+def is_index(symbol: str) -> bool:
+    """Whether a canonical symbol is spelt as an index: with Yahoo's ``^``, or with a code of the Chinese exchanges'."""
+    return bool(re.fullmatch(r"\^.+|000\d{3}\.SH|399\d{3}\.SZ|899\d{3}\.BJ", symbol))
+
+
 def yahoo_spelling(symbol: str) -> str:
     """Spell a canonical symbol as Yahoo does: `BRK-B`, `600519.SS`, and `BC-PC` for the preferred share `BCpC`."""
     if MARKED_ISSUE.fullmatch(symbol):

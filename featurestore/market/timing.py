@@ -7,104 +7,74 @@ import numpy as np
 import pandas as pd
 
 from featurestore.errors import FeaturestoreError, unknown
-from featurestore.market import calendars
 from featurestore.market.calendars import ROUND_THE_CLOCK, Sessions
-from featurestore.market.raw import RawBars, Stamp
-from featurestore.market.symbols import implied_calendar
-from featurestore.numeric.arrays import Array, Rows, changes, take
+from featurestore.market.raw import Stamp
+from featurestore.numeric.arrays import Array, Rows, changes
 
 MINUTES = {"1m": 1, "5m": 5, "15m": 15, "30m": 30, "1h": 60, "1d": 1440}
 MINUTE = np.timedelta64(60_000_000, "us")
+DAY = 1440 * MINUTE
 NEVER = np.datetime64("NaT", "us")
-MISFIT = 0.05
-
-
-@dataclass(frozen=True)
-class Clock:
-    """How to read a source's stamps. None leaves a setting to the data."""
-
-    calendar: str | None = None
-    zone: str | None = None
-    stamp: Stamp | None = None
-    known: Sessions | None = None
+FEW_STEPS = 10
 
 
 @dataclass(frozen=True)
 class Timed:
-    """`time` is NaT off the calendar. `opened` is when each bar began."""
+    """Some rows on one calendar.
 
-    sessions: Sessions
+    Attributes
+    ----------
+    date, time, opened : numpy.ndarray
+        Each bar's session, its close and its start. `time` is NaT where the market was closed.
+    stamp : str or None
+        Which end of a bar the stamps mark, if the rows or the user have shown it.
+    day_start : int or None
+        For daily bars that are stamped with a time, the minutes from UTC midnight of a bar's date to its stamp.
+    """
+
     date: Array
     time: Array
     opened: Array
     stamp: Stamp | None = None
+    day_start: int | None = None
 
 
 def source_interval(rows: Rows, expected: str | None) -> str:
-    """The spacing of rows sorted by symbol and stamp."""
+    """The spacing of rows sorted by symbol and stamp. Too few rows to show it are taken to have the `expected` one."""
     stamps = rows["stamp"][:200_000]
     steps = np.diff(stamps)[~changes(rows["symbol"][:200_000])[1:]] // MINUTE
     steps = steps[steps > 0]
     if not len(steps):
-        return "1d" if (stamps == stamps.astype("M8[D]")).all() else expected or "1d"
-    if steps.min() >= 20 * 60:
-        if expected is None and len(steps) >= 10 and np.median(steps) >= 6 * 1440:
+        return expected or "1d"
+    lengths, counts = np.unique(steps, return_counts=True)
+    if (
+        expected
+        and (len(steps) < FEW_STEPS or MINUTES[expected] in lengths)
+        and not (lengths % MINUTES[expected]).any()
+    ):
+        return "1d" if (stamps == dates_of(stamps)).all() else expected
+    if (usual := lengths[counts.argmax()]) >= 20 * 60:
+        if expected is None and len(steps) >= FEW_STEPS and np.median(steps) >= 6 * 1440:
             raise FeaturestoreError(
                 f"These bars are {np.median(steps) / 1440:.0f} days apart; export daily or finer ones."
             )
         return "1d"
-    lengths, counts = np.unique(steps, return_counts=True)
-    if (usual := lengths[counts.argmax()]) >= 20 * 60:
-        return "1d"
-    if expected and len(steps) < 10 and usual % MINUTES[expected] == 0:
-        return expected
     for name, minutes in MINUTES.items():
         if minutes == usual:
             return name
     raise FeaturestoreError(f"These bars are {usual} minutes apart; export them at one of {', '.join(MINUTES)}.")
 
 
-def named_calendar(symbols: list[str], plain: str | None = None) -> str | None:
-    """The calendar that the symbols' spelling implies, taking plain tickers to trade on `plain`."""
-    implied = {implied_calendar(symbol) or plain: symbol for symbol in symbols}
-    if len(implied) > 1:
-        raise FeaturestoreError(
-            f"{' and '.join(list(implied.values())[:2])} trade on different calendars; "
-            "build a dataset for each, or give --calendar 24/7."
-        )
-    return next(iter(implied))
+def dates_of(stamps: Array) -> Array:
+    """The dates of stamps in microseconds. This is many times faster than `astype`."""
+    return (stamps.view(np.int64) // 86_400_000_000).view("M8[D]")
 
 
-def place(delivery: RawBars, interval: str, clock: Clock) -> Timed:
-    """Put rows on a calendar: the given one, that of the symbols, or else the first that fits."""
-    rows, zone, stamp = delivery.rows, clock.zone, clock.stamp
-    calendar = clock.calendar or named_calendar(delivery.symbols) or delivery.layout.calendar
-    sure_of_clock = interval == "1d" or bool(zone) or bool(rows["zoned"].all())
-    first, last = (day.astype("M8[D]") for day in (rows["stamp"].min(), rows["stamp"].max()))
-    for name in [calendar] if calendar else ["XNYS", "weekdays", "24/7"] if sure_of_clock else ["XNYS"]:
-        sessions = calendars.sessions(name, first, last, clock.known)
-        if interval == "1d":
-            timed = _daily(rows, sessions)
-        else:
-            timed = _intraday(rows, sessions, MINUTES[interval] * MINUTE, zone, stamp or delivery.layout.stamp)
-        off = np.isnat(timed.time) & ~np.isnan(rows["close"])
-        if interval != "1d" and calendar and sure_of_clock and not off.all():
-            return timed  # Bars outside regular hours are common, and are set aside.
-        if off.sum() <= max(MISFIT * len(off), 3) and (calendar or _keeps_closures(timed, off, first, last)):
-            return timed
-    example = str(rows["stamp"][off][0].astype("M8[D]" if interval == "1d" else "M8[m]")).replace("T", " ")
-    raise FeaturestoreError(
-        f"{off.mean():.0%} of the bars, such as {example}, fall outside the {name} calendar; "
-        f"give --calendar{'' if interval == '1d' else ' and --tz'}."
-    )
-
-
-def _keeps_closures(timed: Timed, off: Array, first: np.datetime64, last: np.datetime64) -> bool:
-    """Whether bars avoid most of a calendar's weekends, and most of its holidays. A stray row proves nothing."""
-    days = np.arange(first, last + 1)
-    closed = days[timed.sessions.find(days) < 0]
-    traded, holiday = np.isin(closed, timed.date[off]), np.is_busday(closed)
-    return all(traded[kind].sum() <= 0.3 * kind.sum() for kind in (holiday, ~holiday))
+def in_utc(rows: Rows, zone: str, *, late: bool = False) -> Array:
+    """Each row's stamp as a UTC instant. Stamps that name no zone are on the clock of `zone`."""
+    unzoned = np.isnan(rows["offset"])
+    stamps = rows["stamp"] if unzoned.all() else rows["stamp"] - np.nan_to_num(rows["offset"]).astype(np.int64) * MINUTE
+    return converted(stamps, unzoned, zone, "UTC", late=late)
 
 
 def converted(stamps: Array, which: Array, source: str, target: str, *, late: bool = False) -> Array:
@@ -125,81 +95,116 @@ def converted(stamps: Array, which: Array, source: str, target: str, *, late: bo
     return stamps
 
 
-def _daily(rows: Rows, sessions: Sessions) -> Timed:
-    local = converted(rows["stamp"], rows["zoned"], "UTC", sessions.zone)
-    date = (local.view(np.int64) // 86_400_000_000).view("M8[D]")  # Many times faster than astype.
+def place_daily(rows: Rows, sessions: Sessions, zone: str | None, stamp: Stamp | None, day_start: int | None) -> Timed:
+    """Give each daily bar its session, in whatever zone it is stamped.
+
+    A plain date is the session. Stamps with a time are all about one distance from their sessions' dates, which is
+    the settled `day_start` while they keep to it. Rounding to that distance makes clock changes harmless.
+    """
+    written = dates_of(rows["stamp"])
+    at_midnight = rows["stamp"] == written
+    round_the_clock = sessions.name in ROUND_THE_CLOCK
+    if at_midnight.all() and np.isnan(rows["offset"]).all() and not (zone and round_the_clock):
+        session = sessions.find(written)
+        return Timed(written, np.append(sessions.close, NEVER)[session], sessions.open[session])
+    instants = in_utc(rows, zone or sessions.zone, late=True)
+    minute = _usual_minute(instants)
+    if day_start is None or abs((minute - day_start + 720) % 1440 - 720) > 240:
+        guess = _likely_day_start(instants, minute, written if at_midnight.mean() > 0.4 else None, sessions, stamp)
+        day_start = _fitting_day_start(instants, guess, sessions)
+    date = dates_of(instants - day_start * MINUTE + DAY // 2)
     session = sessions.find(date)
-    return Timed(sessions, date, np.append(sessions.close, NEVER)[session], sessions.open[session])
+    time = np.append(sessions.close, NEVER)[session]
+    if round_the_clock:  # A day that starts after UTC midnight also ends after it.
+        time = np.maximum(time, instants + DAY if stamp != "end" and day_start < 720 else instants)
+    return Timed(date, time, sessions.open[session], day_start=day_start)
 
 
-def _intraday(rows: Rows, sessions: Sessions, length: np.timedelta64, zone: str | None, stamp: Stamp | None) -> Timed:
-    stamps = converted(rows["stamp"], ~rows["zoned"], zone or sessions.zone, "UTC")
-    stamp = stamp or _stamp_side(stamps, sessions)
-    if stamp == "start":
-        session = np.searchsorted(sessions.close, stamps, side="right").clip(max=len(sessions.date) - 1)
-        morning = stamps < sessions.pause[session]
-        opened, time = (
-            stamps,
-            np.minimum(stamps + length, np.where(morning, sessions.pause[session], sessions.close[session])),
-        )
-        valid = time > np.where(morning, sessions.open[session], sessions.resume[session])
-    else:
-        stamps = np.where(
-            stamps.astype("M8[m]") + MINUTE - stamps <= MINUTE // 60, stamps.astype("M8[m]") + MINUTE, stamps
-        )
+def _usual_minute(instants: Array) -> int:
+    """The commonest minute of the UTC day."""
+    return int(np.bincount(instants.view(np.int64) // 60_000_000 % 1440).argmax())
+
+
+def _likely_day_start(
+    instants: Array, minute: int, written: Array | None, sessions: Sessions, stamp: Stamp | None
+) -> int:
+    """Read the stamps as midnights of the dates `written`, as times within a session, or as midnights elsewhere."""
+
+    def distance(dates: Array) -> int:
+        days = (instants - minute * MINUTE - dates + DAY // 2) // DAY
+        return minute + 1440 * int(np.median(days))
+
+    if sessions.name in ROUND_THE_CLOCK:
+        start = distance(written) if written is not None else minute - 1440 * (720 <= minute < 1439)
+        return start + 1440 * (stamp == "end" and start < 720)
+    session = sessions.close.searchsorted(instants - 60 * MINUTE).clip(max=len(sessions.date) - 1)
+    at_close = np.abs(instants - sessions.close[session]) <= 5 * MINUTE
+    if written is not None and at_close.mean() <= 0.5:
+        return distance(written)
+    local = converted(instants, np.ones(len(instants), bool), "UTC", sessions.zone)
+    # From six hours before the exchange's midnight, a stamp is more likely the coming day's midnight somewhere else.
+    in_session = (instants >= sessions.open[session] - 60 * MINUTE).mean() > 0.5
+    return distance(dates_of(local if in_session else local + 360 * MINUTE))
+
+
+def _fitting_day_start(instants: Array, guess: int, sessions: Sessions) -> int:
+    """The guess, unless a day more or less takes the bars off the days on which the market was closed."""
+
+    def misfits(day_start: int) -> int:
+        return int((sessions.find(dates_of(np.unique(instants) - day_start * MINUTE + DAY // 2)) < 0).sum())
+
+    other = min((guess - 1440, guess + 1440), key=misfits)
+    return other if misfits(guess) > max(4 * misfits(other), 1) else guess
+
+
+def place_intraday(rows: Rows, sessions: Sessions, interval: str, zone: str | None, stamp: Stamp | None) -> Timed:
+    """Give each bar that is shorter than a day its session and its close.
+
+    Without a `stamp`, the bars at the sessions' edges show which end is stamped. If they do not, the start is
+    assumed, since that can only make a bar later.
+    """
+    stamps, length = in_utc(rows, zone or sessions.zone), MINUTES[interval] * MINUTE
+    stamp = stamp or stamped_end(stamps, sessions, length)
+    if stamp == "end":
+        whole = stamps.astype("M8[m]") + MINUTE
+        stamps = np.where(whole - stamps <= MINUTE // 60, whole, stamps)  # 09:30:59.999 is 09:31.
         session = np.searchsorted(sessions.close, stamps).clip(max=len(sessions.date) - 1)
         begins = np.where(stamps <= sessions.pause[session], sessions.open[session], sessions.resume[session])
         valid = stamps >= begins
         time = np.where(stamps == begins, stamps + length, stamps)  # An opening auction joins the first bar.
         opened = time - length
+    else:
+        session = np.searchsorted(sessions.close, stamps, side="right").clip(max=len(sessions.date) - 1)
+        morning = stamps < sessions.pause[session]
+        opened = stamps
+        time = np.minimum(stamps + length, np.where(morning, sessions.pause[session], sessions.close[session]))
+        valid = time > np.where(morning, sessions.open[session], sessions.resume[session])
     valid &= stamps == stamps.astype("M8[m]")
-    date = np.where(valid, sessions.date[session], rows["stamp"].astype("M8[D]"))
-    return Timed(sessions, date, np.where(valid, time, NEVER), opened, stamp)
+    local = converted(stamps, ~valid, "UTC", sessions.zone)
+    date = np.where(valid, sessions.date[session], dates_of(np.where(np.isnat(local), rows["stamp"], local)))
+    return Timed(date, np.where(valid, time, NEVER), opened, stamp)
 
 
-def _stamp_side(stamps: Array, sessions: Sessions) -> Stamp:
-    """End-stamped bars reach the close. With no sign of that, `start` is safe: it can only make a bar later."""
+def stamped_end(stamps: Array, sessions: Sessions, length: np.timedelta64) -> Stamp | None:
+    """Which end of their bars some UTC stamps mark, or None if they do not reach a session's close or break."""
     if sessions.name in ROUND_THE_CLOCK:
-        return "start"
+        return "end" if (stamps - stamps.astype("M8[m]") >= 59 * MINUTE // 60).mean() > 0.5 else None
+
+    def count(edges: Array) -> int:
+        return int(np.isin(edges, stamps).sum())
+
     lunch = sessions.pause < sessions.close
-    if np.isin(sessions.pause[lunch], stamps).sum() > 2 * np.isin(sessions.resume[lunch], stamps).sum():
+    if count(sessions.pause[lunch]) > 2 * count(sessions.resume[lunch]):
         return "end"
-    at_open, at_close = (np.isin(edge, stamps).sum() for edge in (sessions.open, sessions.close))
+    at_open, at_close = count(sessions.open), count(sessions.close)
     if at_close > at_open / 2 and at_open > at_close / 2:
         raise FeaturestoreError(
             "Bars stand at both the open and the close, so either end may be stamped; give --stamp start or end."
         )
-    return "end" if at_close > at_open / 2 else "start"
-
-
-def resample(rows: Rows, sessions: Sessions, interval: str) -> Rows:
-    """Join sorted rows into bars of `interval`. A symbol's first and last bar are left out if incomplete."""
-    session = sessions.find(rows["date"])
-    begins, ends = sessions.open[session], sessions.close[session]
-    if interval != "1d":
-        morning, length = rows["time"] <= sessions.pause[session], MINUTES[interval] * MINUTE
-        begins = np.where(morning, begins, sessions.resume[session])
-        begins = begins + (rows["time"] - MINUTE - begins) // length * length
-        ends = np.minimum(begins + length, np.where(morning, sessions.pause[session], ends))
-    bars = join(rows, changes(rows["symbol"], ends))
-    first = np.flatnonzero(changes(rows["symbol"], ends))
-    edge = changes(bars["symbol"])
-    ragged = (edge & (bars["opened"] > begins[first])) | (np.roll(edge, -1) & (bars["time"] < ends[first]))
-    return take(bars | {"time": ends[first]}, ~ragged)
-
-
-def join(rows: Rows, first: Array) -> Rows:
-    """One bar from each run of rows that begins where `first` is true."""
-    starts = np.flatnonzero(first)
-    lasts = np.append(starts[1:], len(first)) - 1
-    folds: dict[str, np.ufunc] = {"high": np.maximum, "low": np.minimum, "split": np.multiply}
-    folds |= dict.fromkeys(("volume", "amount", "dividend"), np.add)
-    return {
-        name: folds[name].reduceat(values, starts)
-        if name in folds
-        else values[starts if name in ("open", "opened", "pre_close") else lasts]
-        for name, values in rows.items()
-    }
+    if at_close > at_open / 2:
+        return "end"
+    last_bars = sessions.open + (sessions.close - sessions.open - MINUTE) // length * length
+    return "start" if count(last_bars) or count(sessions.resume[lunch]) else None
 
 
 def bar_closes(sessions: Sessions, interval: str) -> Array:

@@ -6,8 +6,8 @@ import pytest
 
 import featurestore as fs
 from featurestore.builder.jobs import shuffle, worker
-from featurestore.market import consignment
-from featurestore.numeric import shelf
+from featurestore.market import spool
+from featurestore.numeric import spill
 from featurestore.store import manifest
 from support import market, parts, table
 
@@ -29,8 +29,8 @@ def smooth(plain):
 @pytest.fixture
 def large(monkeypatch):
     def switch():
-        monkeypatch.setattr(shelf, "MEMORY_BYTES", 30_000)
-        monkeypatch.setattr(consignment, "ROWS", 500)
+        monkeypatch.setattr(spill, "MEMORY_BYTES", 30_000)
+        monkeypatch.setattr(spool, "ROWS", 500)
         monkeypatch.setattr(shuffle, "WHOLE_ROWS", 0)
         monkeypatch.setattr(shuffle, "CELLS", 2000)
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 import pyarrow as pa
 
-from featurestore.market.merging import STORED
+from featurestore.market.series import STORED
 from featurestore.numeric.arrays import Array, Rows, concat, runs, take
 from featurestore.store.manifest import Part
 from featurestore.store.parts import key_columns, nullable, read_bars, write_part

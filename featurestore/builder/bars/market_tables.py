@@ -9,12 +9,12 @@ import pandas as pd
 import pyarrow as pa
 
 from featurestore.builder.bars import blocks
-from featurestore.builder.bars.ingest import Market, calendar_library
+from featurestore.builder.bars.ingest import Market
+from featurestore.builder.bars.stored import calendar_library
 from featurestore.builder.recipe import Recipe
-from featurestore.market import calendars, members
+from featurestore.market import calendars, corrections, members
 from featurestore.market.members import ALWAYS, OPEN, MembershipInterval
-from featurestore.market.raw import PRICES, VALUES, traded_value
-from featurestore.numeric.arrays import changes
+from featurestore.market.raw import PRICES, VALUES
 from featurestore.store.manifest import Column, Part, Table, bucket_count
 from featurestore.store.parts import write_part
 from featurestore.store.versions import Store
@@ -29,12 +29,17 @@ BARS = (
     Column("split", "New shares per old share on this bar", lookback=1),
     Column("listing", "0, and one more each time that the ticker is reused"),
 )
-SPELLS = (Column("end", "The first date outside the universe; null while a member"), Column("sector", "Sector", "text"))
+MEMBERS = (
+    Column("end", "The first date outside the universe; null while a member"),
+    Column("sector", "Sector", "text"),
+)
 SESSIONS = tuple(
     Column(name, f"The time of the {name}; with no break, pause and resume equal the close") for name in calendars.TIMES
 )
 COVERAGE = (Column("members", "Members on this date"), Column("unpriced", "Those of them with no bar"))
 FAULTS = (Column("date", "Date"), *(Column(name, f"The {name} as given") for name in VALUES))
+ZONE = Column("zone", "The time zone of the calendar's exchange", "text")
+CORRECTIONS = tuple(Column(name, f"The {name} before the correction; null if it stayed") for name in corrections.FIELDS)
 FAULT_SCHEMA = pa.schema(
     {"symbol": pa.string(), "stamp": pa.timestamp("us"), "fault": pa.string(), "date": pa.date32()}
     | dict.fromkeys(VALUES, pa.float64())
@@ -56,43 +61,54 @@ def write_market(
     facts = market.facts
     spans = blocks.periods(np.datetime64(facts["first_date"]), np.datetime64(facts["last_date"]), facts["interval"])
 
-    count = bucket_count(market.rows)
+    series = market.series
+    count = bucket_count(sum(series.length(symbol) for symbol in series))
     reusable = reusable if count == bucket_count(sum(part.rows for part in reusable)) else ()
-    home = {symbol: blocks.bucket_of(symbol, count) for symbol in (*market.series, *market.changed)}
+    home = {symbol: blocks.bucket_of(symbol, count) for symbol in (*series, *series.changed)}
 
     def write_bucket(bucket: int) -> list[Part]:
-        series = {symbol: market.series[symbol] for symbol in market.series if home[symbol] == bucket}
-        since = min((day for symbol, day in market.changed.items() if home[symbol] == bucket), default=OPEN)
+        own = {symbol: series[symbol] for symbol in series if home[symbol] == bucket}
+        since = min((day for symbol, day in series.changed.items() if home[symbol] == bucket), default=OPEN)
         kept = {
             part.period: part for part in reusable if part.bucket == bucket and np.datetime64(part.period) + 1 <= since
         }
-        return blocks.write_bucket(store, bucket, series, spans, kept) if series else []
-
-    def small(name: str, table: pa.Table, columns: tuple[Column, ...], *keys: str, **lineage: Any) -> Table:
-        return Table(columns, (write_part(store, name, table),), keys, lineage)
+        return blocks.write_bucket(store, bucket, own, spans, kept) if own else []
 
     written = pool.map(write_bucket, range(count))
-    spells, sectors = market.spells, market.got.sectors
-    origin = {"source": recipe.members or ("downloaded list" if facts["listed"] else "the bars")}
-    tables = {}
-    if recipe.top:
-        tables["candidates"] = small("members", members.to_table(spells, sectors), SPELLS, "symbol", "start", **origin)
-        spells = members.most_traded(spells, _traded_value(market), recipe.top)
-    tables["members"] = small("members", members.to_table(spells, sectors), SPELLS, "symbol", "start", **origin)
-    tables["coverage"] = small("coverage", _coverage(market, spells), COVERAGE, "date")
-    tables["faults"] = small("faults", _faults(market), FAULTS, "symbol", "stamp", "fault")
-    assert market.sessions
-    tables["sessions"] = small(
-        "sessions", calendars.to_table(market.sessions), SESSIONS, "date", libraries=calendar_library()
-    )
-    market.spells = spells
-    lineage = {"source": recipe.source or "the default service", "basis": facts["basis"], "calendar": facts["calendar"]}
+    tables = _small_tables(store, market, recipe)
+    source = ", ".join(recipe.sources) or "the default service"
+    lineage = {"source": source, "basis": facts["basis"], "calendar": facts["calendar"]}
     return {"bars": Table(BARS, tuple(part for parts in written for part in parts), lineage=lineage), **tables}
+
+
+def _small_tables(store: Store, market: Market, recipe: Recipe) -> dict[str, Table]:
+    def table(name: str, rows: pa.Table, columns: tuple[Column, ...], *keys: str, **lineage: Any) -> Table:
+        return Table(columns, (write_part(store, name, rows),), keys, lineage)
+
+    def membership(intervals: list[MembershipInterval]) -> Table:
+        source = recipe.members or ("downloaded list" if market.facts["listed"] else "the bars")
+        return table("members", members.to_table(intervals, market.sectors), MEMBERS, "symbol", "start", source=source)
+
+    found = market.calendars
+    tables = {"candidates": membership(market.candidates)} if recipe.top else {}
+    tables |= {
+        "members": membership(market.members),
+        "coverage": table("coverage", market.coverage, COVERAGE, "date"),
+        "faults": table("faults", _faults(market), FAULTS, "symbol", "stamp", "fault"),
+        "sessions": table("sessions", calendars.to_table(found.main), SESSIONS, "date", libraries=calendar_library()),
+    }
+    if found.others:
+        rows = calendars.other_sessions_table(found.others.values())
+        tables["other_sessions"] = table("sessions", rows, (ZONE, *SESSIONS), "calendar", "date")
+    if market.corrections:
+        rows = corrections.to_table(market.corrections)
+        tables["corrections"] = table("corrections", rows, CORRECTIONS, "symbol", "time", "source")
+    return tables
 
 
 def caveats(market: Market) -> list[str]:
     found = [BASIS_CAVEATS.get(market.facts["basis"])]
-    if not market.facts["listed"] or all(start == ALWAYS for _, start, _ in market.spells):
+    if not market.facts["listed"] or all(start == ALWAYS for _, start, _ in market.members):
         found.append(
             "The symbols have no dated membership; if they were chosen with hindsight, results carry that bias."
         )
@@ -104,41 +120,15 @@ def caveats(market: Market) -> list[str]:
         }
         found.append(f"Members with no prices: {', '.join(days.values())}. The table `coverage` has every date.")
     if not unpriced["last"][2]:
-        ended = max(end for _, _, end in market.spells)
+        ended = max(end for _, _, end in market.members)
         found.append(f"Members: the list has none from {ended} on, so later bars give no samples.")
-    if market.got.sectors:
+    if market.sectors:
         found.append("Sectors are those of one list, and are applied to all dates.")
     return [caveat for caveat in found if caveat]
-
-
-def _coverage(market: Market, spells: list[MembershipInterval]) -> pa.Table:
-    first, last = (np.datetime64(market.facts[key]) for key in ("first_date", "last_date"))
-    days = np.arange(first, last + 1)
-    traded, priced = np.zeros(len(days), bool), np.zeros(len(days), np.int64)
-    for symbol in market.series:
-        traded[(market.series.column(symbol, "date") - first).view(np.int64)] = True
-    for symbol, start, end in spells:
-        if symbol in market.series:
-            dates = market.series.column(symbol, "date")
-            priced[(dates[slice(*dates.searchsorted([start, end]))] - first).view(np.int64)] += 1
-    days, count = days[traded], members.headcount(spells, days[traded])
-    unpriced = count - priced[traded]
-    rows = {"first": 0, "worst": int(unpriced.argmax()), "previous": max(len(days) - 2, 0), "last": -1}
-    market.facts["unpriced"] = {name: [str(days[at]), int(unpriced[at]), int(count[at])] for name, at in rows.items()}
-    return pa.table({"date": days, "members": count, "unpriced": unpriced})
 
 
 def _faults(market: Market) -> pa.Table:
     if not market.faults:
         return FAULT_SCHEMA.empty_table()
-    faults = pd.concat(market.faults).drop_duplicates(["symbol", "stamp", "fault"], keep="last")
-    faults = faults.sort_values(["symbol", "stamp", "fault"])
+    faults = pd.concat(market.faults).drop_duplicates().sort_values(["symbol", "stamp", "fault"], kind="stable")
     return pa.table([pa.array(faults[field.name]).cast(field.type) for field in FAULT_SCHEMA], schema=FAULT_SCHEMA)
-
-
-def _traded_value(market: Market) -> pd.DataFrame:
-    columns = {}
-    for symbol, rows in market.series.items():
-        firsts = np.flatnonzero(changes(rows["date"]))
-        columns[symbol] = pd.Series(np.add.reduceat(traded_value(rows), firsts), rows["date"][firsts].astype("M8[s]"))
-    return pd.DataFrame(columns).sort_index()

@@ -3,19 +3,19 @@
 from concurrent.futures import Executor
 from dataclasses import replace
 
-from featurestore.builder.bars import market_tables
-from featurestore.builder.bars.ingest import Market, ingest, stored_members
+from featurestore.builder.bars import market_tables, records
+from featurestore.builder.bars.ingest import ingest
+from featurestore.builder.bars.records import SourceRecord
 from featurestore.builder.bars.request import IngestRequest
+from featurestore.builder.bars.stored import BarSeries, StoredState
 from featurestore.builder.recipe import day
 from featurestore.errors import FeaturestoreError
-from featurestore.market.sources.paths import STORED
-from featurestore.numeric.shelf import Shelf
 from featurestore.store import locks
 from featurestore.store.integrity import damage
 from featurestore.store.manifest import Manifest, Part
 from featurestore.store.versions import Store
 
-SOURCED = ("bars", "members", "candidates", "faults")
+SOURCED = ("bars", "members", "candidates", "faults", "corrections")
 
 
 def sourced_parts(manifest: Manifest) -> list[Part]:
@@ -29,11 +29,15 @@ def repair_bars(store: Store, request: IngestRequest, base: Manifest, pool: Exec
     A part is named by its content, so equal rows give the damaged part again, and other rows cannot replace it.
     """
     parts, build = sourced_parts(base), request.build
-    if build.recipe.source != STORED or build.run.frame is not None:
-        recipe = build.recipe.model_copy(update={key: base.market[key] for key in ("calendar", "interval")})
+    if build.sources:
+        recipe = build.recipe.model_copy(update={"interval": base.market["interval"]})
         run = replace(build.run, end=day(base.market["last_date"], "--end"), fetch=True)
         afresh = replace(request, build=replace(build, recipe=recipe, run=run, frozen=True))
-        market = ingest(afresh, (Market(Shelf(request.cache)), stored_members(store, base)))
+        settled = {
+            name: SourceRecord(record.added, record.options, conventions=record.conventions)
+            for name, record in records.from_json(base.market).items()
+        }
+        market = ingest(afresh, StoredState(store, BarSeries(request.cache), records=settled))
         with locks.building(store, build.name):
             market_tables.write_market(store, market, recipe, (), pool)
     for part in parts:

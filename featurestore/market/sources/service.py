@@ -73,7 +73,7 @@ class Source:
 
 @dataclass
 class Download:
-    deliveries: Iterable[RawBars] = ()
+    bars: Iterable[RawBars] = ()
     outcomes: dict[str, Outcome] = field(default_factory=dict)
     reason: str = ""
 
@@ -106,7 +106,7 @@ def download(
                 result.outcomes[symbol] = "data"
                 paths[symbol] = path
             advance(1)
-    result.deliveries = (_delivery(source, symbol, interval, pd.read_parquet(path)) for symbol, path in paths.items())
+    result.bars = (_raw_bars(source, symbol, interval, pd.read_parquet(path)) for symbol, path in paths.items())
     return result
 
 
@@ -126,7 +126,7 @@ def _fetch(source: Source, symbol: str, start: date, interval: str, path: Path) 
     return frame
 
 
-def _delivery(source: Source, symbol: str, interval: str, frame: pd.DataFrame) -> RawBars:
+def _raw_bars(source: Source, symbol: str, interval: str, frame: pd.DataFrame) -> RawBars:
     raw = read_frame(frame.assign(symbol=symbol), Hints(), np.datetime64(frame.attrs["asked"], "us"))
     return replace(
         raw,

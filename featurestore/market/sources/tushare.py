@@ -14,8 +14,8 @@ from featurestore.errors import FeaturestoreError, first_line
 from featurestore.hashing import hash_values
 from featurestore.market import calendars
 from featurestore.market.sources.service import Outage, Source, Throttled, UnknownSymbol
+from featurestore.market.symbols import is_index
 
-INDEX = re.compile(r"000\d{3}\.SH|399\d{3}\.SZ|899\d{3}\.BJ")
 FUND = re.compile(r"5\d{5}\.SH|1[568]\d{4}\.SZ")
 # Calendar days to a request: safely under the row caps, because the client hides that a reply was cut.
 PAGE_DAYS = {"1d": 5000, "1h": 1500, "30m": 800, "15m": 400, "5m": 150, "1m": 30}
@@ -43,7 +43,7 @@ class Tushare(Source):
 
     def bars(self, symbol: str, start: date, interval: str) -> pd.DataFrame:
         """Download a symbol's bars from `start` to now, with volume in shares and amount in yuan."""
-        index, fund = INDEX.fullmatch(symbol), FUND.fullmatch(symbol)
+        index, fund = is_index(symbol), FUND.fullmatch(symbol)
         if interval == "1d":
             frame = self._paged("index_daily" if index else "fund_daily" if fund else "daily", symbol, start, "1d")
             frame = frame.assign(date=frame["trade_date"], volume=frame["vol"] * 100, amount=frame["amount"] * 1000)

@@ -29,7 +29,9 @@ def mapped_array(folder: Path, shape: tuple[int, ...], dtype: Any) -> Array:
         return np.asarray(np.memmap(file, dtype, "w+", shape=shape))
 
 
-class Shelf(MutableMapping[str, Rows]):
+class SpillableDict(MutableMapping[str, Rows]):
+    """A dictionary of rows that writes new entries to a temporary file once it holds `MEMORY_BYTES`."""
+
     def __init__(self, folder: Path, *, in_memory: bool = True) -> None:
         self._folder, self._room = folder, MEMORY_BYTES * in_memory
         self._held: dict[str, dict[str, Array | Place]] = {}
@@ -60,6 +62,11 @@ class Shelf(MutableMapping[str, Rows]):
         if self._file:
             self._file.close()
             self._file = None
+
+    def length(self, key: str) -> int:
+        """How many rows an entry has, without reading it."""
+        first = next(iter(self._held[key].values()))
+        return first[2] if isinstance(first, tuple) else len(first)
 
     def column(self, key: str, name: str) -> Array:
         if not isinstance(place := self._held[key][name], tuple):

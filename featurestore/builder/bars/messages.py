@@ -1,0 +1,65 @@
+"""What a build says about its sources: how each was read, what became of its rows, and what the user must do."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from featurestore.builder.bars.fetching import FetchResult
+from featurestore.builder.bars.layering import Layered
+from featurestore.builder.bars.records import Records
+from featurestore.errors import some
+from featurestore.market.ledger import REASONS, Ledger
+from featurestore.wording import counted
+
+
+def changes(state: Layered, ledger: Ledger, newcomers: Sequence[str]) -> Iterator[str]:
+    """Notes on what all the sources together did to the bars."""
+    aside = {reason: count for reason, count in ledger.counts.items() if reason in REASONS}
+    if aside:
+        reasons = ", ".join(f"{count:,} {reason}" for reason, count in aside.items())
+        yield f"Set aside {counted(sum(aside.values()), 'row')} ({reasons}); they are in the table `faults`."
+    for reason, rows in ledger.findings().items():
+        if REASONS[reason].stored:
+            yield f"On {counted(len(rows), 'bar')} ({_examples(rows)}), {REASONS[reason].detail}."
+    if unfinished := ledger.counts["unfinished"]:
+        yield f"Left out {counted(unfinished, 'unfinished bar')}."
+    if newcomers:
+        yield f"New symbols: {some(newcomers)}."
+    if corrected := ledger.counts["corrected"]:
+        yield f"Corrected {counted(corrected, 'stored bar')}."
+    if state.rescaled:
+        yield f"The source has rescaled {some(state.rescaled)}; the new bars are chained to the stored ones."
+
+
+def account(fetched: FetchResult, state: Layered, before: Records) -> Iterator[str]:
+    """One source's ledger, and how it was read if that is new."""
+    name, bars = fetched.source.name, fetched.bars
+    assert bars
+    for reason in dict.fromkeys(file.reason for file in bars.skipped):
+        names = [file.name for file in bars.skipped if file.reason == reason]
+        yield f"Skipped {some(names)}, {'each of which' if names[1:] else 'which'} {reason}."
+    outcomes = [f"{count:,} {outcome}" for outcome, count in state.ledgers[name].counts.items()]
+    remarks = f"; {counted(bars.remarks, 'other line')} held no bar" if bars.remarks else ""
+    lines = [f"Read {counted(bars.rows, 'row')} from {Path(name).name}: {', '.join(outcomes)}{remarks}."]
+    earlier = before[name].conventions if name in before else {}
+    for key, conventions in state.records[name].conventions.items():
+        if key not in earlier or earlier[key].describe() != conventions.describe():
+            lines += [f"  {line}" for line in conventions.describe()]
+    yield "\n".join(lines)
+
+
+def problems(ledger: Ledger) -> Iterator[str]:
+    """Why rows were held back that the dataset needs, each with its cure."""
+    for name, rows in ledger.findings().items():
+        if (reason := REASONS[name]).cure:
+            symbols = some(rows["symbol"].unique())
+            if name == "conflict":
+                yield f"The source contradicts the stored bars of {symbols}, so its rows were set aside; {reason.cure}."
+            else:
+                since = rows["date"].min().date()
+                yield f"Held back {counted(len(rows), 'row')} of {symbols} from {since}: {reason.detail}; {reason.cure}."
+
+
+def _examples(rows: pd.DataFrame) -> str:
+    return some((f"{symbol} on {day.date()}" for symbol, day in zip(rows["symbol"], rows["date"], strict=True)), 3)

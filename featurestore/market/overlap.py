@@ -1,0 +1,231 @@
+"""Where new bars overlap stored ones: are the differences corrections, or has the vendor rescaled its history?
+
+A vendor of adjusted prices multiplies all earlier bars by one ratio at each split or dividend. So a rescaling
+changes every price of every overlapping bar alike, while a correction leaves its neighbours as they were.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from featurestore.market.adjustment import FLOAT32_NOISE
+from featurestore.market.raw import PRICES
+from featurestore.market.reading.numbers import tick
+from featurestore.numeric.arrays import Array, Rows
+
+# As logarithms: a move that counts as a jump, and a total of added jumps that no correction may bring.
+JUMP, WILD = np.log(1.25), np.log(20)
+SAME = 1e-6
+FEW = 10
+# So many bars that differ by one ratio are a rescaling, whatever else speaks for a correction.
+MANY = 5
+
+
+class Scale(NamedTuple):
+    """What a source's prices, volumes and amounts are multiplied by to give the stored units."""
+
+    price: float = 1.0
+    volume: float = 1.0
+    amount: float = 1.0
+
+
+@dataclass(frozen=True)
+class Overlap:
+    """One symbol's new rows, matched with its stored ones by time.
+
+    Attributes
+    ----------
+    position : numpy.ndarray
+        For each new row, the stored row with its time, or the one before which it would be inserted.
+    matched : numpy.ndarray of bool
+        Which new rows have a stored row.
+    """
+
+    stored: Rows
+    new: Rows
+    position: Array
+    matched: Array
+
+    @classmethod
+    def of(cls, stored: Rows, new: Rows) -> "Overlap":
+        position = np.searchsorted(stored["time"], new["time"])
+        return cls(stored, new, position, stored["time"].take(position, mode="clip") == new["time"])
+
+    @cached_property
+    def at(self) -> Array:
+        """The stored rows that are matched."""
+        return self.position[self.matched]
+
+    def pair(self, name: str) -> tuple[Array, Array]:
+        """A column's stored and new values on the matched rows."""
+        return self.stored[name][self.at], self.new[name][self.matched]
+
+    @cached_property
+    def prices(self) -> tuple[Array, Array]:
+        """The stored and the new prices, each of shape (4, matched rows)."""
+        old, given = zip(*map(self.pair, PRICES), strict=True)
+        return np.array(old), np.array(given)
+
+    @cached_property
+    def ratios(self) -> Array:
+        """Each matched row's stored price over its new one, as the median of its four prices."""
+        return np.median(np.divide(*self.prices), axis=0)
+
+    @cached_property
+    def rounding(self) -> float:
+        return max(tick(self.new["close"]), tick(self.stored["close"][self.at]))
+
+    def slack(self, scale: float | Array) -> Array:
+        """How far rounding alone can move a rescaled price from the stored one."""
+        return 1.5 * self.rounding * np.maximum(scale, 1) + FLOAT32_NOISE * self.stored["high"][self.at]
+
+    def agreeing(self, scale: float | Array) -> Array:
+        """How many of each matched row's four prices agree at a scale."""
+        old, given = self.prices
+        return (np.abs(old - given * scale) <= self.slack(scale)).sum(axis=0)
+
+    def added_jumps(self, scale: float | Array) -> float:
+        """How much more the adjusted close would jump, in total, with the new closes in place of the stored ones."""
+        near = slice(max(self.at[0] - 1, 0), self.at[-1] + 2)
+        before = self.stored["close"][near] * self.stored["price_factor"][near]
+        after = before.copy()
+        after[self.at - near.start] = self.new["close"][self.matched] * scale * self.stored["price_factor"][self.at]
+        moves = [np.abs(np.diff(np.log(series))) for series in (before, after)]
+        return float(moves[1][moves[1] > JUMP].sum() - moves[0][moves[0] > JUMP].sum())
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`price` multiplies the matched rows' prices into stored units: one number, or one for each of those rows.
+
+    With a `doubt`, which is a reason of the ledger, the rows cannot be used.
+    """
+
+    price: float | Array
+    rescaled: bool = False
+    doubt: Literal["conflict", "short overlap"] | None = None
+
+
+def classify(overlap: Overlap, known: float, *, traded: bool) -> Verdict:
+    """Decide in which units the new rows are.
+
+    Parameters
+    ----------
+    known : float
+        The scale that the source had when it was last seen.
+    traded : bool
+        Whether the source's prices are as traded, which makes a rescaling unlikely.
+    """
+    old, given = overlap.pair("close")
+    if known == 1 and (np.abs(old - given) <= SAME * old).all():
+        return Verdict(1.0)
+    scale = _common_scale(overlap, known)
+    if scale is None or _is_repair(overlap, known, scale):
+        verdict = _as_corrections(overlap, known, traded=traded)
+    else:
+        verdict = _as_rescaling(overlap, known, scale, traded=traded)
+    return (
+        Verdict(known, doubt="conflict")
+        if overlap.added_jumps(verdict.price) >= WILD and not verdict.doubt
+        else verdict
+    )
+
+
+def _common_scale(overlap: Overlap, known: float) -> float | Array | None:
+    """The scale of the leading rows, if it is not the known one. A vendor rescales from the start of its history.
+
+    Where the stored bars have actions, the new ones may be adjusted for the splits, or for the dividends too.
+    """
+    ratios, stored = overlap.ratios, overlap.stored
+    at_known = overlap.agreeing(known) == 4
+    lead = slice(max(int(at_known.argmax()), 1) if at_known.any() and not at_known[0] else None)
+    choices: list[float | Array] = [float(np.median(ratios[lead]))]
+    for shape in (stored["volume_factor"][overlap.at], 1 / stored["price_factor"][overlap.at]):
+        if shape[0] != shape[-1]:
+            choices.append(shape * np.median(ratios / shape))
+    scale = max(choices, key=lambda choice: (overlap.agreeing(choice) == 4).sum())
+    fits = overlap.agreeing(scale) == 4
+    below_rounding = np.abs(scale / known - 1) * overlap.stored["close"][overlap.at] <= overlap.slack(known) / 3
+    if below_rounding.all() or fits[lead].mean() < 0.5 or (at_known[0] and not fits[0]):
+        return None
+    return scale
+
+
+def _is_repair(overlap: Overlap, known: float, scale: float | Array) -> bool:
+    """Whether taking the rows as they are removes jumps, or replaces the whole start of the stored history."""
+    if overlap.added_jumps(known) < min(overlap.added_jumps(scale), 0) - JUMP:
+        return True
+    return bool(overlap.at[0] == 0 and overlap.agreeing(known)[-1] == 4 and overlap.agreeing(scale)[-1] < 4)
+
+
+def _as_rescaling(overlap: Overlap, known: float, scale: float | Array, *, traded: bool) -> Verdict:
+    """The rows share a new scale. With few of them, that is believed only if a correction cannot explain it."""
+    fits = overlap.agreeing(scale) == 4
+    evidence = len(np.unique(overlap.pair("close")[1][fits]))
+    rescaled, corrected = Verdict(scale, rescaled=True), Verdict(known)
+    unsure = Verdict(known, doubt="short overlap")
+    if evidence >= MANY or np.ndim(scale):
+        return rescaled
+    jumps = overlap.added_jumps(known)
+    if (overlap.agreeing(known)[~fits] == 4).any():  # Later rows are unchanged, as after a late adjustment.
+        return corrected if evidence == 1 or traded else unsure
+    at_an_end = overlap.at[0] == 0 or overlap.at[-1] == len(overlap.stored["time"]) - 1
+    if evidence > 1:
+        if jumps > JUMP or (at_an_end and not traded):
+            return rescaled
+        return corrected if traded else unsure
+    if _volume_confirms(overlap, scale / known) and not overlap.matched.all():
+        return rescaled
+    if traded or (overlap.matched.all() and jumps <= JUMP) or jumps >= WILD:
+        return corrected
+    return unsure
+
+
+def _volume_confirms(overlap: Overlap, ratio: float | Array) -> bool:
+    """Whether the volume has changed inversely to the price, as only a split does."""
+    old, given = overlap.pair("volume")
+    return bool(abs(np.log(ratio)) > 0.1 and abs(old[0] / given[0] * ratio - 1) < 0.01)
+
+
+def _as_corrections(overlap: Overlap, known: float, *, traded: bool) -> Verdict:
+    """The rows share no new scale. They are the same series if most agree, or if a few differ without a jump."""
+    agreeing, jumps = overlap.agreeing(known), overlap.added_jumps(known)
+    old, given = overlap.pair("close")
+    if (np.abs(old - given * known) <= overlap.slack(known)).mean() >= 0.5 or jumps < -JUMP:
+        return Verdict(known)
+    if len(old) > FEW or (len(old) > 1 and jumps > 2 * JUMP):
+        return Verdict(known, doubt="conflict")
+    # If no price at all agrees, the rows may be corrected and rescaled at once.
+    anchored = agreeing.max() >= 2 or (agreeing > 0).all() or traded or (overlap.matched.all() and jumps <= JUMP)
+    mostly_scaled = (overlap.agreeing(overlap.ratios) >= 3).all() and not (agreeing >= 2).any()
+    return (
+        Verdict(known)
+        if anchored and (traded or not mostly_scaled or overlap.matched.all())
+        else Verdict(known, doubt="short overlap")
+    )
+
+
+def quantity_scale(overlap: Overlap, name: str, known: float, price: Verdict) -> float | Array:
+    """The scale of `volume` or `amount`: the known one, unless the rows share another.
+
+    Without a rescaling of prices, that takes several bars and a large ratio, as when lots become shares.
+    """
+    old, given = overlap.pair(name)
+    if not (both := (old > 0) & (given > 0)).any() or np.array_equal(old, given * known):
+        return known
+    ratios = old / given
+    choices: list[float | Array] = [known, float(np.median(ratios[both]))]
+    if np.ndim(price.price):
+        shape = 1 / overlap.stored["volume_factor"][overlap.at]
+        choices.append(shape * np.median((ratios / shape)[both]))
+    counts = [(np.abs(ratios / choice - 1)[both] < 1e-3).sum() for choice in choices]
+    best = int(np.argmax(counts))
+    if price.rescaled:
+        # One bar's ratio could be a correction of its volume, unless it is the inverse of the price's.
+        inverse = abs(np.mean(choices[best] * price.price) - 1) < 0.01 or name == "amount"
+        return choices[best] if counts[best] > 1 or inverse else known
+    whole_history = overlap.at[0] == 0 and len(overlap.at) == len(overlap.stored["time"])
+    large = abs(np.log(np.mean(choices[best]) / known)) > np.log(50)
+    return choices[best] if large and counts[best] == both.sum() > 1 and not whole_history else known

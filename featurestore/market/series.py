@@ -1,0 +1,52 @@
+"""One symbol's stored bars: their columns, their listings, and the factors that their steps accumulate to."""
+
+import numpy as np
+
+from featurestore.market.calendars import Sessions
+from featurestore.market.raw import VALUES
+from featurestore.numeric.arrays import Array, Rows, changes, runs, take
+
+STORED = ("time", "date", *VALUES, "price_factor", "volume_factor", "adjustment", "split", "listing")
+NEW_LISTING_GAP = np.timedelta64(365, "D")
+
+
+def as_stored(new: Rows) -> Rows:
+    """Screened rows with the stored columns. An unknown step is 1, and the factors are yet to be accumulated."""
+    count = len(new["time"])
+    rows = {name: new[name] for name in ("time", "date", *VALUES)}
+    rows |= {name: np.ones(count) for name in ("price_factor", "volume_factor")}
+    rows["adjustment"] = np.where(np.isnan(new["adjustment"]), 1.0, new["adjustment"])
+    rows["split"] = new["split"] if "split" in new else np.ones(count)
+    return rows | {"listing": np.zeros(count, np.int32)}
+
+
+def as_delivered(stored: Rows, sessions: Sessions) -> Rows:
+    """Stored rows as screened ones, so that they can be merged with another ticker's."""
+    step = np.append(np.nan, stored["adjustment"][1:])
+    return stored | {"adjustment": step, "noise": np.full(len(step), 1e-6), "session": sessions.find(stored["date"])}
+
+
+def with_factors(rows: Rows) -> Rows:
+    """Number the listings, and accumulate each one's steps from 1."""
+    first = changes(rows["listing"])
+    first[1:] |= np.diff(rows["date"]) > NEW_LISTING_GAP
+    listing = np.cumsum(first, dtype=np.int32) - np.int32(1)
+    adjustment, split = (np.where(first, 1.0, rows[name]) for name in ("adjustment", "split"))
+    price_factor, shares = np.empty(len(first)), np.empty(len(first))
+    for run in runs(listing):
+        price_factor[run], shares[run] = np.cumprod(adjustment[run]), np.cumprod(split[run])
+    steps = {"adjustment": adjustment, "split": split, "listing": listing}
+    return rows | steps | {"price_factor": price_factor, "volume_factor": 1 / shares}
+
+
+def only(stored: Rows, keep: Array) -> Rows | None:
+    """Some stored rows, as a load of them alone would give; None if there are none.
+
+    The step of a dropped row between two kept ones moves to the later of them.
+    """
+    if not len(kept := np.flatnonzero(keep)):
+        return None
+    rows = take(stored, kept)
+    for name in ("adjustment", "split"):
+        rows[name] = np.multiply.reduceat(stored[name][: kept[-1] + 1], np.append(kept[0], kept[:-1] + 1))
+    return with_factors(rows)
