@@ -99,6 +99,6 @@ def files_of(source: str, excluded: tuple[Path, ...]) -> list[Path]:
     for path in files if len(files) == 1 or not Path(source).is_dir() else ():
         if any(path.resolve().is_relative_to(folder) for folder in excluded[:1]):
             raise FeaturestoreError(
-                f"{path.name} is one of the store's own files, which are never a source; give --from to reuse a version."
+                f"{path.name} is one of the store's own files, which are never a source; --from reuses a version."
             )
     return files

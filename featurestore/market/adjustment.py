@@ -12,7 +12,7 @@ from featurestore.numeric.arrays import Array, Rows, changes, lagged
 FLOAT32_NOISE = 2e-6
 SPLIT_RATIOS = np.array(sorted({5 / 4, 4 / 3, 3 / 2, 5 / 3, 5 / 2, 7 / 2, *range(2, 101)}), float)
 # As logarithms: a step that the price must show more than not, and one that it must show at least a quarter of.
-LARGE_STEP, NOTABLE_STEP = np.log(1.15), np.log(1.07)
+LARGE_STEP, NOTABLE_STEP = np.log(1.15), np.log(1.09)
 
 
 def with_plain_actions(rows: Rows) -> Rows:
@@ -125,7 +125,7 @@ def confirmed(rows: Rows, step: Array, previous_close: Array, follows: Array) ->
     the rows and steps without those actions, and which rows they were.
     """
     refused = np.isinf(step)
-    judged = np.flatnonzero(follows & (np.abs(step - 1) > 0.06))
+    judged = np.flatnonzero(follows & (np.abs(step - 1) > 0.08))
     size = np.log(step[judged])
     shown = np.maximum(*(np.log(previous_close[judged] / rows[name][judged]) / size for name in ("open", "close")))
     refused[judged] |= np.where(np.abs(size) > LARGE_STEP, shown < 0.5, (np.abs(size) > NOTABLE_STEP) & (shown < 0.25))

@@ -75,7 +75,7 @@ def test_nothing_to_do_makes_no_version_and_imports_nothing_heavy(build, home):
     build("bars.csv")
     code = "import sys, featurestore as fs; print(fs.build().report.new, {'numpy', 'duckdb'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "False set()\n"
-    market(days=1, start="2020-06-24").to_csv("bars.csv", index=False)
+    market().groupby("symbol").tail(1).assign(date="2020-06-24").to_csv("bars.csv", index=False)
     assert fs.build().version == 2
 
 
@@ -96,7 +96,7 @@ def test_the_recipe_is_remembered_and_end_is_not(build, home, monkeypatch):
 def test_from_varies_a_recipe_on_frozen_bars_and_shares_parts(build):
     market().to_csv("bars.csv", index=False)
     first = build("bars.csv")
-    market(days=9, start="2020-06-24").to_csv("bars.csv", index=False)
+    market().groupby("symbol").tail(1).assign(date="2020-06-24").to_csv("bars.csv", index=False)
     fs.build()
     varied = fs.build(origin="all@1", name="other", pipelines="indicators,visibility")
     assert parts(first).items() < parts(varied).items()
@@ -132,7 +132,7 @@ def test_a_first_build_from_a_file_and_undoing_a_reload(home, cli):
     assert "3 symbols" in cli("build", "--name", "mine", "--source", "bars.csv", "--pipelines", "indicators")[1]
     market(["NEW"], 5).drop(columns="symbol").to_csv("day.csv", index=False)
     assert "New symbols: DAY." in cli("build", "--source", "day.csv")[1]
-    undo = cli("build", "--reload")[1].split("`")[1].split()[1:]
+    undo = cli("build", "--reload", "--source", "day.csv")[1].split("`")[1].split()[1:]
     (home / "day.csv").unlink()
     assert "--no-fetch" in cli("build")[1]
     assert cli("build", "--no-fetch", "--formula", "x=close")[0] == cli(*undo)[0] == 0

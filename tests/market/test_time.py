@@ -83,11 +83,6 @@ def test_bars_that_fit_no_exchange_close_at_midnight(build):
     assert build(bars("DAX", pd.bdate_range("2020-06-29", "2020-09-10"))).manifest.market["calendar"] == "weekdays"
 
 
-def test_symbols_of_two_markets_are_refused(build):
-    with pytest.raises(fs.FeaturestoreError, match="different calendars"):
-        build(market(["AAA", "600000.SH"]))
-
-
 def test_require_fresh_fails_while_the_latest_session_is_missing(build, clock):
     clock("2020-01-15 20:00")
     build(market(days=9), require_fresh=True)

@@ -57,8 +57,8 @@ def problems(ledger: Ledger) -> Iterator[str]:
             if name == "conflict":
                 yield f"The source contradicts the stored bars of {symbols}, so its rows were set aside; {reason.cure}."
             else:
-                since = rows["date"].min().date()
-                yield f"Held back {counted(len(rows), 'row')} of {symbols} from {since}: {reason.detail}; {reason.cure}."
+                held = f"{counted(len(rows), 'row')} of {symbols} from {rows['date'].min().date()}"
+                yield f"Held back {held}: {reason.detail}; {reason.cure}."
 
 
 def _examples(rows: pd.DataFrame) -> str:
