@@ -8,9 +8,10 @@ import pyarrow as pa
 
 from featurestore.builder import identity
 from featurestore.builder.bars import market_tables
-from featurestore.builder.bars.ingest import Market, ingest, read_stored
+from featurestore.builder.bars.ingest import Market, ingest
 from featurestore.builder.bars.repair import repair_bars, sourced_parts
 from featurestore.builder.bars.request import IngestRequest
+from featurestore.builder.bars.stored import read_stored
 from featurestore.builder.graph.lineage import lineage
 from featurestore.builder.graph.planner import Graph, plan
 from featurestore.builder.plugins.context import BuildSettings, PreviousVersion
@@ -106,5 +107,5 @@ def write_draft(store: Store, request: Request, inputs: Inputs, pool: Executor) 
 
 
 def _facts(market: Market) -> MarketFacts:
-    zone = market.facts["zone"]
-    return MarketFacts(dict.fromkeys(market.series, zone), zone, renames.from_json(market.facts.get("renames", [])))
+    zones = {symbol: market.calendars.of(symbol).zone for symbol in market.series}
+    return MarketFacts(zones, market.calendars.main.zone, renames.from_json(market.facts["renames"]))

@@ -32,7 +32,7 @@ from featurestore.market.renames import Rename, Spans
 from featurestore.market.screening import Target
 from featurestore.market.sources.paths import is_path
 from featurestore.market.symbols import is_index
-from featurestore.wording import counted
+from featurestore.formatting import counted
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from featurestore.builder.bars.layering import Layered
 from featurestore.builder.bars.records import Records
 from featurestore.errors import some
 from featurestore.market.ledger import REASONS, Ledger
-from featurestore.wording import counted
+from featurestore.formatting import counted
 
 
 def changes(state: Layered, ledger: Ledger, newcomers: Sequence[str]) -> Iterator[str]:
