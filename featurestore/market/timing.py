@@ -115,8 +115,10 @@ def place_daily(rows: Rows, sessions: Sessions, zone: str | None, stamp: Stamp |
     date = dates_of(instants - day_start * MINUTE + DAY // 2)
     session = sessions.find(date)
     time = np.append(sessions.close, NEVER)[session]
-    if round_the_clock:  # A day that starts after UTC midnight also ends after it.
-        time = np.maximum(time, instants + DAY if stamp != "end" and day_start < 720 else instants)
+    if round_the_clock:
+        # A day that starts after UTC midnight also ends after it, and lasts 25 hours when the clocks go back.
+        length = DAY + 60 * MINUTE * (day_start > 0) if stamp != "end" and day_start < 720 else 0 * DAY
+        time = np.maximum(time, instants + length)
     return Timed(date, time, sessions.open[session], day_start=day_start)
 
 

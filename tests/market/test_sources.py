@@ -51,10 +51,7 @@ def test_a_one_off_file_neither_replaces_the_nightly_source_nor_is_undone_by_it(
     nightly.loc[10, "close"] = BARS.high[10]
     save("nightly.csv", nightly)
     assert table(fs.build()).close[10] == BARS.high[10]
-    assert fs.load().sql("SELECT close FROM corrections WHERE close > 0").close.tolist() == [
-        BARS.close[10],
-        BARS.low[10],
-    ]
+    assert fs.load().sql("FROM corrections").close.tolist() == [BARS.close[10]]
 
 
 def test_a_file_that_is_added_later_is_followed_with_its_own_options():

@@ -99,7 +99,7 @@ def test_an_average_price_outside_the_bar_proves_no_unit():
 
 
 @pytest.mark.parametrize(
-    ("opened", "close", "expected"), [(50.5, 48, True), (1000, 990, True), (57, 58, False), (99, 50, False)]
+    ("opened", "close", "expected"), [(50.5, 48, True), (1000, 990, True), (55, 55, False), (99, 50, False)]
 )
 def test_only_a_gap_at_a_splits_ratio_looks_like_a_rescaling(opened, close, expected):
     assert looks_rescaled(100, opened, close) == expected

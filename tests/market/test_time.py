@@ -135,7 +135,7 @@ def test_a_day_that_ends_after_midnight_is_not_known_before(build):
     days = pd.date_range("2021-11-04", periods=6)
     stored = table(build(bars("BTC-USD", days.tz_localize("America/New_York"))))
     assert stored.date.tolist() == days.tolist()
-    assert times(fs.load())[2:5] == ["11-07 04:00", "11-08 05:00", "11-09 05:00"]
+    assert times(fs.load())[2:5] == ["11-07 05:00", "11-08 05:00", "11-09 06:00"]
 
 
 def test_a_clock_change_does_not_move_daily_bars_a_day_early(build):

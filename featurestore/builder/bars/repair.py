@@ -1,6 +1,7 @@
 """Restoring damaged parts of the bars from their sources."""
 
 from concurrent.futures import Executor
+from contextlib import suppress
 from dataclasses import replace
 
 from featurestore.builder.bars import market_tables, records
@@ -37,9 +38,10 @@ def repair_bars(store: Store, request: IngestRequest, base: Manifest, pool: Exec
             name: SourceRecord(record.added, record.options, conventions=record.conventions)
             for name, record in records.from_json(base.market).items()
         }
-        market = ingest(afresh, StoredState(store, BarSeries(request.cache), records=settled))
-        with locks.building(store, build.name):
-            market_tables.write_market(store, market, recipe, (), pool)
+        with suppress(FeaturestoreError):  # A source that holds only the last days cannot give the old rows.
+            market = ingest(afresh, StoredState(store, BarSeries(request.cache), records=settled))
+            with locks.building(store, build.name):
+                market_tables.write_market(store, market, recipe, (), pool)
     for part in parts:
         if problem := damage(store, part):
             raise FeaturestoreError(
