@@ -88,7 +88,9 @@ def plan_build(real: Store, request: Request, shown: Progress) -> BuildPlan:
                 plans[table] = TablePlan(table, rows, reason, cost.new, cost.dollars, cost.most_dollars, stage.paid)
                 if not cost.new and table in graph.requires.tables:
                     schedule.run_lookup(stage, job)
-        return BuildPlan(request.name, tuple(plans.values()), (*inputs.notes, *inputs.market.problems))
+        return BuildPlan(
+            request.name, tuple(plans.values()), (*inputs.market.sources, *inputs.notes, *inputs.market.problems)
+        )
 
 
 def _given(table: str, draft: Manifest, base: Manifest | None) -> TablePlan:

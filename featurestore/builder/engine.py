@@ -51,6 +51,7 @@ def run_build(store: Store, request: Request, shown: Progress) -> Report | None:
                 if (report := _commit(store, request, draft)) is None:
                     return None
             report.seconds, report.problems = watch.seconds, [*market.problems, *problems]
+            report.sources = inputs.market.sources
             report.notes = [*inputs.notes, *_losses(request, report.manifest)]
             if market.repeatable and not report.problems:
                 identity.settle(store, report.manifest, fingerprint, inputs.file_hashes, _libraries(draft))

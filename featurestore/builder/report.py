@@ -19,6 +19,7 @@ class Report:
     new: bool = False
     amendments: dict[str, tuple[Any, Any]] = field(default_factory=dict)
     seconds: dict[str, float] = field(default_factory=dict)
+    sources: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
 

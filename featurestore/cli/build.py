@@ -154,7 +154,7 @@ def summarise(report: "Report", store: str | None, started: float) -> None:
     manifest, market = report.manifest, report.manifest.market
     for key, (old, new) in report.amendments.items():
         print(f"Recipe: {key} {'unset' if old is None else old} -> {'unset' if new is None else new}")
-    for note in report.notes:
+    for note in (*report.sources, *report.notes):
         print(note)
     if not report.new:
         print(f"{manifest.ref} is {'unchanged' if report.problems else 'up to date'}, to {market['last_date']}.")

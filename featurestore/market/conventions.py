@@ -73,12 +73,13 @@ class Conventions:
         times = [f"{self.interval} bars", *([f"dates are {layout.date_order}"] if layout.date_order else [])]
         times += [f"stamped at their {self.stamp}"] if self.stamp else []
         if self.zone or self.stamp:
-            times.append(f"a time with no zone is in {self.zone or 'that of the exchange'}")
+            times.append(f"the default zone is {self.zone or 'local to the market'}")
         times += [f"the {self.calendar} calendar{' (chosen by the dates)' * self.guessed}"] if self.calendar else []
         shares, currency = self.units or (1, 1)
         prices = [f"basis {self.basis}", "volume in shares" if shares == 1 else f"volume in lots of {shares:,.0f}"]
         prices += [f"amount in units of {currency:,.0f}"] if currency != 1 else []
-        prices += [f"they already allow for the {name} column" for name, done in self.in_prices.items() if done]
+        if done := [name for name, allowed in sorted(self.in_prices.items()) if allowed]:
+            prices.append(f"already adjusted for {' and '.join(done)}")
         return [f"columns: {columns}", f"times: {', '.join(times)}", f"prices: {', '.join(prices)}"]
 
 

@@ -5,8 +5,10 @@ import numpy as np
 from featurestore.numeric.arrays import Array, Rows, changes, lagged
 
 SHORT_RUN = 5
+WRONG_UNIT = np.log(50)
 
 
+@np.errstate(all="ignore")
 def find_halts(rows: Rows, has_volume: Array) -> Array:
     """Which rows stand for a session in which their symbol did not trade.
 
@@ -21,7 +23,8 @@ def find_halts(rows: Rows, has_volume: Array) -> Array:
     -------
     numpy.ndarray of bool
         True on flat bars with no volume, where the whole session is like that. A symbol that never has volume has
-        no halts. Nor is a long stretch a halt if its price keeps moving, as an index's early closes do.
+        no halts. Nor is a long stretch a halt if its price keeps moving, as an index's early closes do. A
+        stretch in which the price changes its unit stays too, so that `check data` can report it.
     """
     idle = (rows["high"] == rows["low"]) & ~(rows["volume"] > 0)
     if not idle.any():
@@ -34,5 +37,6 @@ def find_halts(rows: Rows, has_volume: Array) -> Array:
         idle = np.repeat(np.logical_and.reduceat(idle, starts), np.diff(starts, append=len(idle)))
     starts = np.flatnonzero(changes(rows["symbol"], idle))
     lengths = np.diff(starts, append=len(idle))
-    moves = np.add.reduceat(rows["close"] != lagged(rows["close"]), starts, dtype=np.int64)
-    return idle & np.repeat((lengths <= SHORT_RUN) | (moves < lengths / 2), lengths)
+    change = np.where(changes(rows["symbol"]), 0, np.abs(np.log(rows["close"] / lagged(rows["close"]))))
+    moves, wild = np.add.reduceat(change > 0, starts, dtype=np.int64), np.fmax.reduceat(change, starts) > WRONG_UNIT
+    return idle & np.repeat(((lengths <= SHORT_RUN) | (moves < lengths / 2)) & ~wild, lengths)

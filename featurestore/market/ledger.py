@@ -79,7 +79,9 @@ REASONS = {
     "inconsistent dividend": Reason(
         "the dividend and the adjusted close disagree, so the one that the price supports was applied", True, True
     ),
-    "misdated split": Reason("the price shows the listed split on this bar, so it was applied here", True, True),
+    "missed split": Reason(
+        "the price shows a split that the source lists on another day, so it was applied here", True, True
+    ),
     "unconfirmed action": Reason("the price does not show the split or dividend, so it was not applied", True, True),
     "volume unit": Reason("the volume or amount was in another unit, and was converted to fit the price", True, True),
 }

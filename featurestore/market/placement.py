@@ -8,7 +8,6 @@ import numpy as np
 
 from featurestore.errors import FeaturestoreError
 from featurestore.market.calendars import ROUND_THE_CLOCK, Sessions
-from featurestore.market.symbols import implied_calendar
 from featurestore.market.timing import Timed
 from featurestore.numeric.arrays import Array, Rows, runs, take
 
@@ -56,12 +55,14 @@ class Evidence:
 
 
 def candidates_for(
-    symbol: str, stated: str | None, usual: Candidate | None, *, has_plain: bool, can_guess: bool
+    symbol: str, implied: str | None, stated: str | None, usual: Candidate | None, *, has_plain: bool, can_guess: bool
 ) -> tuple[Candidate, ...]:
     """The calendars to try, in order, for a symbol that has no stored bars.
 
     Parameters
     ----------
+    implied : str or None
+        The calendar that its spelling or its service names.
     stated : str or None
         The user's `--calendar`. It yields to a spelling that names another market, since a bar on another market's
         calendar could be dated before it was known.
@@ -73,7 +74,7 @@ def candidates_for(
         Whether the bars' times are known as instants, without which only an exchange's hours can be recognised.
     """
     given = [Candidate(stated)] if stated else []
-    if implied := implied_calendar(symbol):
+    if implied:
         loose = implied in ROUND_THE_CLOCK and (stated in ROUND_THE_CLOCK or (implied == "weekdays" and not has_plain))
         return (*given, Candidate(implied)) if loose else (Candidate(implied), *given)
     guesses = ("XSHG",) * bool(CHINESE_CODE.fullmatch(symbol)) + (GUESSES if can_guess else GUESSES[:1])

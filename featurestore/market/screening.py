@@ -134,13 +134,16 @@ def _placed(raw: RawBars, rows: Rows, settled: Conventions, target: Target) -> l
         return sessions, timing.place_intraday(some, sessions, given, zone, stamp)
 
     sure_of_clock = given == "1d" or bool(zone) or settled.units is not None or not np.isnan(rows["offset"]).any()
-    plain = {symbol for symbol in raw.symbols if not implied_calendar(symbol)}
+    implied = {symbol: raw.calendars.get(symbol) or implied_calendar(symbol) for symbol in raw.symbols}
+    plain = None in implied.values()
     usual = _usual_calendar(settled, target)
-    known = {**raw.calendars, **target.stored}
+    known = target.stored
     candidates = {
         symbol: (Candidate(known[symbol]),)
         if symbol in known
-        else placement.candidates_for(symbol, target.calendar, usual, has_plain=bool(plain), can_guess=sure_of_clock)
+        else placement.candidates_for(
+            symbol, implied[symbol], target.calendar, usual, has_plain=plain, can_guess=sure_of_clock
+        )
         for symbol in raw.symbols
     }
     found = list(placement.place(raw.symbols, rows, candidates, time_on, trust_hours=given != "1d" and sure_of_clock))
@@ -248,12 +251,12 @@ def _with_steps(symbols: Sequence[str], rows: Rows, settled: Conventions) -> tup
     rows = basis.undo_splits(basis.applicable_actions(rows, settled), settled)
     step, noise, missed = adjustment.steps(rows)
     step, inconsistent = adjustment.reconciled(rows, step, noise)
-    found: dict[str, Array] = {"misdated split": misdated, "inconsistent dividend": inconsistent}
+    found: dict[str, Array] = {"missed split": misdated, "inconsistent dividend": inconsistent}
     unsteady = basis.unsteady_factors(rows, step, noise)
     if rows.keys() & ACTIONS:
         follows = np.diff(rows["session"], prepend=0) <= 1
         rows, step, refused = adjustment.confirmed(rows, step, adjustment.previous_closes(rows), follows)
-        found |= {"missed adjustment": missed & ~refused, "unconfirmed action": refused}
+        found |= {"missed adjustment": missed & ~refused & ~misdated, "unconfirmed action": refused}
     settled = replace(settled, basis=basis.price_basis(rows, step, settled))
     rows = rows | {"adjustment": step, "noise": noise}
     if "split" not in rows and settled.basis == "traded" and rows.keys() & ACTIONS:

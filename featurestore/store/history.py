@@ -122,7 +122,7 @@ def describe(store: Store, manifest: Manifest) -> dict[str, Any]:
         "origin": manifest.origin,
         "tags": [tag for tag, version in store.tags(manifest.name).items() if version == manifest.version],
         "recipe": manifest.recipe,
-        "market": {name: value for name, value in manifest.market.items() if name != "downloaded"},
+        "market": {name: value for name, value in manifest.market.items() if name not in ("downloaded", "by_symbol")},
         "caveats": list(manifest.caveats),
         "tables": {
             name: {

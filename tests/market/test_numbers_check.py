@@ -75,7 +75,7 @@ def test_small_dividends_together_show_whether_the_prices_allow_for_them(falls):
 def test_a_previous_close_that_steps_on_every_row_is_not_used():
     snapshot = build(BARS.assign(pre_close=(BARS.close.shift() * 1.7).round(2)))
     assert adjusted(snapshot) == BARS.close.tolist()
-    assert "unused: pre_close" in snapshot.report.notes[-1]
+    assert "unused: pre_close" in snapshot.report.sources[-1]
 
 
 def test_a_factor_that_steps_on_every_row_is_refused():
@@ -88,7 +88,7 @@ def test_a_factor_that_steps_on_every_row_is_refused():
     [
         ({"dividend": [0, 0, 3.5, 0, 0], "adj_close": [2.5, 2.5, 6, 6, 6]}, [6] * 5, ["unconfirmed action", 6]),
         ({"dividend": [0, 0, 700, 0, 0]}, [6] * 5, ["unconfirmed action", 6]),
-        ({"split": [1, 2, 1, 1, 1]}, [6, 6, 3, 3, 3], ["misdated split", 6]),
+        ({"split": [1, 2, 1, 1, 1]}, [6, 6, 3, 3, 3], ["missed split", 6]),
         (
             {"split": [1, 1, 1.25, 1, 1], "adj_close": [6, 6, 4.8, 4.8, 4.8]},
             [6, 6, 4.8, 4.8, 4.8],

@@ -51,7 +51,7 @@ def test_a_one_off_file_neither_replaces_the_nightly_source_nor_is_undone_by_it(
     nightly.loc[10, "close"] = BARS.high[10]
     save("nightly.csv", nightly)
     assert table(fs.build()).close[10] == BARS.high[10]
-    assert fs.load().sql("FROM corrections").close.tolist() == [BARS.close[10]]
+    assert fs.load().sql("FROM corrections").close.dropna().tolist() == [BARS.close[10]]
 
 
 def test_a_file_that_is_added_later_is_followed_with_its_own_options():
@@ -99,9 +99,9 @@ def test_the_stores_own_files_are_never_a_source(home):
 def test_one_row_is_read_as_the_first_load_was(name):
     lots = BARS.assign(amount=BARS.volume * BARS.close, volume=BARS.volume / 100)
     written = {"date_format": "%d/%m/%Y", "sep": ";", "decimal": ","}
-    notes = first(save("nightly.csv", lots[:22], **written)).report.notes
-    assert "dates are day-first" in notes[-1]
-    assert "volume in lots of 100" in notes[-1]
+    sources = first(save("nightly.csv", lots[:22], **written)).report.sources
+    assert "dates are day-first" in sources[-1]
+    assert "volume in lots of 100" in sources[-1]
     stored = table(fs.build(source=save(name, lots[22:23].assign(amount=np.nan), **written)))
     assert (str(stored.date[22].date()), stored.volume[22]) == ("2020-02-04", BARS.volume[22])
 
@@ -119,10 +119,10 @@ def test_every_row_and_column_is_accounted_for():
     bars = BARS.assign(rating="buy")
     bars.loc[3, "close"] = np.nan
     bars.loc[4, [*PRICES, "volume"]] = [*[BARS.close[2]] * 4, 0]
-    notes = first(save("b.csv", pd.concat([bars, bars[7:8]])), universe="AAA", start=DAYS[1]).report.notes
+    sources = first(save("b.csv", pd.concat([bars, bars[7:8]])), universe="AAA", start=DAYS[1]).report.sources
     outcomes = "1 outside the dates, 1 no price, 1 halt, 1 duplicate, 37 new, 40 of other symbols"
-    assert notes[-1].splitlines()[0] == f"Read 81 rows from b.csv: {outcomes}."
-    assert "unused: rating" in notes[-1]
+    assert sources[-1].splitlines()[0] == f"Read 81 rows from b.csv: {outcomes}."
+    assert "unused: rating" in sources[-1]
 
 
 def test_files_that_disagree_are_refused_unless_their_names_put_them_in_order():

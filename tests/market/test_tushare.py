@@ -6,7 +6,7 @@ import pytest
 
 import featurestore as fs
 from featurestore.market.sources.tushare import Tushare
-from support import PRICES, market, parts, table
+from support import PRICES, market, parts, table, with_split
 
 CODE = "600000.SH"
 BARS = market([CODE], 10, "2020-03-02", calendar="XSHG")
@@ -38,10 +38,10 @@ def test_factors_are_joined_by_date_across_a_halt(fake_tushare):
 
 
 def test_two_loads_with_a_new_factor_equal_one(fake_tushare):
-    factors = [2.0] * 7 + [4.02] * 3
-    serve(fake_tushare, BARS[:5], factors)
+    factors, bars = [2.0] * 7 + [4.02] * 3, with_split(BARS, BARS.symbol[0], 7, 2)
+    serve(fake_tushare, bars[:5], factors)
     fetch()
-    serve(fake_tushare, BARS, factors)
+    serve(fake_tushare, bars, factors)
     assert parts(updated := fetch()) == parts(fetch(name="once"))
     assert table(updated).split[7] == 2
 

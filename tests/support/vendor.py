@@ -90,7 +90,8 @@ class Vendor:
             self.complete = self.today
         elif correct:  # The correction may or may not have been taken, so the vendor now gives all its history.
             assert outcome != "refused" or self.agrees(before[0])
-            return self.deliver(0)
+            self.deliver(0)
+            return
         assert outcome == "built" or cut or first > max(self.complete - 10, 0), "a long overlap must be enough"
         assert self.agrees(self.truth)
 

@@ -23,6 +23,7 @@ from featurestore.builder.bars.request import IngestRequest
 from featurestore.builder.bars.stored import BarSeries, StoredState
 from featurestore.builder.sources import is_gone
 from featurestore.errors import FeaturestoreError, some, unknown
+from featurestore.formatting import counted
 from featurestore.market import calendars, members
 from featurestore.market.calendars import Sessions, SymbolCalendars
 from featurestore.market.corrections import Corrections
@@ -32,7 +33,6 @@ from featurestore.market.renames import Rename, Spans
 from featurestore.market.screening import Target
 from featurestore.market.sources.paths import is_path
 from featurestore.market.symbols import is_index
-from featurestore.formatting import counted
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,8 @@ class Market:
         The manifest's `market`.
     candidates, members : list of MembershipInterval
         The universe, and those of it that `--top` keeps.
+    sources : list of str
+        For each source that was read, what became of its rows and, if that is new, how it was read.
     notes, problems : list of str
         What to tell the user. A problem makes the build exit with 1.
     repeatable : bool
@@ -60,6 +62,7 @@ class Market:
     coverage: pa.Table
     faults: list[pd.DataFrame]
     corrections: Corrections
+    sources: list[str]
     notes: list[str]
     problems: list[str]
     repeatable: bool
@@ -99,7 +102,7 @@ def ingest(request: IngestRequest, stored: StoredState) -> Market:
         *(note for result in fetched for note in result.notes),
         *messages.changes(state, ledger, sorted(series.keys() - before.keys()) if before else []),
         *_idle_note(covered.idle, len(voters), found.main.name, stored.facts.get("last_date")),
-        *(note for result in fetched if result.bars for note in messages.account(result, state, stored.records)),
+        *(note for result in fetched for note in messages.skipped(result)),
     ]
     return Market(
         series,
@@ -114,6 +117,7 @@ def ingest(request: IngestRequest, stored: StoredState) -> Market:
             *ledger.faults,
         ],
         {symbol: rows for symbol, rows in state.corrections.items() if symbol in series},
+        [messages.account(result, state, stored.records) for result in fetched if result.bars],
         notes,
         [*membership.problems, *(text for result in fetched for text in result.problems), *messages.problems(ledger)],
         all(is_path(result.source.name) for result in fetched)

@@ -9,8 +9,8 @@ from featurestore.builder.bars.fetching import FetchResult
 from featurestore.builder.bars.layering import Layered
 from featurestore.builder.bars.records import Records
 from featurestore.errors import some
-from featurestore.market.ledger import REASONS, Ledger
 from featurestore.formatting import counted
+from featurestore.market.ledger import REASONS, Ledger
 
 
 def changes(state: Layered, ledger: Ledger, newcomers: Sequence[str]) -> Iterator[str]:
@@ -32,13 +32,18 @@ def changes(state: Layered, ledger: Ledger, newcomers: Sequence[str]) -> Iterato
         yield f"The source has rescaled {some(state.rescaled)}; the new bars are chained to the stored ones."
 
 
-def account(fetched: FetchResult, state: Layered, before: Records) -> Iterator[str]:
+def skipped(fetched: FetchResult) -> Iterator[str]:
+    """Notes that name the files of a source that hold no bars."""
+    files = fetched.bars.skipped if fetched.bars else []
+    for reason in dict.fromkeys(file.reason for file in files):
+        names = [file.name for file in files if file.reason == reason]
+        yield f"Skipped {some(names)}, {'each of which' if names[1:] else 'which'} {reason}."
+
+
+def account(fetched: FetchResult, state: Layered, before: Records) -> str:
     """One source's ledger, and how it was read if that is new."""
     name, bars = fetched.source.name, fetched.bars
     assert bars
-    for reason in dict.fromkeys(file.reason for file in bars.skipped):
-        names = [file.name for file in bars.skipped if file.reason == reason]
-        yield f"Skipped {some(names)}, {'each of which' if names[1:] else 'which'} {reason}."
     outcomes = [f"{count:,} {outcome}" for outcome, count in state.ledgers[name].counts.items()]
     remarks = f"; {counted(bars.remarks, 'other line')} held no bar" if bars.remarks else ""
     lines = [f"Read {counted(bars.rows, 'row')} from {Path(name).name}: {', '.join(outcomes)}{remarks}."]
@@ -46,7 +51,7 @@ def account(fetched: FetchResult, state: Layered, before: Records) -> Iterator[s
     for key, conventions in state.records[name].conventions.items():
         if key not in earlier or earlier[key].describe() != conventions.describe():
             lines += [f"  {line}" for line in conventions.describe()]
-    yield "\n".join(lines)
+    return "\n".join(lines)
 
 
 def problems(ledger: Ledger) -> Iterator[str]:

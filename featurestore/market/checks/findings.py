@@ -1,6 +1,7 @@
 """Run every check, and give one table of what they find."""
 
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ from featurestore.market.checks.bars import bar_faults
 from featurestore.market.checks.dividends import dividend_faults
 from featurestore.market.checks.jumps import price_jumps, volume_switches
 from featurestore.market.checks.series import DailySeries
+from featurestore.market.ledger import REASONS
 from featurestore.numeric.arrays import Rows, runs, take
 
 COLUMNS = ["symbol", "date", "fault", "serious", "detail"]
@@ -45,5 +47,6 @@ def findings(symbols: Sequence[str], rows: Rows, sessions_of: Callable[[str], Se
 
 def set_aside(faults: pd.DataFrame) -> pd.DataFrame:
     """Give the rows of the table `faults`, which the build set aside or mended, in the form of `findings`."""
-    harmless = ("no price", "halt", "outside hours", "duplicate", "revised", "other series", "incomplete bar")
-    return faults.assign(serious=~faults["fault"].isin(harmless), detail="see the table `faults`")[COLUMNS]
+    reasons = faults["fault"].map(REASONS)
+    serious, detail = (reasons.map(attrgetter(name)) for name in ("serious", "detail"))
+    return faults.assign(serious=serious, detail=detail)[COLUMNS]
