@@ -16,7 +16,8 @@ from featurestore.store.manifest import Manifest
 
 DEFAULT_SERVICE = "default service"
 FRAME = "DataFrame"
-READING_OPTIONS = ("columns", "date_format", "decimal", "tz", "stamp", "calendar")
+FILE_OPTIONS = ("columns", "date_format", "decimal")
+READING_OPTIONS = (*FILE_OPTIONS, "tz", "stamp", "calendar")
 
 
 @dataclass(frozen=True)

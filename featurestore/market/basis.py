@@ -95,7 +95,7 @@ def redate_splits(rows: Rows) -> tuple[Rows, Array]:
     if "split" not in rows:
         return rows, moved
     split, previous = rows["split"].copy(), previous_closes(rows)
-    for row in np.flatnonzero(np.abs(np.log(split)) > np.log(1.4)):
+    for row in np.flatnonzero(np.abs(np.log(split)) > np.log(1.4)).tolist():
         near = np.arange(max(row - MISDATED_BARS, 0), min(row + MISDATED_BARS + 1, len(split)))
         near = near[(rows["symbol"][near] == rows["symbol"][row]) & (split[near] == 1)]
         misses = np.nan_to_num(np.abs(np.log(previous[near] / rows["open"][near] / split[row])), nan=np.inf)

@@ -1,7 +1,7 @@
 """What has been settled about a source's numbers and times. It is stored in the version, and updates reuse it."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from featurestore.market.raw import Basis, Layout, Stamp
@@ -60,7 +60,7 @@ class Conventions:
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Conventions":
-        return cls(**_tupled(stored) | {"layout": Layout(**_tupled(stored["layout"]))})
+        return replace(cls(**_tupled(stored)), layout=Layout(**_tupled(stored["layout"])))
 
     def describe(self) -> list[str]:
         """A few lines for the user to check."""

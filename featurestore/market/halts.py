@@ -40,3 +40,9 @@ def find_halts(rows: Rows, has_volume: Array) -> Array:
     change = np.where(changes(rows["symbol"]), 0, np.abs(np.log(rows["close"] / lagged(rows["close"]))))
     moves, wild = np.add.reduceat(change > 0, starts, dtype=np.int64), np.fmax.reduceat(change, starts) > WRONG_UNIT
     return idle & np.repeat(((lengths <= SHORT_RUN) | (moves < lengths / 2)) & ~wild, lengths)
+
+
+def repeats_last_price(rows: Rows, which: Array) -> Array:
+    """Whether each of the rows at `which` is flat at the close of the row before, with no volume."""
+    last = rows["close"][which - 1]
+    return (rows["high"][which] == last) & (rows["low"][which] == last) & ~(rows["volume"][which] > 0)

@@ -155,7 +155,8 @@ def _without_old_errors(overlap: Overlap, known: Scale, background: Background) 
 def _in_stored_units(overlap: Overlap, known: Scale, verdict: Verdict) -> tuple[Overlap, Scale, dict[str, Array]]:
     """Rescale the new rows. Also returns the scale of the last one, and the rounding that rescaling adds by column."""
     volume, amount = (quantity_scale(overlap, name, getattr(known, name), verdict) for name in ("volume", "amount"))
-    new, slack = dict(overlap.new), {}
+    new = dict(overlap.new)
+    slack: dict[str, Array] = {}
     scales = {"price": verdict.price, "volume": volume, "amount": amount}
     # A row that matches no stored bar has the scale of the last one before it that does.
     nearest = (np.cumsum(overlap.matched) - 1).clip(min=0)

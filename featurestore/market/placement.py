@@ -8,6 +8,7 @@ import numpy as np
 
 from featurestore.errors import FeaturestoreError
 from featurestore.market.calendars import ROUND_THE_CLOCK, Sessions
+from featurestore.market.halts import repeats_last_price
 from featurestore.market.timing import Timed
 from featurestore.numeric.arrays import Array, Rows, runs, take
 
@@ -123,8 +124,8 @@ def _fitting(
 ) -> Array:
     """For each of `count` symbols, whether it takes this calendar. One with little evidence follows the others."""
     off = np.flatnonzero(np.isnat(timed.time))
-    # A vendor that fills holidays with blank or repeated prices does not say that the market was open.
-    off = off[(rows["close"][off] > 0) & ((rows["high"][off] > rows["low"][off]) | (rows["volume"][off] > 0))]
+    # A vendor that fills holidays with blank prices, or repeats the last one, does not say that the market was open.
+    off = off[(rows["close"][off] > 0) & (candidate.guess | ~repeats_last_price(rows, off))]
     closed = np.zeros(len(timed.time), bool)
     closed[off[sessions.find(timed.date[off]) < 0] if trust_hours else off] = True
     fits = np.zeros(count, bool)

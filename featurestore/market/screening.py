@@ -218,19 +218,12 @@ def _drop_unusable(
         return rows, ledger, []
     carried = unusable.eventful(rows, reasons, keep)
     moved, waiting = adjustment.carry_actions(rows, keep, carried)
+    splits, dividends = rows.get("split", np.ones(len(keep))), rows.get("dividend", np.zeros(len(keep)))
     events = [
-        (
-            symbols[rows["symbol"][row]],
-            str(rows["date"][row]),
-            *(_event(rows, name, row) for name in ("split", "dividend")),
-        )
+        (symbols[rows["symbol"][row]], str(rows["date"][row]), float(splits[row]), float(dividends[row]))
         for row in np.flatnonzero(waiting)
     ]
     return take(moved, keep), ledger, events
-
-
-def _event(rows: Rows, name: str, row: int) -> float:
-    return float(rows[name][row]) if name in rows else float(name == "split")
 
 
 def _longer_bars(symbols: Sequence[str], rows: Rows, sessions: Sessions, interval: str | None) -> tuple[Rows, Ledger]:
@@ -250,6 +243,7 @@ def _with_steps(symbols: Sequence[str], rows: Rows, settled: Conventions) -> tup
     settled = basis.settle_actions(rows, settled)
     rows = basis.undo_splits(basis.applicable_actions(rows, settled), settled)
     step, noise, missed = adjustment.steps(rows)
+    missed &= "adj_divisor" not in settled.layout.columns  # Such a factor is meant to cover the splits alone.
     step, inconsistent = adjustment.reconciled(rows, step, noise)
     found: dict[str, Array] = {"missed split": misdated, "inconsistent dividend": inconsistent}
     unsteady = basis.unsteady_factors(rows, step, noise)

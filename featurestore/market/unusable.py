@@ -6,7 +6,7 @@ import numpy as np
 
 from featurestore.errors import FeaturestoreError
 from featurestore.market.calendars import Sessions
-from featurestore.market.halts import find_halts
+from featurestore.market.halts import find_halts, repeats_last_price
 from featurestore.market.raw import ACTIONS, PRICES, REJECTIONS, VALUES, RawBars
 from featurestore.numeric.arrays import Array, Rows, changes
 
@@ -33,7 +33,7 @@ def faults(
 
     With `doubt_calendar`, the calendar is an earlier guess, which trading on one of its holidays disproves.
     """
-    found = {}
+    found: dict[str, Array] = {}
     if "rejected" in rows:
         found |= {reason: rows["rejected"] == code for code, reason in enumerate(REJECTIONS) if code}
     priced = np.logical_and.reduce([(rows[name] > 0) & (rows[name] < np.inf) for name in PRICES])
@@ -46,8 +46,11 @@ def faults(
         found["halt"] = find_halts(rows, traded_before)
     if (closed := np.isnat(rows["time"])).any():
         found["outside hours"] = closed & (sessions.find(rows["date"]) >= 0)
+        filled = np.zeros(len(closed), bool)
+        filled[closed] = repeats_last_price(rows, np.flatnonzero(closed))
+        found["halt"] = filled | found.get("halt", False)
         if doubt_calendar:
-            found["wrong calendar"] = _traded_holidays(rows, closed & priced & ~flat)
+            found["wrong calendar"] = _traded_holidays(rows, closed & priced & ~filled)
         found["off calendar"] = closed
     found["impossible bar"] = (rows["high"] < rows["low"]) | (rows["volume"] < 0) | (rows["volume"] == np.inf)
     return found

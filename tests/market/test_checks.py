@@ -14,7 +14,7 @@ def test_each_fault_is_found_with_its_symbol_and_date(build):
     bars.loc[("SPLIT", day[30:]), PRICES] = (
         bars.loc[("SPLIT", day[30:]), PRICES] * bars.close["SPLIT", day[29]] / bars.close["SPLIT", day[30]] / 2
     ).to_numpy()
-    bars.loc[("STALE", day[10:20]), :] = [*[bars.close["STALE", day[9]]] * 4, 100]
+    bars.loc[("STALE", day[10:20]), :] = [*[bars.close["STALE", day[9]]] * 4, 4e5]
     bars.loc[("STALE", day[30:40]), "volume"] = 0
     bars = bars.drop([("GAP", date) for date in day[20:23]]).reset_index()
     extra = bars[bars.symbol == "ODD"][:2].assign(date=[day[0], pd.Timestamp("2020-01-05")])

@@ -175,6 +175,11 @@ def test_another_markets_holidays_do_not_become_halts(symbol, calendar, build):
     assert labels.y.dropna().tolist() == pytest.approx([1 / close for close in range(101, 160)])
 
 
+def test_an_index_with_closes_alone_shows_its_calendar_too(build):
+    closes = bars("DAX", sessions(250, calendar="XETR")).assign(volume=0.0)
+    assert len(table(build(closes.assign(open=closes.close, high=closes.close, low=closes.close)))) == 250
+
+
 def test_a_currencys_weekend_is_no_halt(build):
     hours = pd.date_range("2023-03-01", "2023-03-16", freq="h", tz="UTC")
     hours = hours[(hours + pd.Timedelta("2h")).dayofweek < 5]

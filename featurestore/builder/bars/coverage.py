@@ -86,7 +86,7 @@ def coverage(series: BarSeries, intervals: Sequence[MembershipInterval], calenda
     by_calendar: dict[str, list[MembershipInterval]] = {calendars.main.name: []}
     for interval in intervals:
         name = calendars.of(interval.symbol).name if interval.symbol in series else implied_calendar(interval.symbol)
-        by_calendar.setdefault(name if name in calendars.others else calendars.main.name, []).append(interval)
+        by_calendar.setdefault(name if name and name in calendars.others else calendars.main.name, []).append(interval)
     counts = {name: _counts(series, own, calendars, name) for name, own in by_calendar.items()}
     total = pd.concat(counts.values()).groupby(level=0).sum()
     days, count = total.index.to_numpy("M8[D]"), total["members"].to_numpy()

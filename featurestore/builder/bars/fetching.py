@@ -12,7 +12,7 @@ from featurestore.builder.bars.membership import Membership
 from featurestore.builder.bars.records import settled_for
 from featurestore.builder.bars.request import IngestRequest
 from featurestore.builder.bars.stored import StoredState
-from featurestore.builder.sources import DEFAULT_SERVICE, FRAME, READING_OPTIONS, ChosenSource
+from featurestore.builder.sources import DEFAULT_SERVICE, FILE_OPTIONS, FRAME, ChosenSource
 from featurestore.errors import FeaturestoreError, some, unknown
 from featurestore.hashing import hash_file, hash_values
 from featurestore.market import calendars
@@ -63,7 +63,7 @@ def read_source(request: IngestRequest, source: ChosenSource, stored: StoredStat
         digest = hash_values(covered, [(path.name, hash_file(path)) for path in files])
         if source.name in stored.records and stored.records[source.name].digest == digest:
             return None
-    inherited = {key: value for key in READING_OPTIONS[:3] if (value := getattr(recipe, key))}
+    inherited = {key: value for key in FILE_OPTIONS if (value := getattr(recipe, key))}
     if source.regular or not inherited.keys() - source.options.keys():
         return FetchResult(source, _spooled(request, source, files, stored), digest)
     # The recipe's options were given for other files. They serve where this source cannot be read without them, and
@@ -86,7 +86,7 @@ def _spooled(request: IngestRequest, source: ChosenSource, files: list[Path], st
 
     named = request.named_symbols
     lone = named[0] if named and not named[1:] and not request.needed_symbols else None
-    hints = Hints(*map(source.options.get, READING_OPTIONS[:3]), lone)
+    hints = Hints(**{key: source.options.get(key) for key in FILE_OPTIONS}, symbol=lone)
     if source.name == FRAME:
         return BarSpool([read_frame(request.build.run.frame, hints, calendars.now(), settled)], request.cache)
     return BarSpool(read_files(files, hints, settled, request.progress), request.cache)

@@ -57,7 +57,8 @@ def unrelated(renames: Sequence[Rename], series: BarSeries, spools: Sequence[Bar
         return series[ticker] if ticker in series and series.spans[ticker][0] < before else None
 
     def has_earlier_bars(ticker: str, before: np.datetime64) -> bool:
-        return any(ticker in known.spans and known.spans[ticker][0] < before for known in (series, *spools))
+        all_spans = [series.spans, *(spool.spans for spool in spools)]
+        return any(ticker in spans and spans[ticker][0] < before for spans in all_spans)
 
     apart = []
     for rename in renames:
