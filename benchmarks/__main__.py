@@ -5,14 +5,14 @@ import os
 import tempfile
 from pathlib import Path
 
-from . import building, data, everything, formulas, portfolios, reading, scaling, simulated, texts
+from . import building, data, everything, factors, formulas, portfolios, reading, scaling, simulated, texts
 from .harness import Bench
 
 JOBS = {
     job.__name__: job
     for job in (
         building.charts, building.graphs, building.build, building.commands, reading.batches, reading.windows,
-        reading.asof, portfolios.backtests, portfolios.qlib_backtest,
+        reading.asof, portfolios.backtests, portfolios.qlib_backtest, factors.factors,
         formulas.alpha158, formulas.alpha101, formulas.alpha101_values,
         formulas.formulas, texts.llm, texts.embeddings, everything.csv_files,
         scaling.tenfold, scaling.versions, scaling.elsewhere, everything.everything,
@@ -26,6 +26,7 @@ parser.add_argument("--encoder", default="google-bert/bert-base-uncased")
 parser.add_argument("--qlib-python", help="a Python that has pyqlib, KunQuant and pyarrow")
 parser.add_argument("--feast-python", help="a Python that has feast[duckdb]")
 parser.add_argument("--alpha-python", help="a Python 3.12 that has py-alpha-lib, KunQuant, pandas and pyarrow")
+parser.add_argument("--alphalens-python", help="a Python that has alphalens-reloaded and pyarrow")
 given = parser.parse_args()
 
 with tempfile.TemporaryDirectory() as scratch:

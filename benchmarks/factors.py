@@ -35,8 +35,8 @@ def factors(bench):
     theirs = bench.peer("alphalens", "alphalens_factor.py", "prices.parquet", "factor.parquet")
     seconds = best(lambda: fs.factors(screen_of(200), "factors"), 1)
     if theirs:
-        job = f"Factors at three horizons; a screen of 200 takes {seconds:.1f} s"
-        bench.compare(job, 200 / seconds, "alphalens-reloaded", 1 / theirs["seconds"], 50)
+        job = f"Factor values at three horizons; a screen of 200 takes {seconds:.1f} s"
+        bench.compare(job, 200 * len(scores) / seconds, "alphalens-reloaded", len(scores) / theirs["seconds"], 50)
         found = {"rank_ic": ours.series["rank_ic"], "autocorrelation": ours.summary["autocorrelation"]}
         found |= {name: ours.quantiles[name].unstack() for name in ("excess_return", "turnover")}
         gaps = (f"{name} {np.abs(values.to_numpy() - theirs[name]).max():.0e}" for name, values in found.items())
