@@ -65,8 +65,10 @@ def renamed(
     >>> [one.symbol for one in renamed([("FB", ALWAYS, OPEN)], [Rename(day, "FB", "META")], {})]
     ['META']
     """
-    result = joined(intervals)
-    for date, new_tickers in by_date(renames):
+    listed, changes_by_date = joined(intervals), by_date(renames)
+    involved = {ticker for _, new_tickers in changes_by_date for pair in new_tickers.items() for ticker in pair}
+    result = [interval for interval in listed if interval.symbol in involved]
+    for date, new_tickers in changes_by_date:
         affected = [interval for interval in result if interval.symbol in new_tickers and interval.start < date]
         moved = []
         for interval in affected:
@@ -75,7 +77,7 @@ def renamed(
             moved += _after_rename(interval, rename, result) if follows else [interval]
         if affected:
             result = joined([*(interval for interval in result if interval not in affected), *moved])
-    return result
+    return sorted([*result, *(interval for interval in listed if interval.symbol not in involved)])
 
 
 def _has_own_bars(interval: MembershipInterval, date: np.datetime64, spans: Spans) -> bool:
