@@ -231,7 +231,7 @@ def find_symbols(sheet: Sheet, rows: Rows, origin: Origin, hints: Hints) -> tupl
         return [canonical(hints.symbol)], np.zeros(len(rows["stamp"]), np.int32), []
     if not origin.paths:
         raise FeaturestoreError(f"{sheet.name} has no symbol column; add one, or give the symbol as the universe.")
-    starts = np.searchsorted(rows["file"], np.arange(len(origin.paths)))
+    starts = np.searchsorted(rows["file"], np.arange(len(origin.paths), dtype=np.int32))
     first, last = (fold.reduceat(rows["stamp"], starts).astype("M8[D]") for fold in (np.minimum, np.maximum))
     spellings = [file_names.symbol_in_name(*file, hints.symbol) for file in zip(origin.paths, first, last, strict=True)]
     symbols, code_of_file = read_symbols(sheet.name, pa.array(spellings))

@@ -170,7 +170,8 @@ class _Reader:
 
     def _read(self, cells: Cells, origin: Origin) -> RawBars:
         bars, spellings = read_bars(cells, origin, self.hints, self._known)
-        self._keep_tickers_apart(bars, spellings)
+        if spellings:
+            self._keep_tickers_apart(bars, spellings)
         layout, earlier = bars.layout, self.layouts.get(bars.layout.key)
         if earlier and earlier.ends_with_newline is False:
             layout = replace(layout, ends_with_newline=False)
@@ -188,11 +189,9 @@ class _Reader:
 
     def _keep_tickers_apart(self, bars: RawBars, spellings: Sequence[str]) -> None:
         """Refuse files whose names are two spellings of one symbol, if their dates overlap."""
-        starts = np.searchsorted(bars.rows["file"], np.arange(len(spellings)))
-        spans = (
-            [fold.reduceat(bars.rows["stamp"], starts) for fold in (np.minimum, np.maximum)] if spellings else [(), ()]
-        )
-        for name, spelling, start, first, last in zip(bars.files, spellings, starts, *spans, strict=False):
+        starts = np.searchsorted(bars.rows["file"], np.arange(len(spellings), dtype=np.int32))
+        spans = [fold.reduceat(bars.rows["stamp"], starts) for fold in (np.minimum, np.maximum)]
+        for name, spelling, start, first, last in zip(bars.files, spellings, starts, *spans, strict=True):
             seen = self.spellings.setdefault(bars.symbols[bars.rows["symbol"][start]], {})
             for other, (other_first, other_last) in seen.items():
                 if other != spelling and first <= other_last and other_first <= last:
