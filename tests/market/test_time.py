@@ -182,7 +182,7 @@ def test_an_index_with_closes_alone_shows_its_calendar_too(build):
 
 def test_a_currencys_weekend_is_no_halt(build):
     hours = pd.date_range("2023-03-01", "2023-03-16", freq="h", tz="UTC")
-    hours = hours[(hours + pd.Timedelta("2h")).dayofweek < 5]
+    hours = hours[(hours + pd.Timedelta("2h")).day_of_week < 5]
     labels = build(bars("EURQQQ", hours)).dataset({"x": fs.Window(["close"], 1)}, fs.Return(1)).to_arrow().to_pandas()
     assert (labels.label_status == "ok").sum() == len(hours) - 1
 
