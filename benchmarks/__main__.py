@@ -37,7 +37,7 @@ with tempfile.TemporaryDirectory() as scratch:
     flags = data.flags(recipe | {"source": source})
     peers = {
         name: str(Path(python).absolute())
-        for name in ("qlib", "alpha", "feast")
+        for name in ("qlib", "alpha", "alphalens", "feast")
         if (python := getattr(given, f"{name}_python"))
     }
     bench = Bench(folder, given.data and given.data.resolve(), source, flags, peers, given.encoder)

@@ -150,14 +150,15 @@ def evaluate(
 
 def _precision(known: pd.DataFrame, top: int) -> dict[str, float | None]:
     """Return the share of each time's `top` scores that rose, and the share of all that did at those times."""
-    wide = known[known.groupby("time")["score"].transform("size") > top]
-    chosen = known if wide.empty else wide
-    time, rose = chosen["time"], chosen["realised"] > 0
-    found = {"share_rising": number(rose.groupby(time).mean().mean())}
-    if wide.empty:
-        return found
-    # Tied scores share their places, so that the order of the rows decides nothing.
-    best, worst = (wide["score"].groupby(time).rank(method=method, ascending=False) for method in ("min", "max"))
-    weight = ((top - best + 1) / (worst - best + 1)).clip(0, 1)
-    precision = (weight * rose).groupby(time).sum() / weight.groupby(time).sum()
-    return {f"precision_at_{top}": number(precision.mean())} | found
+    group, score = pd.factorize(known["time"])[0], known["score"].to_numpy()
+    rose, count = known["realised"].to_numpy() > 0, np.bincount(group)
+    wide, rising = count > top, np.bincount(group, rose) / count
+    if not wide.any():
+        return {"share_rising": number(rising.mean())}
+    # Scores that tie for the last place share it, so that the order of the rows decides nothing.
+    by_time = np.split(score[np.argsort(group, kind="stable")], np.cumsum(count)[:-1])
+    edge = np.array([np.partition(own, -top)[-top] if len(own) > top else own.min() for own in by_time])[group]
+    above, tied = score > edge, score == edge
+    share = (top - np.bincount(group, above)) / np.bincount(group, tied)
+    precision = np.bincount(group, rose * (above + tied * share[group])) / top
+    return {f"precision_at_{top}": number(precision[wide].mean()), "share_rising": number(rising[wide].mean())}

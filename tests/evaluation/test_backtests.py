@@ -288,3 +288,17 @@ def test_a_time_from_a_batch_a_loader_or_a_file_is_the_same_instant(cli):
         given.to_csv("scores.csv", index=False)
         printed = cli("backtest", "scores.csv", "--set", "hold=1", "--set", "fill=close", "--json")[1]
         assert json.loads(printed) == pytest.approx(expected)
+
+
+def test_each_market_of_a_dataset_trades_under_its_own_calendar():
+    china = market(["600001.SH", "600002.SH", "600003.SH"], 30, calendar="XSHG")
+    coins = market(["AAAUSDT", "BBBUSDT", "CCCUSDT"], 60, calendar="24/7")
+    both = pd.concat([china, coins]).assign(score=lambda bars: bars.volume)
+    mixed = fs.build(name="mixed", universe="all", source=both, pipelines=[])
+    for name, bars in {"china": china, "coins": coins}.items():
+        alone, table = fs.build(name=name, universe="all", source=bars, pipelines=[]), bars.assign(score=bars.volume)
+        assert fs.backtest(table, mixed).metrics == pytest.approx(fs.backtest(table, alone).metrics)
+        assert fs.evaluate(table, mixed) == pytest.approx(fs.evaluate(table, alone))
+        pd.testing.assert_frame_equal(*(fs.factors(table, snap, 1).summary for snap in (mixed, alone)))
+    with pytest.raises(fs.FeaturestoreError, match="several calendars"):
+        fs.backtest(both, mixed)

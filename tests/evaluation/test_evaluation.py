@@ -100,3 +100,9 @@ def test_compare_groups_seeds_and_counts_the_trials_really_run(home, cli):
     assert found.deflated_sharpe.iloc[0] < found.above_zero.iloc[0]
     assert "deflated_sharpe" in cli("compare", weak.folder, strong[0].folder)[1]
     assert len(table(snapshot)) == 24 * 380
+
+
+def test_scores_that_tie_for_the_last_of_the_top_places_share_it(build):
+    bars = market(list("ABCD"), 2).assign(**dict.fromkeys(PRICES, (10, 11, 10, 11, 10, 9, 10, 9)))
+    found = fs.evaluate(bars.assign(score=[2, 2, 1, 1, 1, 1, 1, 1]), build(bars, pipelines=[]), top=2)
+    assert (found["precision_at_2"], found["share_rising"]) == pytest.approx(((1 + 1 / 3) / 2, 0.5))
