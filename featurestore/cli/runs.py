@@ -52,7 +52,13 @@ def train(
     metrics = dict(run.metrics)
     print(f"{run.title} on {run.record['version']}, tested from {run.folds()[0][1]['dates']['test'][0]}:\n")
     ours, naive, beats = (metrics.pop(key, None) for key in ("model", "last_price", "beats_last_price"))
-    print_table(("metric", ""), [(name, figure(value)) for name, value in metrics.items()])
+    print_table(("metric", ""), [(name, figure(value)) for name, value in metrics.items() if "cutoff" not in name])
+    if "cutoff" in metrics:
+        from featurestore.evaluation.metrics import cutoff_rows
+
+        header, *rows = cutoff_rows(metrics)
+        print("\nThe LLM may remember what followed the dates up to its knowledge cutoff:")
+        print_table(header, [map(figure, row) for row in rows])
     if ours:
         print()
         print_table(

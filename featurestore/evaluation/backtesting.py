@@ -23,6 +23,8 @@ from featurestore.market.symbols import canonical
 from featurestore.numeric.arrays import Array
 from featurestore.snapshot import Snapshot, opened
 
+MOST_LEVERAGE = 10
+
 
 @dataclass(frozen=True)
 class Backtest:
@@ -162,6 +164,11 @@ def backtest(
 def _backtest(table: pd.DataFrame, index: BarIndex, trading: Trading) -> Backtest:
     by_weights = trading.strategy == "weights"
     scores = match_scores(table, index, "weight" if by_weights and "weight" in table else "score", in_halts=by_weights)
+    if by_weights and (gross := np.bincount(scores.step, np.abs(scores.value)).max()) > MOST_LEVERAGE:
+        raise FeaturestoreError(
+            f"The weights of one time add up to {gross:.4g} times the net value, and the limit is {MOST_LEVERAGE}; "
+            "give shares of the net value, such as 0.25 for 25%."
+        )
     ranks_the_universe = trading.strategy not in ("weights", "thresholds")
     steps = schedule.scoring_steps(scores, index) if ranks_the_universe else np.unique(scores.step)
     layout = Layout.of(index, scores.row, int(steps[0]), int(steps[-1]) + schedule.usual_gap(steps, len(index)))

@@ -1,5 +1,7 @@
 """`evaluate`: how well a table of scores predicts returns, always beside the forecast that nothing changes."""
 
+import datetime
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ from featurestore.datasets.labels import PENDING, Return
 from featurestore.errors import FeaturestoreError
 from featurestore.evaluation.records import Run
 from featurestore.evaluation.scores import as_table, match_scores, numbers
+from featurestore.evaluation.settings import read_date
 from featurestore.evaluation.statistics import ROUNDING, number, ratio
 from featurestore.numeric.arrays import Array
 from featurestore.numeric.sections import Sections
@@ -31,8 +34,8 @@ def forward_returns(index: BarIndex, horizon: int, entry: Any = "close") -> Arra
 def outcomes(predictions: pd.DataFrame, index: BarIndex, horizon: int) -> pd.DataFrame:
     """Return the members' scores whose horizon has ended.
 
-    Each has its bar's `symbol`, `time` and `close`, and the returns `realised` and `realised_next_open`. The number
-    of scores that were not a member's is in `attrs["left_out"]`.
+    Each has its bar's `symbol`, `time`, `date` and `close`, and the returns `realised` and `realised_next_open`.
+    The number of scores that were not a member's is in `attrs["left_out"]`.
     """
     table = as_table(predictions)
     scores = match_scores(table, index)
@@ -40,6 +43,7 @@ def outcomes(predictions: pd.DataFrame, index: BarIndex, horizon: int) -> pd.Dat
     known = table.iloc[scores.source].assign(
         symbol=index.names[index.symbol[scores.row]],
         time=pd.DatetimeIndex(index.time[scores.row], tz="UTC"),
+        date=index.date[scores.row],
         score=scores.value,
         close=index.bars("close")[scores.row],
         **returns,
@@ -94,6 +98,7 @@ def evaluate(
     *,
     horizon: int | None = None,
     top: int = 10,
+    cutoff: str | datetime.date | None = None,
 ) -> dict[str, Any]:
     """Compare scores with the returns that followed them, among each date's members.
 
@@ -109,12 +114,16 @@ def evaluate(
     top : int, default 10
         How many of each time's best scores `precision_at_TOP` looks at. It uses only the times with more symbols
         than that, and is left out if there are none.
+    cutoff : date, optional
+        The last date that an LLM behind the scores may remember. By default it is the latest knowledge cutoff that
+        the version's recipe states. The figures are then also given for the dates up to it and after it.
 
     Returns
     -------
     dict
         `ic`, `rank_ic`, `icir` and `rank_icir`, the same four with the suffix `_next_open`, `precision_at_TOP`,
         `share_rising`, and the counts `samples`, `times` and `left_out`. A figure that is undefined is None.
+        With a cutoff, `before_cutoff` and `after_cutoff` are dicts of the same figures.
 
     Examples
     --------
@@ -128,17 +137,37 @@ def evaluate(
     if not isinstance(top, int | np.integer) or top < 1:
         raise FeaturestoreError(f"top is a whole number of symbols, from 1; got {top!r}.")
     horizon = 1 if horizon is None else horizon
-    known = outcomes(predictions, opened(snapshot).index, horizon)
-    daily = correlations(known)
-    found: dict[str, Any] = {"samples": len(known), "times": len(daily), "horizon": horizon}
+    version = opened(snapshot)
+    known = outcomes(predictions, version.index, horizon)
+    found = {"horizon": horizon} | _figures(known, top)
     if known.attrs["left_out"]:
         found["left_out"] = known.attrs["left_out"]
+    stated = [table.lineage.get("knowledge_cutoff") for table in version.manifest.tables.values()]
+    if day := read_date("cutoff", max(filter(None, stated), default=None) if cutoff is None else cutoff):
+        earlier = known["date"] <= pd.Timestamp(day)
+        found["cutoff"] = day.isoformat()
+        for name, part in (("before_cutoff", known[earlier]), ("after_cutoff", known[~earlier])):
+            found[name] = _figures(part, top) if len(part) else {"samples": 0, "times": 0}
+    return found
+
+
+def cutoff_rows(metrics: Mapping[str, Any]) -> list[tuple[Any, ...]]:
+    """Return a header, and a row for each figure before and after the knowledge cutoff in `evaluate`'s result."""
+    sides = [pd.json_normalize(metrics[side]).to_dict("records")[0] for side in ("before_cutoff", "after_cutoff")]
+    names = [name for name in sides[0] | sides[1] if "." not in name or name.endswith(".mape")]
+    header = ("metric", f"up to {metrics['cutoff']}", "after it")
+    return [header, *((name, *(side.get(name) for side in sides)) for name in names)]
+
+
+def _figures(known: pd.DataFrame, top: int) -> dict[str, Any]:
+    daily = correlations(known)
+    found: dict[str, Any] = {"samples": len(known), "times": len(daily)}
     for name in ("ic", "rank_ic"):
         found |= {name + end: number(daily[name + end].mean()) for end in ENTRIES}
         found |= {f"{name}ir{end}": number(ratio(daily[name + end].mean(), daily[name + end].std())) for end in ENTRIES}
     found |= _precision(known, top)
     if "forecast" in known:
-        actual, known["forecast"] = known["close"] * (1 + known["realised"]), numbers(known, "forecast")
+        actual, known = known["close"] * (1 + known["realised"]), known.assign(forecast=numbers(known, "forecast"))
         found |= {
             name: errors(known[column], actual, known["symbol"])
             for name, column in (("model", "forecast"), ("last_price", "close"))

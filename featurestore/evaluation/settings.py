@@ -1,8 +1,10 @@
 """The settings of a backtest, and which strategy uses which."""
 
+import datetime
 from collections.abc import Mapping
 from typing import Any, Literal, Self
 
+import pandas as pd
 from pydantic import Field
 
 from featurestore.builder.plugins.options import Options
@@ -63,3 +65,12 @@ def with_horizon(settings: Mapping[str, Any], horizon: int) -> dict[str, Any]:
     """Return the settings with a model's horizon as the default of `hold`, if the strategy has that setting."""
     uses_hold = "hold" in STRATEGY_SETTINGS.get(str(settings.get("strategy", "deciles")), ())
     return ({"hold": horizon} if uses_hold else {}) | dict(settings)
+
+
+def read_date(name: str, given: Any) -> datetime.date | None:
+    """Return the date that the setting `name` gives, as text, a date or a timestamp; or None for None."""
+    if given is None:
+        return None
+    if pd.isna(moment := pd.to_datetime(str(given), format="ISO8601", errors="coerce")):
+        raise FeaturestoreError(f"{name} must be a date such as 2020-01-31; got {given!r}.")
+    return moment.date()

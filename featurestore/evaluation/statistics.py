@@ -63,7 +63,7 @@ def _newey_west_lags(count: int) -> int:
 
 
 def matched_gain(returns: Array, baseline: Array) -> dict[str, float]:
-    """The mean gain over a baseline once both have its volatility, with its t and its value in each half."""
+    """Scale returns to the baseline's volatility. Return their mean gain over it, its t, and the gain in each half."""
     gain = returns * (baseline.std() / returns.std() if min(returns.std(), baseline.std()) > ROUNDING else 1) - baseline
     first, second = np.array_split(gain, 2)
     return {
@@ -77,8 +77,9 @@ def matched_gain(returns: Array, baseline: Array) -> dict[str, float]:
 def deflated_sharpe(
     sharpe: float, periods: int, trials: int, dispersion: float, skew: float = 0, kurtosis: float = 3
 ) -> float:
-    """The probability that a Sharpe ratio, per period, beats the best of `trials` by luck (Bailey and Lopez de Prado).
+    """Return the probability that a Sharpe ratio, per period, beats the best that `trials` would reach by luck.
 
+    This is the deflated Sharpe ratio of Bailey and Lopez de Prado.
     With one trial, it is the probability that the ratio is above zero.
     """
     luck = 0.0

@@ -8,7 +8,7 @@ import pandas as pd
 
 from featurestore.errors import FeaturestoreError
 from featurestore.evaluation.backtesting import backtest
-from featurestore.evaluation.metrics import correlations, evaluate, outcomes
+from featurestore.evaluation.metrics import correlations, cutoff_rows, evaluate, outcomes
 from featurestore.reports.page import Section, plotted
 from featurestore.snapshot import Snapshot
 
@@ -19,6 +19,9 @@ def sections(predictions: pd.DataFrame, snapshot: Snapshot, horizon: int) -> Ite
     metrics, known = evaluate(predictions, snapshot, horizon=horizon), outcomes(predictions, snapshot.index, horizon)
     plain = [(name, value) for name, value in metrics.items() if not isinstance(value, dict | bool)]
     yield Section("Scores", "Only the return from the next open can be traded.", rows=[("metric", ""), *plain])
+    if "cutoff" in metrics:
+        note = "The LLM may remember what followed the earlier dates, so only the later ones are a fair test."
+        yield Section("Before and after the knowledge cutoff", note, rows=cutoff_rows(metrics))
     if "model" in metrics:
         yield from _forecasts(known, metrics)
     if len(daily := correlations(known)[["rank_ic", "rank_ic_next_open"]].dropna(how="all")):

@@ -26,7 +26,7 @@ STYLE: Any = {
 
 @dataclass(frozen=True)
 class Section:
-    """The first of `rows` is their header."""
+    """One titled part of a page, with a picture or a table. The first of `rows` is the table's header."""
 
     title: str
     note: str = ""
@@ -37,6 +37,7 @@ class Section:
 def plotted(
     title: str, note: str, draw: Callable[[Any], object], grid: tuple[int, int] = (1, 1), height: float = 2.9
 ) -> Section:
+    """Return a section whose picture `draw` makes on a grid of Matplotlib axes."""
     with matplotlib.rc_context(STYLE):
         canvas = Figure(figsize=(6.2, height), layout="constrained")
         draw(canvas.subplots(*grid))
@@ -54,6 +55,7 @@ def require_html(out: Path) -> None:
 
 
 def write_page(out: Path, title: str, summary: Iterable[str], sections: Iterable[Section]) -> Path:
+    """Write a page with some lines of summary, and then the sections."""
     require_html(out)
     jinja = Environment(autoescape=True)
     jinja.filters |= {"figure": figure, "base64": lambda png: base64.b64encode(png).decode()}

@@ -5,11 +5,10 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
 import numpy as np
-import pandas as pd
 from pydantic import Field
 
 from featurestore.builder.plugins.options import Options
-from featurestore.errors import FeaturestoreError
+from featurestore.evaluation.settings import read_date
 
 
 class Screening(Options):
@@ -25,14 +24,6 @@ class Screening(Options):
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:
         """Check the settings. The horizons come out sorted and distinct, and a date may be in any usual form."""
-        dates = {name: _date(name, given[name]) for name in ("holdout", "start", "end")}
+        dates = {name: read_date(name, given[name]) for name in ("holdout", "start", "end")}
         settings = cls.parse({**given, **dates, "horizons": np.atleast_1d(given["horizons"]).tolist()}, "factors")
         return settings.model_copy(update={"horizons": tuple(sorted(set(settings.horizons)))})
-
-
-def _date(name: str, given: Any) -> datetime.date | None:
-    if given is None:
-        return None
-    if pd.isna(moment := pd.to_datetime(str(given), format="ISO8601", errors="coerce")):
-        raise FeaturestoreError(f"{name} must be a date such as 2020-01-31; got {given!r}.")
-    return moment.date()

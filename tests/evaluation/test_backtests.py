@@ -165,6 +165,7 @@ def small(tmp_path_factory):
         ({"strategy": "top-k", "hold": 5}, "top-k does not use hold"),
         ({"strategy": "topk-dropout", "stop": 0.1}, "does not use stop"),
         ({"strategy": "weights", "groups": 5}, "does not use groups"),
+        ({"strategy": "weights"}, "add up to 57 times"),
         ({"drop": 1}, "choose the strategy topk-dropout"),
         ({"strategy": "topk-dropout", "k": 2, "drop": 3}, "more than k"),
         ({"rebalanse": "weekly"}, "did you mean 'rebalance'"),

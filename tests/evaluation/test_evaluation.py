@@ -106,3 +106,16 @@ def test_scores_that_tie_for_the_last_of_the_top_places_share_it(build):
     bars = market(list("ABCD"), 2).assign(**dict.fromkeys(PRICES, (10, 11, 10, 11, 10, 9, 10, 9)))
     found = fs.evaluate(bars.assign(score=[2, 2, 1, 1, 1, 1, 1, 1]), build(bars, pipelines=[]), top=2)
     assert (found["precision_at_2"], found["share_rising"]) == pytest.approx(((1 + 1 / 3) / 2, 0.5))
+
+
+def test_results_are_split_at_the_knowledge_cutoff(build):
+    bars = market(list("ABCDE"), 40)
+    snapshot, remembered = build(bars, pipelines=[]), bars.date <= "2020-01-31"
+    bars["score"] = (bars.groupby("symbol").close.shift(-1) / bars.close - 1) * np.where(remembered, 1, -1)
+    assert "cutoff" not in fs.evaluate(bars, snapshot)
+    assert fs.evaluate(bars, snapshot, cutoff="2021-01-01")["after_cutoff"] == {"samples": 0, "times": 0}
+    snapshot.manifest.table("bars").lineage["knowledge_cutoff"] = "2020-01-31"
+    found = fs.evaluate(bars, snapshot)
+    sides = [found[side][name] for side in ("before_cutoff", "after_cutoff") for name in ("times", "ic")]
+    assert sides == pytest.approx([21, 1, 18, -1])
+    assert "<td>ic</td><td>1</td><td>-1</td>" in fs.report(bars, "r.html", snapshot=snapshot).read_text()
