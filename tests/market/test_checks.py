@@ -140,3 +140,11 @@ def test_a_switch_of_the_volumes_unit_is_found_with_or_without_amounts():
         (100, "volume unit"),
         (300, "volume unit"),
     ]
+
+
+def test_a_long_halt_is_one_finding():
+    faults = pd.DataFrame({"symbol": "AAA", "fault": "halt", "date": DAYS[[*range(10), 200]].astype("M8[s]")})
+    assert [detail.partition(":")[0] for detail in checks.set_aside(faults).detail] == [
+        "10 rows, to 2020-01-15",
+        "the bar is flat and has no volume",
+    ]

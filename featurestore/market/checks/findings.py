@@ -12,9 +12,10 @@ from featurestore.market.checks.dividends import dividend_faults
 from featurestore.market.checks.jumps import price_jumps, volume_switches
 from featurestore.market.checks.series import DailySeries
 from featurestore.market.ledger import REASONS
-from featurestore.numeric.arrays import Rows, runs, take
+from featurestore.numeric.arrays import Rows, changes, runs, take
 
 COLUMNS = ["symbol", "date", "fault", "serious", "detail"]
+LONGEST_CLOSURE = np.timedelta64(11, "D")
 
 
 @np.errstate(all="ignore")
@@ -46,7 +47,19 @@ def findings(symbols: Sequence[str], rows: Rows, sessions_of: Callable[[str], Se
 
 
 def set_aside(faults: pd.DataFrame) -> pd.DataFrame:
-    """Give the rows of the table `faults`, which the build set aside or mended, in the form of `findings`."""
+    """Give the rows of the table `faults`, which the build set aside or mended, in the form of `findings`.
+
+    A symbol's run of harmless rows with one reason, such as a long halt, is one finding on its first date.
+    """
+    faults = faults.sort_values(["symbol", "fault", "date"], ignore_index=True)
     reasons = faults["fault"].map(REASONS)
     serious, detail = (reasons.map(attrgetter(name)) for name in ("serious", "detail"))
-    return faults.assign(serious=serious, detail=detail)[COLUMNS]
+    found = faults.assign(serious=serious.astype(bool), detail=detail)[COLUMNS]
+    begins = changes(found["symbol"].to_numpy(), found["fault"].to_numpy()) | (found["date"].diff() > LONGEST_CLOSURE)
+    run = found.groupby((begins | found["serious"]).cumsum())
+    found = run.first().assign(rows=run.size(), last=run["date"].max())
+    details = [
+        row.detail if row.rows == 1 else f"{row.rows:,} rows, to {row.last:%Y-%m-%d}: {row.detail}"
+        for row in found.itertuples()
+    ]
+    return found.assign(detail=details)[COLUMNS]

@@ -19,7 +19,7 @@ from featurestore.market.symbols import is_index
 FUND = re.compile(r"5\d{5}\.SH|1[568]\d{4}\.SZ")
 # Calendar days to a request: safely under the row caps, because the client hides that a reply was cut.
 PAGE_DAYS = {"1d": 5000, "1h": 1500, "30m": 800, "15m": 400, "5m": 150, "1m": 30}
-FUND_PAGE_DAYS = 2500
+FUND_PAGE_DAYS, FUND_ROWS = 2500, 1000
 FREQUENCIES = {"1h": "60min", "30m": "30min", "15m": "15min", "5m": "5min", "1m": "1min"}
 
 
@@ -70,7 +70,10 @@ class Tushare(Source):
         return not self.query("stock_basic", ts_code=symbol, list_status="L,D,P").empty
 
     def _factors(self, symbol: str, start: date) -> pd.Series:
-        rows = self._paged("fund_adj" if FUND.fullmatch(symbol) else "adj_factor", symbol, start, "1d")
+        if not FUND.fullmatch(symbol):
+            rows = self._paged("adj_factor", symbol, start, "1d")
+        elif len(rows := self.query("fund_adj", ts_code=symbol)) >= FUND_ROWS:  # Most funds fit in one reply.
+            rows = self._paged("fund_adj", symbol, start, "1d")
         if rows.empty:
             return pd.Series()
         by_date = pd.Series(rows["adj_factor"].to_numpy(float), pd.to_datetime(rows["trade_date"])).sort_index()
