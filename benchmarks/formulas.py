@@ -12,6 +12,16 @@ import featurestore as fs
 from . import data
 from .harness import best
 
+UNSEEN_ALPHAS = (
+    "rank(sum(returns, {n}) / stddev(returns, {n})) - rank(delta(adv{n}, 3))",
+    "ts_rank(covariance(rank(high / low), log(volume), {n}), 11)",
+    "decay_linear(indneutralize(open / delay(close, 1), IndClass.sector), {n})",
+    "((ts_argmin(low, {n}) < ts_argmax(high, {n})) ? rank(close / ts_max(high, {n})) : (-1 * rank(volume / adv{n})))",
+    "correlation(rank(delta(vwap, {n})), ts_rank(volume, 14), {n})",
+    "rank(signedpower(close / ts_min(low, {n}) - 1, 0.7) * stddev(high / low, {n}))",
+    "rank(product(close / open, {n})) * sign(delta(sum(volume, {n}), 5))",
+)
+
 
 def alpha158(bench):
     snapshot = bench.snapshot
@@ -41,14 +51,17 @@ def alpha101(bench):
     bench.command("build", *bench.flags, "--name", "capped", "--pipelines", "formulas", "--formula", "cap=close * 1e6")
     snapshot = fs.load("capped")
     bars = write_peer_bars(snapshot, bench.folder / "alpha101.parquet")
-    for peer, found in (
-        ("py-alpha-lib", bench.peer("alpha", "alphalib_alpha101.py", "alpha101.parquet", file)),
-        ("KunQuant float32", bench.peer("alpha", "kunquant_alpha101.py", "alpha101.parquet")),
+    others = dict(enumerate((text.format(n=n) for text in UNSEEN_ALPHAS for n in (6, 23, 71)), 1))
+    (bench.folder / "unseen.txt").write_text("\n".join(others.values()))
+    for job, texts, peer, script, arguments in (
+        ("Alpha101", lines, "py-alpha-lib", "alphalib", [file]),
+        ("Alpha101", lines, "KunQuant float32", "kunquant", []),
+        ("Not in the paper, in its dialect", others, "py-alpha-lib", "alphalib", ["unseen.txt"]),
     ):
-        if found:
-            ours = {f"a{number}": lines[number] for number in found["formulas"]}
+        if found := bench.peer("alpha", f"{script}_alpha101.py", "alpha101.parquet", *arguments):
+            ours = {f"a{number}": texts[number] for number in found["formulas"]}
             seconds = best(partial(fs.compute, ours, snapshot, dialect="alpha101"))
-            bench.compare(f"Alpha101, {len(ours)} formulas", len(bars) / seconds, peer, found["rate"], 2)
+            bench.compare(f"{job}, {len(ours)} formulas", len(bars) / seconds, peer, found["rate"], 2)
 
 
 def alpha101_values(bench):

@@ -21,7 +21,7 @@ def check_operator(name: str, call: ast.Call) -> None:
     """Refuse a misleading call of one of the language's own operators."""
     numbers = [number(argument) for argument in call.args]
     match name, numbers:
-        case "max" | "min", [_, int(bars) | float(bars)] if bars < 2 or bars != int(bars):
+        case "max" | "min", [_, bars] if bars is not None and (bars < 2 or bars != int(bars)):
             raise FormulaError(
                 call,
                 f"The number in {name}(x, bars) is a window of 2 bars or more; "
@@ -37,7 +37,7 @@ def check_operator(name: str, call: ast.Call) -> None:
             raise FormulaError(
                 call, "count(x, bars) counts the values that are not null; to count true ones, write sum(x, bars)."
             )
-        case "clip", [_, int(low) | float(low), int(high) | float(high)] if low > high:
+        case "clip", [_, low, high] if low is not None and high is not None and low > high:
             raise FormulaError(call, f"The lower bound comes first; write clip(x, {high:g}, {low:g}).")
 
 

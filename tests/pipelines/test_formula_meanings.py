@@ -89,3 +89,32 @@ def test_of_is_null_where_the_other_symbol_has_no_bar(build):
     assert expected.isna().sum() == 4
     np.testing.assert_allclose(table(snapshot, "formulas").other[:12], expected, rtol=1e-6)
     np.testing.assert_allclose(fs.compute("of('BBB', close)", snapshot).value[:12], expected, rtol=1e-6)
+
+
+def test_markets_meet_only_by_time(build):
+    def bars(symbol, calendar, last):
+        first, last = np.datetime64("2020-01-02"), np.datetime64(last)
+        days = calendars.sessions(calendar, first, last).date
+        days = days[(days >= first) & (days <= last)]
+        return market([symbol], len(days)).assign(date=days.astype("M8[us]"))
+
+    theirs = bars("AAA", "XNYS", "2020-02-07")
+    both = pd.concat(
+        [
+            theirs,
+            theirs.assign(symbol="BBB"),
+            bars("600036.SH", "XSHG", "2020-02-14"),
+            bars("600519.SH", "XSHG", "2020-02-14"),
+            bars("601318.SH", "XSHG", "2020-02-14"),
+        ]
+    )
+    formulas = {"other": "of('AAA', close)", "peers": "cs_mean(close)"}
+    snapshot = build(both, pipelines=[], formulas=formulas)
+    stored = table(snapshot, "formulas")
+    np.testing.assert_array_equal(fs.compute(formulas, snapshot), stored[list(formulas)])
+    other, close = stored[stored.symbol == "600036.SH"].set_index("date").other, theirs.set_index("date").close
+    # Shanghai closes before New York opens. New York is shut on January 20, and its bars stop after February 7.
+    for day, known in (("01-03", "01-02"), ("01-21", "01-17"), ("02-03", "01-31"), ("02-10", "02-07")):
+        assert other[f"2020-{day}"] == pytest.approx(close[f"2020-{known}"])
+    assert other.isna().tolist() == [True] + [False] * (len(other) - 5) + [True] * 4
+    np.testing.assert_allclose(stored.peers[stored.symbol == "BBB"], close, rtol=1e-6)
