@@ -84,8 +84,8 @@ def _histograms(grid: Any, columns: dict[str, Any]) -> None:
         if len(values := column.drop_null().to_numpy().astype(float)):
             axes.hist(
                 values,
-                30,
-                tuple(np.quantile(values, [0.01, 0.99]) + np.array([-1e-6, 1e-6]) * (1 + np.abs(values).max())),
+                bins=30,
+                range=tuple(np.quantile(values, [0.01, 0.99]) + np.array([-1e-6, 1e-6]) * (1 + np.abs(values).max())),
             )
         axes.set_title(name, fontsize=7)
         axes.tick_params(labelsize=6, left=False, labelleft=False)

@@ -109,7 +109,7 @@ def test_a_plain_data_loader_collates_samples(dataset):
 
 def test_null_policies(full):
     drop, keep, mask = (
-        full.dataset({"x": fs.Window(["bop"], 3, nulls=policy)}).to_numpy() for policy in ("drop", "keep", "mask")
+        full.dataset({"x": fs.Window(["rsi_14"], 3, nulls=policy)}).to_numpy() for policy in ("drop", "keep", "mask")
     )
     assert len(drop["x"]) == (~np.isnan(keep["x"]).any(axis=(1, 2))).sum() < len(keep["x"])
     np.testing.assert_array_equal(mask["x_mask"], ~np.isnan(keep["x"]))
