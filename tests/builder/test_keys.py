@@ -96,3 +96,13 @@ def test_the_disk_cache_does_not_serve_a_kernel_whose_callee_changed(home):
         printed.append(subprocess.check_output([sys.executable, "-c", "import outer; print(outer.g())"], text=True))
     assert printed == ["1\n", "22\n"]
     assert list(home.glob("__pycache__/outer.g*.nbi"))
+
+
+def test_a_feature_that_a_plug_in_reads_without_listing_it_is_still_in_its_key(build, home):
+    (home / "mine.py").write_text(
+        "import featurestore as fs\nclass Copy(fs.Pipeline):\n"
+        "    name, columns = 'copy', (fs.Column('same', 'A copy'),)\n"
+        "    def compute(self, frame, rows): return {'same': frame['level'][rows]}\n"
+    )
+    build(market(), plugins="mine.py", pipelines="copy", formulas={"level": "close / close"})
+    assert set(table(fs.build(formulas={"level": "2 * close / close"}), "copy").same) == {2}

@@ -2,6 +2,7 @@
 
 import json
 
+import pandas as pd
 import pytest
 
 import featurestore as fs
@@ -147,3 +148,20 @@ def test_a_leak_in_new_or_changed_code_stops_the_build(build, home):
     with pytest.raises(fs.FeaturestoreError, match=r"features\.f leaks the future: its value for AAA on 2020-01-02"):
         fs.build()
     assert fs.load().manifest.version == 2
+
+
+def test_a_match_by_date_across_calendars_is_a_leak(unprobed, build, home):
+    (home / "p.py").write_text("""
+import pandas as pd
+import featurestore as fs
+
+class SameDate(fs.Pipeline):
+    name, scope = "same_date", "date"
+    columns = (fs.Column("top", "The date's total close, in any market", inputs=("close",), lookback=None),)
+
+    def compute(self, frame, rows):
+        return {"top": pd.Series(frame["close"]).groupby(frame.bars["date"]).transform("sum").to_numpy()[rows]}
+""")
+    bars = pd.concat([market(["AAA"]), market(["600000.SH"], calendar="XSHG", seed=1)])
+    build(bars, plugins="p.py", pipelines="same_date", formulas={"honest": "of('AAA', close)"})
+    assert [(leak.column, leak.symbol) for leak in fs.check_leaks(cuts=0).leaks] == [("top", "600000.SH")]

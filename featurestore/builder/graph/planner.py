@@ -8,10 +8,12 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from operator import or_
 from pathlib import Path
+from types import CodeType
 from typing import Any, NoReturn, get_args
 
 from featurestore.builder.graph.names import Names, NotDeclaredYet
@@ -188,6 +190,8 @@ def _node(stage: Stage, pipeline: str, origin: Origin, names: Names, nodes: Mapp
             reads[column] = frozenset().union(
                 *(one.requires.columns if isinstance(one, Feature) else [(one.table, one.column.name)] for one in found)
             )
+        if origin.is_plugin:
+            features |= {one.key: one for one in _mentioned(stage, names)}
         requires = reduce(or_, (one.requires for one in features.values()), requires | stage.requires)
         if stage.scope == "symbol" and scope_of(features.values()) == "date":
             stage.scope, stage.cross_sections = "date", cross_sections_of(features.values())
@@ -204,6 +208,19 @@ def _node(stage: Stage, pipeline: str, origin: Origin, names: Names, nodes: Mapp
     # Static tables are written before anything is computed, so reading one adds no level.
     levels = [nodes[table].level + isinstance(nodes[table].stage, Pipeline | Lookup) for table in requires.tables]
     return Node(stage, pipeline, origin, tuple(features.values()), reads, requires, max(levels, default=0))
+
+
+def _mentioned(stage: Stage, names: Names) -> Iterator[Feature]:
+    """Find the features that a plug-in's methods name in strings, so that one left out of `inputs` is not missed."""
+    pending = [method.__code__ for method in vars(type(stage)).values() if hasattr(method, "__code__")]
+    own = {stage.table, *(column.name for column in stage.columns)}
+    while pending:
+        constants = pending.pop().co_consts
+        pending += [constant for constant in constants if isinstance(constant, CodeType)]
+        for name in (constant for constant in constants if isinstance(constant, str) and constant not in own):
+            with suppress(NotDeclaredYet, FeaturestoreError):
+                if re.fullmatch(r"\w+(\.\w+)?", name) and (found := names.feature(name)).table != stage.table:
+                    yield found
 
 
 def _refuse(
