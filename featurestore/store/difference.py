@@ -71,10 +71,18 @@ def diff(old: str, new: str, *, store: Location = None) -> Difference:
 
 
 def _why(name: str, before: Manifest, after: Manifest) -> list[str]:
+    """The reasons why a table differs between two versions, as far as their manifests show them."""
     if name not in before.tables or name not in after.tables:
         return ["table added" if name in after.tables else "table removed"]
     old, new = before.tables[name].lineage, after.tables[name].lineage
-    reasons = [f"{key} changed" for key in changed_settings(old, new) if key != "identity"]
+    changed = changed_settings(old, new)
+    reasons = [f"{key} changed" for key in changed if key not in ("identity", "inputs")]
+    was, now = ({column.name: column.definition for column in side.tables[name].columns} for side in (before, after))
+    # The hash `inputs` covers the features behind all columns, so adding or dropping a column changes it too.
+    if any(now.get(column, text) != text for column, text in was.items()) or (
+        "inputs" in changed and was.keys() == now.keys()
+    ):
+        reasons.append("definitions changed")
     reasons += [
         f"{source} changed"
         for source in new.get("reads", ())

@@ -39,7 +39,7 @@ def markets(tmp_path_factory, encoder):
 
 @pytest.mark.parametrize("name", models())
 def test_it_learns_a_planted_signal_and_scores_a_date_as_in_the_test(name, markets):
-    run = fs.train(name, markets["momentum"], **settings(name))
+    run = fs.train(name, markets["momentum"], **settings(name, valid=0.06))
     if name == "last-price":
         assert run.metrics["model"] == pytest.approx(run.metrics["last_price"])
     else:

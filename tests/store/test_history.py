@@ -63,6 +63,12 @@ def test_diff_tells_what_changed_and_why(build, store):
     assert fs.diff("all@2", "all").tables == {}
 
 
+def test_diff_names_a_changed_definition(build):
+    for lag in (1, 2):
+        build(BARS, pipelines=[], formulas={"past": f"ref(close, {lag})"})
+    assert fs.diff("all@1", "all@2").tables["formulas"].why == ["definitions changed"]
+
+
 def test_a_new_year_regroups_parts_without_showing_as_a_change(build, store):
     bars = market(days=300)
     build(bars, end="2020-12-31")
