@@ -76,9 +76,9 @@ def _why(name: str, before: Manifest, after: Manifest) -> list[str]:
         return ["table added" if name in after.tables else "table removed"]
     old, new = before.tables[name].lineage, after.tables[name].lineage
     changed = changed_settings(old, new)
-    reasons = [f"{key} changed" for key in changed if key not in ("identity", "inputs")]
+    reasons = [f"{key} changed" for key in changed if key not in ("identity", "inputs", "formulas")]
     was, now = ({column.name: column.definition for column in side.tables[name].columns} for side in (before, after))
-    # The hash `inputs` covers the features behind all columns, so adding or dropping a column changes it too.
+    # The hashes `inputs` and `formulas` cover all columns, so adding or dropping a column changes them too.
     if any(now.get(column, text) != text for column, text in was.items()) or (
         "inputs" in changed and was.keys() == now.keys()
     ):

@@ -21,11 +21,14 @@ from featurestore.progress import SILENT, Progress
 from featurestore.store.checksums import verify_file
 from featurestore.store.history import changed_settings
 from featurestore.store.manifest import Manifest, Part
+from featurestore.store.parts import encode, read_parts
 from featurestore.store.versions import Store
 from featurestore.training.registry import find_model
 from featurestore.training.runs import train
 
 PART = re.compile(r"(parts|paid)/\w+/[0-9a-f]{32}\.parquet")
+# These hold bars that were set aside or corrected. No feature reads them, so a bundle without bars has them empty.
+VENDOR_ROWS = ("faults", "corrections")
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,7 @@ def bundle(
     out : str or Path
         The zip file to write. It must not exist.
     bars : bool
-        Pack the bars too. Few vendors allow passing them on.
+        Pack the bars too, with those that were set aside or corrected. Few vendors allow passing them on.
     store, cache : str or Path, optional
         Where the run's version is, if it has moved.
 
@@ -81,12 +84,18 @@ def bundle(
         raise FeaturestoreError(f"{out} exists; choose a new name.")
     snapshot = run.snapshot(store, cache)
     files, tables = snapshot.store.files, snapshot.manifest.tables
-    packed = [table for name, table in tables.items() if table.grain != "bar" or (bars and name == "bars")]
+    manifest = json.loads(files.read(snapshot.store.manifest_key(snapshot.name, snapshot.version)) or b"")
+    emptied = [] if bars else [name for name in VENDOR_ROWS if name in tables]
+    packed = [table for name, table in tables.items() if table.grain != "bar" and name not in emptied]
+    packed += [tables["bars"]] if bars else []
     with disk.replacing(out.resolve(), exclusive=True) as temporary, zipfile.ZipFile(temporary, "w") as archive:
+        for name in emptied:
+            data = memoryview(encode(read_parts(snapshot.store, tables[name].parts[:1]).schema.empty_table()))
+            empty = Part(f"parts/{name}/{hash_bytes(data)}.parquet", 0, len(data))
+            archive.writestr(empty.path, bytes(data))
+            manifest["tables"][name]["parts"] = [{"path": empty.path, "rows": 0, "bytes": empty.bytes}]
         archive.writestr("run.json", json.dumps(run.record | {"metrics": run.metrics}))
-        archive.writestr(
-            "manifest.json", files.read(snapshot.store.manifest_key(snapshot.name, snapshot.version)) or b""
-        )
+        archive.writestr("manifest.json", json.dumps(manifest))
         for part in {part.path: part for table in packed for part in table.parts}.values():
             try:
                 files.open(part.path, partial(_pack, archive, part))

@@ -3,6 +3,7 @@
 import json
 import zipfile
 
+import pyarrow.parquet as pq
 import pytest
 
 import featurestore as fs
@@ -72,3 +73,20 @@ def test_predict_sees_a_change_anywhere_behind_its_input(file, text, said, run, 
     (home / file).write_text(text)
     with pytest.raises(fs.FeaturestoreError, match=said):
         fs.predict(run, fs.build(max_calls=2))
+
+
+def test_a_bundle_without_bars_holds_no_price_that_was_set_aside_or_corrected(build, home):
+    bars = market(days=150)
+    bars.loc[20, ["high", "low"]] = [1.25, 987.5]
+    bars.to_csv("first.csv", index=False)
+    bars.loc[[40], "volume"] += 100
+    bars.loc[[40]].to_csv("fix.csv", index=False)
+    bars.to_csv("all.csv", index=False)
+    build("first.csv", pipelines=[])
+    snapshot = fs.build(source="fix.csv")
+    assert [snapshot.manifest.table(name).rows for name in ("faults", "corrections")] == [1, 1]
+    fs.bundle(fs.train("lightgbm", snapshot, columns="volume", epochs=3), "b.zip")
+    with zipfile.ZipFile("b.zip") as archive:
+        parts = [pq.read_table(archive.open(name)) for name in archive.namelist() if name.endswith(".parquet")]
+    assert [part.num_rows for part in parts if "high" in part.column_names] == [0, 0]
+    assert fs.reproduce("b.zip", source="all.csv", store="empty", out="again").differences == {}
