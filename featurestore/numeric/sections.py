@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from featurestore.numeric.arrays import Array, changes
+from featurestore.numeric.arrays import Array
 from featurestore.numeric.kernels import kernel
 from featurestore.numeric.ranking import rank_groups
 from featurestore.numeric.regression import regress_groups
@@ -31,11 +31,11 @@ class Sections:
     """
 
     def __init__(self, groups: Array) -> None:
-        if groups.dtype.kind == "i" and len(groups) and groups.min() >= -(2**15) and groups.max() < 2**15:
-            groups = groups.astype(np.int16)  # NumPy sorts these in linear time.
-        order, outside = np.argsort(groups, kind="stable").astype(np.int32), np.count_nonzero(groups < 0)
-        self._outside, self._rows = np.sort(order[:outside]), order[outside:]
-        self._starts = np.append(np.flatnonzero(changes(groups[self._rows])), len(self._rows))
+        if groups.max(initial=0) > len(groups):  # Number sparse groups densely, so that they can be counted.
+            groups = np.where(groups < 0, -1, np.unique(groups, return_inverse=True)[1])
+        order, ends = _counting_sort(groups.astype(np.int64, copy=False))
+        self._outside, self._rows = order[: ends[0]], order[ends[0] :]
+        self._starts = np.unique(ends) - ends[0]
 
     def ranks(self, values: Array) -> tuple[Array, Array]:
         """Return each row's rank from 1, with ties averaged, and how many rows were ranked with it."""
@@ -119,6 +119,19 @@ class Sections:
         height = max(PANEL_CELLS // int(sizes.max(initial=1)), 1)
         for first in range(0, len(sizes), height):
             yield self._starts[first : first + height + 1], int(sizes[first : first + height].max())
+
+
+@kernel
+def _counting_sort(groups: Array) -> tuple[Array, Array]:
+    """Return the rows in order of group, with all negative groups first as one, and where each group ends."""
+    ends = np.zeros(max(groups.max() if len(groups) else 0, 0) + 2, np.int64)
+    for group in groups:
+        ends[max(group + 1, 0)] += 1
+    order, places = np.empty(len(groups), np.int32), np.cumsum(ends) - ends
+    for row, group in enumerate(groups):
+        order[places[max(group + 1, 0)]] = row
+        places[max(group + 1, 0)] += 1
+    return order, places
 
 
 @kernel

@@ -14,7 +14,7 @@ def test_groups_of_any_size_equal_pandas_however_many_share_a_panel(monkeypatch,
     rng = np.random.default_rng(seed)
     groups, values = rng.geometric(0.1, 400) - 2, rng.choice([*range(12), np.nan, np.inf, -np.inf], 400)
     taking = (groups >= 0) & np.isfinite(values)
-    theirs, ours = pd.Series(values).where(taking).groupby(groups), sections.Sections(groups)
+    theirs, ours = pd.Series(values).where(taking).groupby(groups), sections.Sections(groups * 10 ** (6 * seed))
     count = theirs.transform("count")
     with np.errstate(invalid="ignore"):
         pairs = [
