@@ -21,6 +21,8 @@ class Conventions:
         The calendar of the source's symbols whose spelling names no exchange. `guessed` says that the bars chose it.
     zone, stamp : str or None
         For bars shorter than a day: the clock of times that name no zone, and which end of a bar they mark.
+    assumed_start : bool
+        Whether bars were stored as if stamped at their start, before any rows had shown which end is stamped.
     day_starts : Mapping[str, int]
         For daily bars that are stamped with a time: by calendar, the minutes from UTC midnight of a session's date
         to its stamp.
@@ -42,6 +44,7 @@ class Conventions:
     guessed: bool = False
     zone: str | None = None
     stamp: Stamp | None = None
+    assumed_start: bool = False
     day_starts: Mapping[str, int] = field(default_factory=dict)
     units: tuple[float, float] | None = None
     basis: Basis = "unknown"
@@ -72,7 +75,8 @@ class Conventions:
         columns += f"; unused: {', '.join(unused)}" if unused else ""
         times = [f"{self.interval} bars", *([f"dates are {layout.date_order}"] if layout.date_order else [])]
         times += [f"stamped at their {self.stamp}"] if self.stamp else []
-        if self.zone or self.stamp:
+        times += ["taken to be stamped at their start (--stamp end if not)"] * (self.assumed_start and not self.stamp)
+        if self.zone or self.interval != "1d":
             times.append(f"the default zone is {self.zone or 'local to the market'}")
         times += [f"the {self.calendar} calendar{' (chosen by the dates)' * self.guessed}"] if self.calendar else []
         shares, currency = self.units or (1, 1)

@@ -50,6 +50,11 @@ REASONS = {
         serious=True,
         cure="give the right --calendar, with --reload and the whole history",
     ),
+    "cut short": Reason(
+        "the file ends without a line break, and seems to have been cut inside its last row",
+        serious=True,
+        cure="export it again or, if it is whole, add a line break at its end",
+    ),
     "negative price": Reason(
         "prices are negative, as when dividends have been subtracted from them, which makes every return wrong",
         serious=True,

@@ -18,6 +18,7 @@ from featurestore.market import adjustment, basis, calendars, placement, resampl
 from featurestore.market.calendars import ROUND_THE_CLOCK, Sessions
 from featurestore.market.conventions import Conventions
 from featurestore.market.ledger import Ledger, first_reasons
+from featurestore.market.members import ALWAYS
 from featurestore.market.placement import Candidate, Placed
 from featurestore.market.raw import ACTIONS, RawBars, Stamp
 from featurestore.market.symbols import implied_calendar
@@ -42,8 +43,8 @@ class Target:
         The recipe's, which serve a source that has none of its own and has settled none.
     stored : Mapping[str, str]
         The calendar of each symbol that already has bars.
-    has_volume : callable
-        Whether a symbol's stored bars have any volume.
+    has_volume, last_date : callable
+        Whether a symbol's stored bars have any volume, and the date of the last one.
     """
 
     sessions: Callable[[str, np.datetime64, np.datetime64], Sessions] = calendars.sessions
@@ -57,6 +58,7 @@ class Target:
     usual_stamp: Stamp | None = None
     stored: Mapping[str, str] = field(default_factory=dict)
     has_volume: Callable[[str], bool] = lambda symbol: False
+    last_date: Callable[[str], np.datetime64] = lambda symbol: ALWAYS
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,7 @@ def screen(raw: RawBars, settled: Conventions, target: Target) -> Iterator[Scree
         raise FeaturestoreError(
             f"The source has {given} bars, which cannot make {interval} ones; give --interval {given}."
         )
-    layout, borrowed = raw.layout, settled.layout.borrowed
+    layout, borrowed, breaks_last_line = raw.layout, settled.layout.borrowed, settled.layout.ends_with_newline
     settled = replace(
         settled,
         # Another source's units stand unless these rows prove others.
@@ -101,6 +103,9 @@ def screen(raw: RawBars, settled: Conventions, target: Target) -> Iterator[Scree
         zone=target.zone or settled.zone or layout.zone or target.usual_zone,
         stamp=(target.stamp or settled.stamp or layout.stamp or target.usual_stamp) if given != "1d" else None,
     )
+    if "unterminated" in rows:
+        newest = [target.last_date(symbol) for symbol in raw.symbols] if breaks_last_line else None
+        rows["cut"] = unusable.cut_short(rows, newest)
     for placed in _placed(raw, rows, settled, target):
         settled = _settle_times(raw.symbols, placed, settled, target)
         with np.errstate(all="ignore"):
@@ -169,12 +174,17 @@ def _settle_times(symbols: Sequence[str], placed: Placed, settled: Conventions, 
     if settled.interval == "1d":
         starts = {} if timed.day_start is None else {name: timed.day_start}
         return replace(settled, day_starts={**settled.day_starts, **starts})
-    if timed.stamp is None and name not in ROUND_THE_CLOCK and target.stored:
+    if timed.stamp == "end" and settled.assumed_start and not target.stamp:
+        raise FeaturestoreError(
+            "These bars are stamped at their end, and the stored ones, which did not show it, were taken to be stamped "
+            "at their start; give --stamp end --reload."
+        )
+    if timed.stamp is None and name not in ROUND_THE_CLOCK and target.stored and not settled.assumed_start:
         raise FeaturestoreError(
             "These bars reach no session's close, so nothing shows which end of a bar their times mark; "
             "give --stamp start or end."
         )
-    return replace(settled, stamp=timed.stamp or "start")
+    return replace(settled, stamp=timed.stamp, assumed_start=timed.stamp is None)
 
 
 def _usable_bars(raw: RawBars, placed: Placed, interval: str, settled: Conventions, target: Target) -> Screened:

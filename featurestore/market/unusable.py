@@ -11,6 +11,7 @@ from featurestore.market.raw import ACTIONS, PRICES, REJECTIONS, VALUES, RawBars
 from featurestore.numeric.arrays import Array, Rows, changes
 
 SAME = 1e-6
+USUAL_ROWS = 20
 
 
 def not_wanted(
@@ -36,6 +37,7 @@ def faults(
     found: dict[str, Array] = {}
     if "rejected" in rows:
         found |= {reason: rows["rejected"] == code for code, reason in enumerate(REJECTIONS) if code}
+    found |= {"cut short": rows["cut"]} if "cut" in rows else {}
     priced = np.logical_and.reduce([(rows[name] > 0) & (rows[name] < np.inf) for name in PRICES])
     if not priced.all():
         found |= {"negative price": _negative_prices(rows), "no price": ~priced}
@@ -54,6 +56,26 @@ def faults(
         found["off calendar"] = closed
     found["impossible bar"] = (rows["high"] < rows["low"]) | (rows["volume"] < 0) | (rows["volume"] == np.inf)
     return found
+
+
+def cut_short(rows: Rows, last_dates: Sequence[np.datetime64] | None) -> Array:
+    """The rows that end a file without a line break, where their last value has probably lost digits.
+
+    Many whole files end so. Such a row is doubted if its volume or amount is under a fifth of its symbol's usual one,
+    or its close is outside the bar. `last_dates`, each symbol's last stored date, is given if files with these headers
+    have ended with a line break before; then every such row that would be a new bar is doubted.
+    """
+    cut = np.zeros(len(rows["symbol"]), bool)
+    for row in np.flatnonzero(rows["unterminated"]):
+        symbol = rows["symbol"][row]
+        near = np.arange(max(row - USUAL_ROWS, 0), min(row + USUAL_ROWS, len(cut)))
+        near = near[(rows["symbol"][near] == symbol) & (near != row)]
+        small = len(near) > 2 and any(
+            0 < rows[name][row] < np.quantile(rows[name][near], 0.25) / 5 for name in VALUES[4:]
+        )
+        unseen = last_dates is not None and rows["stamp"][row] >= last_dates[symbol] + 1
+        cut[row] = small or unseen or 0 < rows["close"][row] < 0.9 * rows["low"][row]
+    return cut
 
 
 def _negative_prices(rows: Rows) -> Array:

@@ -167,3 +167,30 @@ def test_a_last_value_that_is_cut_short_corrects_nothing():
     first(save("nightly.csv", BARS))
     Path("cut.csv").write_text(BARS[-2:].to_csv(index=False)[:-5])
     assert table(fs.build(source="cut.csv")).volume.tolist() == BARS.volume.tolist()
+
+
+def test_a_new_bar_whose_file_was_cut_is_held_back_and_a_whole_one_is_not():
+    text = BARS[:30].astype({"volume": int}).to_csv(index=False)
+    Path("cut.csv").write_text(text[:-3])
+    with pytest.raises(fs.IncompleteBuild, match="cut inside its last row"):
+        first("cut.csv", name="cut")
+    Path("whole.csv").write_text(text[:-1])
+    assert len(table(first("whole.csv", name="whole"))) == 30
+    first(save("nightly.csv", BARS[:30]), name="nightly")
+    Path("day.csv").write_text(BARS[30:31].to_csv(index=False)[:-2])
+    with pytest.raises(fs.IncompleteBuild, match="cut inside its last row"):
+        fs.build(name="nightly", source="day.csv")
+
+
+def test_files_with_other_headers_may_not_disagree_either():
+    save("bars/mine.csv", BARS[:30]), save("bars/theirs.csv", BARS[28:40].assign(volume=5.0, note="x"))
+    with pytest.raises(fs.FeaturestoreError, match=r"mine\.csv and in theirs\.csv"):
+        first("bars")
+
+
+def test_a_stamp_that_had_to_be_assumed_is_checked_when_the_bars_can_show_it():
+    assert "taken to be stamped at their start" in first(save("m.csv", minutes("2020-03-02")[:30])).report.sources[0]
+    save("m.csv", minutes("2020-03-02"))
+    with pytest.raises(fs.FeaturestoreError, match="--stamp end --reload"):
+        fs.build()
+    assert len(table(fs.build(stamp="end", reload=True))) == 240

@@ -77,15 +77,12 @@ def ingest(request: IngestRequest, stored: StoredState) -> Market:
     state = replace(state, interval=state.interval or stored.facts.get("interval"))
     renames = upkeep.as_traded(membership.renames, membership.spans)
     state = _refiled(state, renames, stored)
-    silent = [
-        symbol for symbol in series if fetched and ("sources" not in stored.facts or not series.has_volume(symbol))
-    ]
     with request.progress.stage("bars"):
         for result in (result for result in fetched if result.bars):
             regular = max(len(request.recipe.sources), 1)
             target = _target(request, result, stored)
             state = lay_over(series, state, result, target, wanted, renames, regular_sources=regular)
-    ledger = sum(state.ledgers.values(), upkeep.remove_halts(series, silent))
+    ledger = sum(state.ledgers.values(), upkeep.remove_halts(series, before.keys() & series.keys() if fetched else ()))
     _require_progress(request, series, ledger)
     state = replace(state, records=_final_records(state, fetched, changed=bool(series.changed)))
 
@@ -219,6 +216,7 @@ def _target(request: IngestRequest, result: FetchResult, stored: StoredState) ->
         usual_zone=request.recipe.tz,
         usual_stamp=request.recipe.stamp,
         has_volume=stored.series.has_volume,
+        last_date=stored.series.last_date,
     )
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from featurestore.builder.bars.fetching import FetchResult
 from featurestore.builder.bars.records import Records, SourceRecord, settled_for
 from featurestore.builder.bars.stored import BarSeries
+from featurestore.errors import FeaturestoreError, some
 from featurestore.market import corrections, editions
 from featurestore.market.continuation import looks_rescaled
 from featurestore.market.conventions import Conventions
@@ -98,20 +99,21 @@ def lay_over(
 
 @dataclass(frozen=True)
 class _Layer:
-    """One source during one build. `seen` holds the symbols that it has already given in this build."""
+    """One source during one build. `seen` has the origin and the dates of each symbol that it has given so far."""
 
     series: BarSeries
     name: str
     is_new: bool
     shared: bool
     first_dates: Mapping[str, tuple[np.datetime64, np.datetime64]]
-    seen: set[str] = field(default_factory=set)
+    seen: dict[str, tuple[RawBars, np.datetime64, np.datetime64]] = field(default_factory=dict)
 
     def merge_all(self, state: Layered, screened: Screened, raw: RawBars) -> Layered:
         record = state.records[self.name]
         scales, factors, replaced = dict(record.scales), dict(record.factors), dict(state.corrections)
         delivered, rescaled, outcomes = {}, [], {"new": 0, "corrected": 0, "unchanged": 0}
         found: dict[str, Array] = {}
+        origin = replace(raw, rows={})
         for symbol, run, merged in self._merged(state, screened, raw):
             rows = take(screened.rows, run)
             if merged.held_back or merged.unconfirmed:
@@ -137,7 +139,7 @@ class _Layer:
                 factors[symbol] = (
                     latest if symbol not in factors or latest[0] >= factors[symbol][0] else factors[symbol]
                 )
-            self.seen.add(symbol)
+            self.seen[symbol] = origin, rows["date"][0], rows["date"][-1]
         conventions = replace(screened.conventions, layout=replace(raw.layout, borrowed=False))
         record = replace(
             record,
@@ -180,7 +182,19 @@ class _Layer:
             if stored is not None and len(raw.files) > 1 and _new_file_hides_a_split(stored, rows):
                 yield symbol, run, Merged(stored, held_back="no overlap")
             else:
-                yield symbol, run, merge(stored, rows, background)
+                yield symbol, run, self._agreed(symbol, raw, merge(stored, rows, background))
+
+    def _agreed(self, symbol: str, raw: RawBars, merged: Merged) -> Merged:
+        """Refuse a correction of what the same source has just given in files with other headers."""
+        if symbol in self.seen and merged.replaced is not None:
+            earlier, first, last = self.seen[symbol]
+            days = merged.replaced["time"].astype("M8[D]")
+            if earlier.layout.key != raw.layout.key and ((first <= days) & (days <= last)).any():
+                raise FeaturestoreError(
+                    f"{symbol} has different bars for one time in {some(earlier.files, 2)} and in {some(raw.files, 2)}; "
+                    "delete one of them, or give the newer file as a --source of its own."
+                )
+        return merged
 
     def _with_waiting(self, symbol: str, rows: Rows, events: Sequence[Event]) -> Rows:
         """Put the events that have waited for this symbol's next bar on it, unless the source gives them again."""

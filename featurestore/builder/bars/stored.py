@@ -15,6 +15,7 @@ from featurestore.builder.identity import library_version
 from featurestore.market import corrections
 from featurestore.market.calendars import ROUND_THE_CLOCK, Sessions, SymbolCalendars
 from featurestore.market.corrections import Corrections
+from featurestore.market.members import ALWAYS
 from featurestore.market.renames import Spans
 from featurestore.numeric.arrays import Rows
 from featurestore.numeric.spill import SpillableDict
@@ -51,6 +52,9 @@ class BarSeries(SpillableDict):
             self[symbol] = rows
         elif symbol in self:
             del self[symbol], self.spans[symbol]
+
+    def last_date(self, symbol: str) -> np.datetime64:
+        return self.spans[symbol][1] if symbol in self else ALWAYS
 
     def has_volume(self, symbol: str) -> bool:
         return symbol in self and bool((self.column(symbol, "volume") > 0).any())

@@ -37,7 +37,7 @@ def remove_halts(series: BarSeries, symbols: Iterable[str]) -> Ledger:
     Format 1 stored them, and so does any build until it has seen the symbol trade with volume.
     """
     ledger = Ledger()
-    for symbol in symbols:
+    for symbol in sorted(symbols):
         if not (series.column(symbol, "volume") > 0).all():
             rows = series[symbol]
             labelled = rows | {"symbol": np.zeros(len(rows["date"]), np.int32), "stamp": rows["date"].astype("M8[us]")}
