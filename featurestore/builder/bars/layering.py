@@ -190,8 +190,9 @@ class _Layer:
             earlier, first, last = self.seen[symbol]
             days = merged.replaced["time"].astype("M8[D]")
             if earlier.layout.key != raw.layout.key and ((first <= days) & (days <= last)).any():
+                files = f"{some(earlier.files, 2)} and in {some(raw.files, 2)}"
                 raise FeaturestoreError(
-                    f"{symbol} has different bars for one time in {some(earlier.files, 2)} and in {some(raw.files, 2)}; "
+                    f"{symbol} has different bars for one time in {files}; "
                     "delete one of them, or give the newer file as a --source of its own."
                 )
         return merged
