@@ -26,7 +26,7 @@ def qlib_backtest(bench):
     if not bench.data:
         print("skipped qlib_backtest: give --data", file=sys.stderr)
         return
-    formulas = {"score": "ref(close, 21) / mean(close, 3)", "index": f"of('{INDEX}', close)"}
+    formulas = {"score": "ref(close, 21) / mean(close, 3)"}
     snapshot = fs.build(name="csi300", pipelines=[], formulas=formulas, **data.located(data.CSI300, bench.data))
     snapshot.sql("SELECT * FROM bars").to_parquet(bench.folder / "csi300.parquet")
     scores = snapshot.sql(

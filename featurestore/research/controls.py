@@ -55,7 +55,7 @@ def read_controls(given: Any, snapshot: Snapshot, universe: Universe, dialect: s
     return Controls(
         Sections(np.repeat(np.arange(len(universe.times)), np.diff(cells.starts))),
         [values[universe.rows] for batch in batches(factors, snapshot, dialect) for values in batch],
-        np.where(cells.sector < len(universe.sectors), cells.sector, -1) if by_sector else None,
+        np.where(cells.sector < len(universe.sectors), cells.sector.astype(np.int32), -1) if by_sector else None,
     )
 
 

@@ -26,8 +26,11 @@ def sampled(cells: Array) -> Array:
 
 @np.errstate(invalid="ignore", divide="ignore")
 def correlations(ranks: Array) -> Array:
-    """Correlate the lines of centred `ranks` [factors, cells], each pair on the cells where both have a value."""
-    present, ranks = (~np.isnan(ranks)).astype(np.float32), np.nan_to_num(ranks)
+    """Correlate the lines of centred `ranks` [factors, cells], each pair on the cells where both have a value.
+
+    To save memory, the NaNs of `ranks` are overwritten.
+    """
+    present, ranks = (~np.isnan(ranks)).astype(np.float32), np.nan_to_num(ranks, copy=False)
     squares = (ranks * ranks) @ present.T
     found = (ranks @ ranks.T / np.sqrt(squares * squares.T)).clip(-1, 1)
     return np.where(present @ present.T >= FEWEST_SHARED_CELLS, found, np.nan)

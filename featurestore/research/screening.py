@@ -12,10 +12,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from featurestore.progress import SILENT, Progress
 from featurestore.reports.page import require_html
 from featurestore.research.controls import as_list
-from featurestore.research.figures import Columns
+from featurestore.research.figures import SERIES, Columns
 from featurestore.research.results import FactorScreen
 from featurestore.research.settings import Screening
 from featurestore.research.sources import batches, read_factors
@@ -98,13 +100,16 @@ def factors(
     values = batches(found, version, dialect)
     tester = prepare(version, found, settings, neutralize, given, dialect)
     results: list[dict[str, Columns]] = []
+    series = np.empty((len(SERIES), len(found), len(settings.horizons), len(tester.universe.times)), np.float32)
     with progress.stage("factors", len(found)) as advance, ThreadPoolExecutor(THREADS) as pool:
         for batch in values:
-            results += pool.map(tester.test, batch)
+            for result in pool.map(tester.test, batch):
+                series[:, len(results)] = list(result.pop("series").values())
+                results.append(result)
             advance(len(batch))
             del batch  # Its memory is needed for the next one.
     notes = _notes(version, tester.universe, settings, neutralize)
-    screen = assemble(found, results, tester.universe, tester.later, settings.quantiles, notes)
+    screen = assemble(found, results, series, tester.universe, tester.later, settings.quantiles, notes)
     if out is not None:
         screen.to_html(out)
     return screen

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from featurestore.numeric.arrays import Array
 from featurestore.research import multiple_tests
 from featurestore.research.figures import SERIES, Columns, Sample
 from featurestore.research.results import FactorScreen
@@ -16,12 +17,17 @@ from featurestore.research.universe import DECAY_LAGS, Universe
 def assemble(
     factors: Sequence[Factor],
     results: Sequence[dict[str, Columns]],
+    series: Array,
     universe: Universe,
     later: Sample | None,
     quantiles: int,
     notes: list[str],
 ) -> FactorScreen:
-    """Rank the factors, and build every table in that order. `results` has each factor's part of each table."""
+    """Rank the factors, and build every table in that order.
+
+    `results` has each factor's part of each table. `series` is [SERIES, factors, horizons, times], and is reordered
+    in place.
+    """
     strength = [np.abs(np.nan_to_num(result["summary"]["rank_ic_t"])).max() for result in results]
     order = np.argsort(-np.array(strength), kind="stable")
     names, results = [factors[at].name for at in order], [results[at] for at in order]
@@ -38,9 +44,8 @@ def assemble(
     holdout = _with_significance(table("holdout", **horizons), summary["look_ahead"]) if later else None
     if holdout is not None:
         summary = summary.join(holdout[["rank_ic", "rank_ic_t", "annual_net_spread"]].add_prefix("holdout_"))
-    series = np.empty((len(SERIES), len(names), len(universe.horizons), len(universe.times)), np.float32)
-    for at, result in enumerate(results):
-        series[:, at] = list(result.pop("series").values())
+    for figure in series:
+        figure[:] = figure[order]
     columns = _product(figure=SERIES, factor=names, **horizons)
     years = np.unique(universe.dates.astype("M8[Y]")).astype(int) + 1970
     return FactorScreen(

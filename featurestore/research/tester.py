@@ -43,7 +43,7 @@ class Tester:
         over_time = figures.series(found)
         tables = {
             "summary": summary,
-            "series": {name: over_time[name].astype(np.float32) for name in figures.SERIES},
+            "series": {name: over_time[name] for name in figures.SERIES},
             "quantiles": figures.quantiles(found, sample),
             "decay": figures.decay(found, sample),
             "by_year": figures.by_year(found, sample, np.flatnonzero(changes(universe.dates.astype("M8[Y]")))),

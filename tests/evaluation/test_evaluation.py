@@ -69,6 +69,8 @@ def test_tables_of_scores_can_be_compared_and_reported(build, home):
     assert found.trials.tolist() == [2, 2]
     page = fs.report(oracle, "r.html", snapshot=snapshot).read_text()
     assert ("rank_ic_next_open" in page, "Deciles" in page, "precision_at" in page) == (True, False, False)
+    wide = market([f"S{n}" for n in range(10)], 10).assign(score=np.arange(100))
+    assert "Deciles" in fs.report(wide, "r.html", snapshot=build(wide, name="wide", pipelines=[])).read_text()
     for call in (lambda: fs.compare([noise, oracle]), lambda: fs.report(noise, "r.html")):
         with pytest.raises(fs.FeaturestoreError, match="version to test"):
             call()

@@ -33,12 +33,12 @@ def test_reports_have_their_sections_and_text_stays_text(snapshot, cli, home):
             "last price",
             "Forecasts of",
             "IC over time",
-            "Deciles",
             "drawdown",
             "Training",
             "Learned relations",
         )
     )
+    assert "Deciles" not in pages["run"]  # Four symbols do not make ten groups.
     assert all(
         title in pages["data"]
         for title in ("survivorship", "Data checks", "Distributions in indicators", "LLM spend", "&lt;script&gt;")

@@ -18,6 +18,7 @@ from featurestore.research import sources
 from support import market, sessions
 
 SYMBOLS, DAYS = [f"S{n:02}" for n in range(24)], sessions(300)
+SECTORS = [*["Banks", "Food", "<i>Oil</i>"] * 7, "Banks", "Food", None]
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +27,7 @@ def world(tmp_path_factory):
     folder, bars = tmp_path_factory.mktemp("factors"), market(SYMBOLS, len(DAYS))
     bars = bars[(bars.symbol != "S01") | ~bars.date.between(DAYS[40], DAYS[47])]
     members = pd.DataFrame({"symbol": SYMBOLS, "start": [DAYS[100], *[DAYS[0]] * 23], "end": ""})
-    members.assign(sector=["Banks", "Food", "<i>Oil</i>"] * 8).to_csv(folder / "members.csv", index=False)
+    members.assign(sector=SECTORS).to_csv(folder / "members.csv", index=False)
     places = {"store": folder / "store", "cache": folder / "cache", "members": str(folder / "members.csv")}
     snap = fs.build(universe="all", source=bars, pipelines=[], formulas={"cap": "close * volume"}, **places)
     close, opened = (bars.pivot(index="date", columns="symbol", values=name) for name in ("close", "open"))
@@ -35,9 +36,7 @@ def world(tmp_path_factory):
     later["third"] = close.ffill().pct_change().shift(-3)
     rows = bars.join(pd.concat({name: own.stack() for name, own in later.items()}, axis=1), on=["date", "symbol"])
     rows = rows[(rows.symbol != "S00") | (rows.date >= DAYS[100])].reset_index(drop=True)
-    return snap, rows.assign(
-        sector=rows.symbol.map(dict(zip(SYMBOLS, ["Banks", "Food", "<i>Oil</i>"] * 8, strict=True)))
-    )
+    return snap, rows.assign(sector=rows.symbol.map(dict(zip(SYMBOLS, SECTORS, strict=True))))
 
 
 def noise(rows, seed=0):
@@ -175,7 +174,7 @@ def test_neutralising_and_the_added_ic_equal_a_regression_on_each_date(world):
         return pd.concat([sm.OLS(own, x.loc[own.index]).fit().resid for _, own in y.groupby(rows.date)])
 
     exposures = pd.get_dummies(rows.sector, dtype=float).assign(size=rows["size"])
-    rows["left"] = residuals(rows.volume, exposures)
+    rows["left"] = residuals(rows.volume[rows.sector.notna()], exposures)
     found = fs.factors("volume", snap, 1, neutralize=["sector", "size"], end=DAYS[29]).summary.iloc[0]
     assert found.ic == pytest.approx(daily(rows, "left", "close_1", "pearson").mean(), abs=1e-5)
 
