@@ -8,7 +8,9 @@ import transformers
 
 import featurestore as fs
 from featurestore.pipelines.analyses.planning import prompts_of
-from featurestore.pipelines.embeddings.encoder import Encoder, best_precision
+from featurestore.pipelines.embeddings.embedder import DEFAULTS
+from featurestore.pipelines.embeddings.encoder import best_precision
+from featurestore.pipelines.embeddings.text_encoder import TextEncoder
 
 from .harness import best, llm_server
 
@@ -46,7 +48,7 @@ def embeddings(bench):
         transformers.AutoTokenizer.from_pretrained(bench.encoder),
         transformers.AutoModel.from_pretrained(bench.encoder),
     )
-    encoder, ours, theirs = Encoder(bench.encoder, None, best_precision()), {}, []
+    encoder, ours, theirs = TextEncoder(bench.encoder, None, DEFAULTS["text"] | {"precision": best_precision()}), {}, []
 
     def plain():
         with torch.inference_mode():
@@ -58,7 +60,7 @@ def embeddings(bench):
                 )
 
     def sorted_by_length():
-        for indices, vectors in encoder.encode(texts, "cls", 512):
+        for indices, vectors in encoder.encode(texts):
             ours.update(zip(indices, vectors, strict=True))
 
     rates = [len(texts) / best(run, 1) for run in (sorted_by_length, plain)]

@@ -71,6 +71,7 @@ if TYPE_CHECKING:
     from featurestore.numeric.point_in_time import latest_known as latest_known
     from featurestore.numeric.point_in_time import values_at as values_at
     from featurestore.numeric.sections import Sections as Sections
+    from featurestore.png.decoding import open_image as open_image
     from featurestore.png.images import Format as Format
     from featurestore.png.images import column as column
     from featurestore.png.images import height_of as height_of

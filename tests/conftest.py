@@ -185,6 +185,13 @@ def encoder(make_encoder):
 
 
 @pytest.fixture(scope="session")
+def tiny_encoders(tmp_path_factory):
+    from support.encoders import save_tiny_encoders
+
+    return save_tiny_encoders(tmp_path_factory.mktemp("encoders"))
+
+
+@pytest.fixture(scope="session")
 def world():
     """Bars as traded, with a split, a halt, a late listing, a delisting, a flat stretch and days with no volume."""
     bars = with_split(market(["AAA", "BBB", "CCC", "DDD", "EEE", "FFF"], 330, "2019-06-03"), "AAA", 200, 4)

@@ -53,6 +53,7 @@ def run_build(store: Store, request: Request, shown: Progress) -> Report | None:
             report.seconds, report.problems = watch.seconds, [*market.problems, *problems]
             report.sources = inputs.market.sources
             report.notes = [*inputs.notes, *_losses(request, report.manifest)]
+            report.notes += [note for stage in inputs.graph.stages for note in stage.notes]
             if market.repeatable and not report.problems:
                 identity.settle(store, report.manifest, fingerprint, inputs.file_hashes, _libraries(draft))
     if run.fetch and not market.problems:

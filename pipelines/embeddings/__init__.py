@@ -1,1 +1,1 @@
-"""A vector for each distinct text."""
+"""A vector for each distinct text, image or window of numbers."""

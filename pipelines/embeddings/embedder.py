@@ -1,6 +1,6 @@
-"""Vectors for texts, computed once: a cache keyed by the text and by all that decides its vector."""
+"""Vectors that are computed once: a cache keyed by the input's content and by all that decides its vector."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -14,57 +14,139 @@ from .revisions import first_commit, is_commit
 if TYPE_CHECKING:
     from .encoder import Encoder
 
+Modality = Literal["text", "image", "window"]
+
 SCHEMA = "CREATE TABLE IF NOT EXISTS vectors (key TEXT PRIMARY KEY, vector BLOB NOT NULL)"
-AT_A_TIME = 50_000
-FACTS = ("encoder", "revision", "pooling", "max_length", "precision", "width", "labels")
+# The options that shape each modality's vectors, with their defaults.
+DEFAULTS: dict[Modality, dict[str, Any]] = {
+    "text": {"encoder": "ProsusAI/finbert", "pooling": "cls", "max_length": 512, "chunks": False},
+    "image": {"encoder": "facebook/dinov2-small", "pooling": "model", "crop": True},
+    "window": {"encoder": "amazon/chronos-bolt-tiny", "pooling": "mean", "precision": "fp32"},
+}
+FACTS = ("encoder", "revision", "pooling", "max_length", "precision", "width", "labels", "activation")
+# Format 1 had none of these. They are recorded only where they differ, so that its keys still find its vectors.
+USUAL = {"modality": "text", "chunks": False, "crop": True, "window": None}
 
 
 class EncoderOptions(Options):
+    """The options of an `embeddings` table; see docs/encoders.md. None means the default for the input's kind."""
+
     input: str = "analyses.text"
-    encoder: str = "ProsusAI/finbert"
+    encoder: str | None = None
     revision: str | None = None
-    pooling: Literal["cls", "mean"] = "cls"
-    max_length: int = Field(512, gt=2)
+    pooling: Literal["cls", "mean", "model"] | None = None
     precision: Literal["bf16", "fp32"] | None = None
+    max_length: int | None = Field(None, gt=2)
+    chunks: bool | None = None
+    crop: bool | None = None
+    window: int | None = Field(None, ge=2, le=8192)
 
 
 class Embedder:
-    """A dataset keeps the revision and precision that it began with, so an update seldom loads the encoder."""
+    """One encoder and its cache.
 
-    def __init__(self, options: EncoderOptions, context: Context, table: str) -> None:
-        self._progress = context.build.progress
+    A dataset keeps the revision and the precision that it began with, so an update seldom loads the model.
+
+    Parameters
+    ----------
+    options : EncoderOptions
+        The table's options.
+    modality : {"text", "image", "window"}
+        What it embeds.
+    context : Context
+        Gives the cache folder and the previous version.
+
+    Attributes
+    ----------
+    facts : dict
+        The settings in use, with the model's `width` and `labels`.
+    files : list of Path
+        The files of a model that lies in a folder.
+    """
+
+    def __init__(self, options: EncoderOptions, modality: Modality, context: Context) -> None:
         self._cache = Database(context.build.cache / "embeddings.sqlite", SCHEMA)
+        self._cache_folder, self._modality = context.build.cache, modality
         self._encoder: Encoder | None = None
-        self._cache_folder = context.build.cache
-        self._follows_branch = not (Path(options.encoder).is_absolute() or is_commit(options.revision))
-        asked = options.model_dump(exclude_none=True, exclude={"input"})
-        before = context.previous.lineage(table) or context.previous.lineage("embeddings")
+        given = options.model_dump(exclude_none=True, exclude={"input"})
+        asked = USUAL | DEFAULTS[modality] | given | {"modality": modality}
+        model = Path(asked["encoder"])
+        self._follows_branch = not (model.is_absolute() or is_commit(options.revision))
+        before = context.previous.lineage(context.table) or context.previous.lineage("embeddings")
         self.files: list[Path] = []
-        if Path(options.encoder).is_absolute() and context.build.replay and before.get("encoder") == options.encoder:
+        if model.is_absolute() and context.build.replay and before.get("encoder") == asked["encoder"]:
             asked["revision"] = before["revision"]
-        elif Path(options.encoder).is_absolute() and Path(options.encoder).is_dir():
-            self.files = sorted(path for path in Path(options.encoder).iterdir() if path.is_file())
+        elif model.is_absolute() and model.is_dir():
+            self.files = sorted(path for path in model.iterdir() if path.is_file())
             asked["revision"] = hash_values([hash_file(path) for path in self.files])
         # `revision` is the commit in use, and `branch` is the branch or tag that was asked for, if one was.
-        recorded = before | (
-            {"revision": before["branch"]} if "branch" in before and not is_commit(options.revision) else {}
-        )
-        if all(recorded.get(key) == value for key, value in asked.items()):
-            self.facts: dict[str, Any] = {key: before[key] for key in (*FACTS, "branch", "commit") if key in before}
+        recorded = USUAL | before
+        if "branch" in before and not is_commit(options.revision):
+            recorded["revision"] = before["branch"]
+        unusual = {key: value for key, value in asked.items() if key not in USUAL or value != USUAL[key]}
+        if all(recorded.get(key) == value for key, value in asked.items() if key != "chunks"):
+            kept = {key: before[key] for key in (*FACTS, "branch", "commit") if key in before}
+            self.facts: dict[str, Any] = unusual | kept
             self._pin(kept=True)
             return
-        with self._progress.stage("encoder"):
+        with context.build.progress.stage("encoder"):
             from .encoder import best_precision
 
-            self.facts = {"revision": None, "precision": best_precision()} | asked
+            self.facts = {"revision": None, "precision": best_precision()} | unusual
             self._pin(kept=False)
-            encoder = self._loaded()
-        self.facts |= {"width": encoder.width, "labels": encoder.labels}
+            self.facts |= self.encoder().facts
 
     @property
     def meaning(self) -> dict[str, Any]:
         """The facts that decide whether a version's stored vectors can be reused."""
-        return {key: self.facts[key] for key in FACTS}
+        return {key: self.facts[key] for key in (*FACTS, *USUAL) if key in self.facts}
+
+    @property
+    def is_loaded(self) -> bool:
+        """Whether the model has had to be loaded."""
+        return self._encoder is not None
+
+    def encoder(self) -> Any:
+        """Give the `Encoder` of the modality, and load it on first use."""
+        if self._encoder is None:
+            from .image_encoder import ImageEncoder
+            from .text_encoder import TextEncoder
+            from .window_encoder import WindowEncoder
+
+            kind = {"text": TextEncoder, "image": ImageEncoder, "window": WindowEncoder}[self._modality]
+            name = self.facts["encoder"]
+            self._encoder = kind(name, None if Path(name).is_absolute() else self._revision, self.facts)
+        return self._encoder
+
+    def keys(self, contents: Sequence[str]) -> list[str]:
+        """Give the cache's key for each text, or for each hash of an image or a window."""
+        facts = self.meaning | {"revision": self._revision}
+        model, branch = facts["encoder"], self.facts.get("branch")
+        if self._follows_branch and facts["revision"] == first_commit(self._cache_folder, model, branch):
+            facts["revision"] = branch  # The first commit keeps the keys that format 1 gave its vectors.
+        # A text that fits has the same vector with or without chunks, and so the same key.
+        chunked = self.encoder().too_long(contents) if facts.pop("chunks", False) else [False] * len(contents)
+        prefixes = {False: hash_values(facts), True: hash_values(facts, "chunks")}
+        return [hash_bytes((prefixes[long] + one).encode()) for long, one in zip(chunked, contents, strict=True)]
+
+    def missing(self, keys: Sequence[str]) -> dict[str, int]:
+        """Give each distinct key that the cache has no vector for, with a position that it has in `keys`."""
+        held = self._cache.lookup("vectors", "1", keys)
+        return {key: at for at, key in enumerate(keys) if key not in held}
+
+    def compute(self, inputs: Mapping[str, Any], advance: Callable[[int], None]) -> None:
+        """Embed some inputs, given by their keys. Each batch is saved, so an interrupted build goes on from there."""
+        keys = list(inputs)
+        for positions, vectors in self.encoder().encode(list(inputs.values())) if keys else ():
+            rows = [(keys[at], vector.astype("<f4").tobytes()) for at, vector in zip(positions, vectors, strict=True)]
+            self._cache.write("INSERT OR IGNORE INTO vectors VALUES (?, ?)", rows)
+            advance(len(rows))
+
+    def vectors(self, keys: Sequence[str]) -> Array:
+        """Read vectors from the cache, as float32 of shape (keys, width + labels)."""
+        held = self._cache.lookup("vectors", "vector", keys)
+        width = self.facts["width"] + len(self.facts["labels"])
+        return np.frombuffer(b"".join(held[key] for key in keys), "<f4").reshape(len(keys), width)
 
     def _pin(self, kept: bool) -> None:
         """Replace a branch or tag by its commit.
@@ -76,56 +158,9 @@ class Embedder:
         if Path(model).is_absolute() or is_commit(revision) or "commit" in self.facts:
             return
         first = first_commit(self._cache_folder, model, revision)  # Loading may download a later commit.
-        if is_commit(commit := first if kept else self._loaded().revision):
+        if is_commit(commit := first if kept else self.encoder().revision):
             self.facts |= {"commit" if kept else "revision": commit} | ({"branch": revision} if revision else {})
-
-    def missing(self, texts: Sequence[str]) -> dict[str, str]:
-        """Give the texts that the cache has no vector for, by their keys."""
-        by_key = dict(zip(self._keys(texts), texts, strict=True))
-        held = self._cache.lookup("vectors", "1", list(by_key))
-        return {key: text for key, text in by_key.items() if key not in held}
-
-    def prepare(self, texts: Sequence[str]) -> None:
-        """Compute what the cache lacks. Each batch is saved as it ends, so an interrupted run goes on from there."""
-        by_key = self.missing(texts)
-        missing = list(by_key)
-        with self._progress.stage("embeddings", len(missing)) as advance:
-            for start in range(0, len(missing), AT_A_TIME):
-                keys = missing[start : start + AT_A_TIME]
-                batches = self._loaded().encode(
-                    [by_key[key] for key in keys], self.facts["pooling"], self.facts["max_length"]
-                )
-                for indices, vectors in batches:
-                    rows = [
-                        (keys[index], vector.astype("<f4").tobytes())
-                        for index, vector in zip(indices, vectors, strict=True)
-                    ]
-                    self._cache.write("INSERT OR IGNORE INTO vectors VALUES (?, ?)", rows)
-                    advance(len(rows))
-
-    def vectors(self, texts: Sequence[str]) -> Array:
-        """For prepared texts: [len(texts), width + labels] float32."""
-        keys = self._keys(texts)
-        held = self._cache.lookup("vectors", "vector", keys)
-        width = self.facts["width"] + len(self.facts["labels"])
-        return np.frombuffer(b"".join(held[key] for key in keys), "<f4").reshape(len(keys), width)
-
-    def _keys(self, texts: Sequence[str]) -> list[str]:
-        facts = self.meaning | {"revision": self._revision}
-        model, branch = facts["encoder"], self.facts.get("branch")
-        if self._follows_branch and facts["revision"] == first_commit(self._cache_folder, model, branch):
-            facts["revision"] = branch  # The first commit keeps the keys that format 1 gave its vectors.
-        prefix = hash_values(facts)
-        return [hash_bytes((prefix + text).encode()) for text in texts]
 
     @property
     def _revision(self) -> str | None:
         return self.facts.get("commit") or self.facts["revision"]
-
-    def _loaded(self) -> "Encoder":
-        if self._encoder is None:
-            from .encoder import Encoder
-
-            name = self.facts["encoder"]
-            self._encoder = Encoder(name, None if Path(name).is_absolute() else self._revision, self.facts["precision"])
-        return self._encoder

@@ -11,15 +11,17 @@ import featurestore as fs
 from featurestore import pipelines
 from featurestore.builder.plugins.stages import Stage
 from support import parts, table
+from support.encoders import DOTS
 from support.graphs import asking, scoring
 
 REGISTERED = [kind.name for kind in vars(pipelines).values() if isinstance(kind, type) and issubclass(kind, Stage)]
 PLUGIN = "import featurestore as fs\n@fs.feature(lookback=3)\ndef change(close): return close.pct_change(3)\n"
 
 
-@pytest.fixture(params=REGISTERED)
-def settings(request, encoder, home):
+@pytest.fixture(params=[*REGISTERED, "image encoder", "window encoder"])
+def settings(request, encoder, home, tiny_encoders):
     (home / "p.py").write_text(PLUGIN)
+    (home / "dots.py").write_text(DOTS)
     (home / "e.csv").write_text("symbol,when,eps\nAAA,2019-08-01,1\nAAA,2020-02-03,2\n")
     formulas = {
         "a": "cs_rank(mean(cs_zscore(close / ref(close, 3)), 5))",
@@ -31,6 +33,10 @@ def settings(request, encoder, home):
         "data": {"data": {"e": {"file": "e.csv", "known_at": "when", "tz": "UTC"}}},
         "features": {"plugins": "p.py"},
         "embeddings": {"pipelines": "analyses,embeddings", "encoder": encoder},
+        "image encoder": {"pipelines": "embeddings", "plugins": "dots.py", "tables": {"dots": {"pipeline": "dots"}}}
+        | {"embeddings": {"input": "dots.png", "encoder": tiny_encoders["resnet"]}},
+        "window encoder": {"pipelines": "embeddings"}
+        | {"embeddings": {"input": "close", "window": 20, "encoder": tiny_encoders["chronos"]}},
     }
     return {"pipelines": request.param} | needs.get(request.param, {})
 

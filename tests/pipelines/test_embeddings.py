@@ -3,12 +3,13 @@ import shutil
 
 import huggingface_hub
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 import transformers
 
 import featurestore as fs
-from featurestore.pipelines.embeddings.encoder import Encoder
+from featurestore.pipelines.embeddings.text_encoder import TextEncoder
 from support import market, parts
 
 BARS = market(days=90)
@@ -57,16 +58,16 @@ def test_both_finbert_forms_load_and_give_their_probabilities(make_encoder, embe
 
 
 def test_the_cache_is_keyed_by_all_that_decides_a_vector_and_resumes(embed, encoder, monkeypatch, home):
-    batches, real = [], Encoder._run
+    batches, real = [], TextEncoder._run
 
-    def counted(self, tokens, pooling):
+    def counted(self, tokens):
         if len(batches) == 3:
             batches.append(0)
             raise KeyboardInterrupt
         batches.append(len(tokens))
-        return real(self, tokens, pooling)
+        return real(self, tokens)
 
-    monkeypatch.setattr(Encoder, "_run", counted)
+    monkeypatch.setattr(TextEncoder, "_run", counted)
     with pytest.raises(KeyboardInterrupt):
         embed(encoder=encoder)
     first = embed(encoder=encoder)
@@ -116,8 +117,8 @@ def test_a_hub_model_is_pinned_and_unpinned_vectors_are_still_hits(embed, make_e
             unpinned.setattr(f"featurestore.pipelines.embeddings.{module}.commit_of", lambda *_, **__: None)
         assert revision(embed(encoder="made/up")) is None
 
-    computed, real = [], Encoder._run
-    monkeypatch.setattr(Encoder, "_run", lambda *arguments: computed.append(1) or real(*arguments))
+    computed, real = [], TextEncoder._run
+    monkeypatch.setattr(TextEncoder, "_run", lambda *arguments: computed.append(1) or real(*arguments))
     assert revision(embed("second", encoder="made/up")) == "a" * 40
     publish("b" * 40)
     more = BARS.assign(volume=2 * BARS.volume)  # A new version with the same texts.
@@ -125,3 +126,72 @@ def test_a_hub_model_is_pinned_and_unpinned_vectors_are_still_hits(embed, make_e
     assert not computed
     assert revision(embed("third", encoder="made/up")) == "b" * 40
     assert computed
+
+
+@pytest.fixture
+def news(build, home):
+    """Builds from headlines, an hour apart, and gives the report."""
+
+    def built(texts, **embeddings):
+        times = pd.Timestamp(BARS.date.min()) + pd.to_timedelta(range(len(texts)), "h")
+        pd.DataFrame({"symbol": "AAA", "at": times, "headline": texts}).to_csv(home / "news.csv", index=False)
+        data = {"news": {"file": "news.csv", "known_at": "at", "tz": "UTC", "text": "headline"}}
+        return build(BARS, pipelines=[], data=data, embeddings={"precision": "fp32"} | embeddings)
+
+    return built
+
+
+@pytest.fixture
+def embedded(monkeypatch):
+    """The token counts of the texts and chunks that reach the network."""
+    lengths, real = [], TextEncoder._run
+    monkeypatch.setattr(TextEncoder, "_run", lambda *given: lengths.extend(map(len, given[1])) or real(*given))
+    return lengths
+
+
+NEWS = "SELECT * FROM news JOIN news_embeddings USING (text_id) ORDER BY known_at"
+
+
+def test_long_texts_are_counted_and_can_be_embedded_in_chunks(news, make_encoder, embedded):
+    folder, texts = str(make_encoder(["up", "down"])), ["a b c d e f", "a b c d e f g", " ".join("abcdefghijklmno")]
+    cut = news(texts, encoder=folder, max_length=8)
+    assert sorted(embedded) == [8, 8, 8]
+    assert any("2 of 3 new texts are longer than the encoder's limit of 8 tokens" in note for note in cut.report.notes)
+    embedded.clear()
+    whole = news(texts, encoder=folder, max_length=8, chunks=True)
+    assert sorted(embedded) == [3, 5, 8, 8, 8]
+    assert any("embedded in chunks" in note for note in whole.report.notes)
+
+    pieces, weights = ["a b c d e f", "g h i j k l", "m n o"], [6, 6, 3]
+    vectors = plainly(folder, pieces).last_hidden_state[:, 0]
+    classes = plainly(folder, pieces, transformers.AutoModelForSequenceClassification).logits.softmax(-1)
+    stored = whole.sql(NEWS)
+    np.testing.assert_allclose(stored.vector[0], vectors[0], atol=1e-4)
+    np.testing.assert_allclose(stored.vector[2], np.average(vectors, 0, weights), atol=1e-4)
+    assert stored.p_up[2] == pytest.approx(np.average(classes[:, 0], 0, weights), abs=1e-5)
+    assert whole.manifest.find("news.p_up", grain="event")[0] == "news_embeddings"
+
+
+def test_a_head_with_one_label_gives_a_sigmoid(news, make_encoder):
+    stored = news(["up", "down"], encoder=(folder := str(make_encoder(["good"])))).sql(NEWS)
+    logits = plainly(folder, stored.text, transformers.AutoModelForSequenceClassification).logits
+    np.testing.assert_allclose(stored.p_good, logits[:, 0].sigmoid(), atol=1e-5)
+
+
+def test_a_new_headline_embeds_and_stores_one_vector_and_a_duplicate_none(news, encoder, embedded, monkeypatch):
+    def stored(snapshot):
+        return set(snapshot.manifest.table("news_embeddings").parts)
+
+    monkeypatch.setattr("featurestore.builder.jobs.lookups.MAX_SMALL_PARTS", 3)
+    monkeypatch.setattr("featurestore.pipelines.embeddings.pipeline.MAX_PART_ROWS", 10)
+    texts = [f"news {number % 20}" for number in range(50)]
+    before = news(texts, encoder=encoder)
+    assert len(embedded) == 20
+    for text, rows in [("news 3", []), ("one", [1]), ("two", [1]), ("three", [1]), ("four", [4])]:
+        after = news(texts := [*texts, text], encoder=encoder)
+        assert [part.rows for part in stored(after) - stored(before)] == rows
+        before = after
+    assert (len(embedded), len(stored(after))) == (24, 3)
+    found = after.sql(NEWS)
+    assert found.text.tolist() == texts
+    np.testing.assert_allclose(np.stack(found.vector), plainly(encoder, texts).last_hidden_state[:, 0], atol=1e-4)

@@ -111,6 +111,7 @@ class CostlyStep(ColumnLookup):
     input: str = ""
     kinds: tuple[Kind, ...] = ("text", "category", "image", "vector")
     batch_size = 256
+    part_rows = 16_384
     version: str | None = None
     # The planner sets this to the hash of all that decides a result besides the input.
     cache_key = ""

@@ -4,6 +4,7 @@ A `Pipeline` has a row for each bar, a `Lookup` has one for each distinct key, a
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
@@ -49,6 +50,8 @@ class Stage:
         Texts that the version keeps, by path, such as a prompt's.
     caveats : sequence of str
         What a user of the table should know.
+    notes : list of str
+        What the build should tell the user when it ends. The table may add to it while it is computed.
     views : mapping
         SQL views that put a lookup's columns on the bars.
     """
@@ -65,6 +68,7 @@ class Stage:
         self.table = context.table
         self.lineage: dict[str, Any] = options.model_dump(mode="json", exclude_defaults=True)
         self.kept_texts: dict[str, str] = {}
+        self.notes: list[str] = []
         self.views: dict[str, View] = {}
 
     @classmethod
@@ -172,11 +176,13 @@ class Lookup(Stage):
     needs : tuple of str
         Further text columns of `source` that each request holds.
     content : Reference or None
-        A column of any kind, such as an image, that is added to the requests for `compute`, one period at a time.
+        A column of any kind, such as an image, that is added to the requests for `compute`.
     meaning : object
         The previous version's rows are reused while this stays the same. By default it is the code and the lineage.
     paid : bool
         Whether `gc` keeps the rows for ever.
+    part_rows : int or None
+        The most requests that `compute` is given at once, and the most rows in a part. By default, a whole period's.
     """
 
     source: str
@@ -185,6 +191,7 @@ class Lookup(Stage):
     content: Reference | None = None
     meaning: object = None
     paid = False
+    part_rows: int | None = None
 
     @property
     def keys(self) -> tuple[str, ...]:
@@ -193,6 +200,10 @@ class Lookup(Stage):
     def estimate(self, requests: pa.Table) -> Cost:
         """Say what the requests would cost, without doing the work. `build --dry-run` prints it."""
         return Cost(len(requests))
+
+    def running(self, requests: pa.Table) -> AbstractContextManager[None]:
+        """Give a context that encloses `prepare` and every `compute` of one build, such as a progress bar."""
+        return nullcontext()
 
     def prepare(self, requests: pa.Table) -> str | None:
         """See all the requests before any `compute`. Return the reason if some of them must wait for a later build."""

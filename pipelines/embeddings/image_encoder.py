@@ -1,0 +1,88 @@
+"""A Hugging Face vision model, with its own preprocessing."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from featurestore.plugin import Array, FeaturestoreError, open_image
+
+from .encoder import Batches, Encoder, best_device, padded
+
+# On a CPU, a small batch keeps the activations in the cache.
+BATCH_IMAGES = {"cpu": 4, "mps": 32, "cuda": 64}
+GROUP_IMAGES = 64
+
+Inputs = dict[str, torch.Tensor]
+
+
+class ImageEncoder(Encoder):
+    """Embeds PNG and JPEG files of any size. Of a model that reads texts too, such as CLIP, it runs the image side."""
+
+    reads = "images"
+
+    def _load(self, transformers: Any, config: dict[str, Any]) -> None:
+        # torchvision resizes a little differently, and whether it is installed must not change a vector.
+        self._processor = transformers.AutoImageProcessor.from_pretrained(self.name, backend="pil", **self._source)
+        if config.get("model_type") == "vision-encoder-decoder":
+            whole, self._has_pooler = self._load_weights(transformers.VisionEncoderDecoderModel)
+            self._model = whole.encoder
+        else:
+            self._model, self._has_pooler = self._load_weights(transformers.AutoModel)
+        for layer in self._model.modules():
+            if isinstance(layer, torch.nn.Conv2d):  # With this layout, a ResNet takes a third less time.
+                layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
+        if hasattr(self._model.config, "mask_ratio"):  # A masked autoencoder would hide most patches, at random.
+            self._model.config.mask_ratio = 0.0
+        self._mode = "L" if config.get("num_channels") == 1 else "RGB"
+        example = self._processor([Image.new(self._mode, (224, 224))], return_tensors="pt")
+        self._input_size = example["pixel_values"].shape[-1], example["pixel_values"].shape[-2]
+        self.width = self._run(dict(example)).shape[1]
+
+    def encode(self, values: Sequence[bytes]) -> Batches:
+        size = BATCH_IMAGES[best_device()]
+        for first in range(0, len(values), GROUP_IMAGES):
+            positions = range(first, min(first + GROUP_IMAGES, len(values)))
+            inputs = {at: self._preprocess(values[at]) for at in positions}
+            by_shape = defaultdict(list)
+            for at in positions:
+                by_shape[inputs[at]["pixel_values"].shape].append(at)
+            vectors = np.empty((len(positions), self.width), np.float32)
+            for alike in by_shape.values():
+                for start in range(0, len(alike), size):
+                    batch = alike[start : start + size]
+                    stacked = {name: torch.cat([inputs[at][name] for at in batch]) for name in inputs[batch[0]]}
+                    found = self._run({name: padded(tensor, size) for name, tensor in stacked.items()})
+                    vectors[np.subtract(batch, first)] = found[: len(batch)]
+            yield positions, vectors
+
+    def _preprocess(self, file: bytes) -> Inputs:
+        image = open_image(file, f"The input of {self.name}").convert(self._mode)
+        if self.settings.get("crop", True):
+            return dict(self._processor([image], return_tensors="pt"))
+        whole = image.resize(self._input_size, self._processor.resample)
+        return dict(self._processor([whole], do_resize=False, do_center_crop=False, return_tensors="pt"))
+
+    def _run(self, inputs: Inputs) -> Array:
+        inputs = {
+            name: tensor.to(best_device(), self._dtype if tensor.is_floating_point() else None)
+            for name, tensor in inputs.items()
+        }
+        with torch.inference_mode():
+            output = getattr(self._model, "get_image_features", self._model)(**inputs)
+            return np.asarray(self._pooled(output).float().cpu())
+
+    def _pooled(self, output: Any) -> torch.Tensor:
+        """Reduce a transformer's tokens, or a convolutional network's feature map, to one vector."""
+        pooling = self.settings["pooling"]
+        if pooling == "model" and self._has_pooler and getattr(output, "pooler_output", None) is not None:
+            return output.pooler_output.flatten(1)
+        hidden = output.last_hidden_state.float()
+        if hidden.ndim == 3:
+            return hidden.mean(dim=1) if pooling == "mean" else hidden[:, 0]
+        if pooling == "cls":
+            raise FeaturestoreError(f'The encoder {self.name} has no CLS token; leave out pooling = "cls".')
+        return hidden.mean(dim=(2, 3))
