@@ -22,6 +22,9 @@ if TYPE_CHECKING:
     from featurestore.builder.plugins.features import scope_of as scope_of
     from featurestore.builder.plugins.features import unit_for as unit_for
     from featurestore.builder.plugins.features import widest as widest
+    from featurestore.builder.plugins.frequencies import Resampled as Resampled
+    from featurestore.builder.plugins.frequencies import on_calendars as on_calendars
+    from featurestore.builder.plugins.frequencies import resample as resample
     from featurestore.builder.plugins.options import Options as Options
     from featurestore.builder.plugins.requirements import Reference as Reference
     from featurestore.builder.plugins.requirements import Requirements as Requirements
@@ -54,6 +57,7 @@ if TYPE_CHECKING:
     from featurestore.hashing import text_id as text_id
     from featurestore.locations import Location as Location
     from featurestore.locations import shipped as shipped
+    from featurestore.market.calendars import Sessions as Sessions
     from featurestore.market.events import EventOptions as EventOptions
     from featurestore.market.events import StoredEvents as StoredEvents
     from featurestore.market.events import read_events as read_events
@@ -62,6 +66,7 @@ if TYPE_CHECKING:
     from featurestore.market.symbols import canonical as canonical
     from featurestore.numeric.arrays import Array as Array
     from featurestore.numeric.arrays import ages as ages
+    from featurestore.numeric.arrays import changes as changes
     from featurestore.numeric.arrays import lagged as lagged
     from featurestore.numeric.arrays import runs as runs
     from featurestore.numeric.arrays import take as take

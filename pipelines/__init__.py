@@ -2,6 +2,7 @@
 
 from .analyses.pipeline import Analyses
 from .analyses.state import STATE_FAMILY
+from .calendar_features import CalendarFeatures
 from .charts.pipeline import Charts
 from .embeddings.pipeline import Embeddings
 from .formulas.alphas import Alpha158, Alpha360
@@ -19,6 +20,7 @@ __all__ = [  # noqa: RUF022
     "STATE_FAMILY",
     "OwnData",
     "Indicators",
+    "CalendarFeatures",
     "Formulas",
     "PluginFeatures",
     "Alpha158",

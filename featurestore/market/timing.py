@@ -11,7 +11,7 @@ from featurestore.market.calendars import ROUND_THE_CLOCK, Sessions
 from featurestore.market.raw import Stamp
 from featurestore.numeric.arrays import Array, Rows, changes
 
-MINUTES = {"1m": 1, "5m": 5, "15m": 15, "30m": 30, "1h": 60, "1d": 1440}
+MINUTES = {"1m": 1, "5m": 5, "15m": 15, "30m": 30, "1h": 60, "1d": 1440, "1w": 7 * 1440, "1mo": 31 * 1440}
 MINUTE = np.timedelta64(60_000_000, "us")
 DAY = 1440 * MINUTE
 NEVER = np.datetime64("NaT", "us")
@@ -37,6 +37,11 @@ class Timed:
     opened: Array
     stamp: Stamp | None = None
     day_start: int | None = None
+
+
+def is_intraday(interval: str | None) -> bool:
+    """Whether bars of an interval are shorter than a day."""
+    return MINUTES[interval or "1d"] < MINUTES["1d"]
 
 
 def source_interval(rows: Rows, expected: str | None) -> str:
@@ -211,7 +216,7 @@ def stamped_end(stamps: Array, sessions: Sessions, length: np.timedelta64) -> St
 
 def bar_closes(sessions: Sessions, interval: str) -> Array:
     """The closing time of every bar that the calendar has room for."""
-    if interval == "1d":
+    if not is_intraday(interval):
         return sessions.close
     length = MINUTES[interval] * MINUTE
     begins = np.column_stack([sessions.open, sessions.resume]).ravel()

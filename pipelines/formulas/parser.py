@@ -25,7 +25,9 @@ from featurestore.plugin import (
 
 from ..indicators import by_name
 from . import alpha101, syntax, terms, traps, units
+from .calendar_fields import CALENDAR_FIELDS, calendar_field
 from .cross_sections import STATISTICS, CrossSectional
+from .frequencies import FREQUENCY_OPERATORS, over_period
 from .inputs import Named, OtherSymbol, TalibCall
 from .operators import OPERATORS
 from .syntax import MAX_DEPTH, MAX_LENGTH, MAX_WINDOW, SIGNS, FormulaError
@@ -132,6 +134,8 @@ class _Resolver:
     def _column(self, name: str) -> Value:
         if self.is_alpha101 and (meaning := alpha101.meaning(name)):
             return parse(name, meaning, self.context, {})
+        if name in CALENDAR_FIELDS and not self.context.has_column(name):
+            return calendar_field(name)
         try:
             feature = self.context.feature(name)
         except FeaturestoreError:
@@ -159,12 +163,16 @@ class _Resolver:
             return self._statistic(*SECTIONS[ours], call, depth)
         if ours in ("neutralize", "neutralise"):
             return self._neutralize(call, depth)
+        if ours in FREQUENCY_OPERATORS:
+            if len(call.args) != 1:
+                raise FormulaError(call, f"Write it as {ours}(x), with one series.")
+            return over_period(ours, self.value(call.args[0], depth))
         if ours == "of":
             return self._other_symbol(call, depth)
         if ours not in OPERATORS:
             if ours in alpha101.FUNCTIONS:
                 raise FormulaError(call, f'{name} is Alpha101\'s spelling; give dialect="alpha101".')
-            extra = alpha101.FUNCTIONS if self.is_alpha101 else ()
+            extra = [*FREQUENCY_OPERATORS, *(alpha101.FUNCTIONS if self.is_alpha101 else ())]
             raise unknown("operator", name, [*sorted(TALIB), *OPERATORS, *SECTIONS, "ema", "of", "neutralize", *extra])
         if ours in traps.ELEMENTWISE and len(call.args) == 2 and syntax.number(call.args[1]) is None:
             sides = [self.value(node, depth) for node in call.args]

@@ -22,14 +22,16 @@ from featurestore.plugin import (
     widest,
 )
 
+from .calendar_fields import CALENDAR_FIELDS, calendar_field
 from .parser import parse
 from .program import evaluate
 from .values import Value
 
 
 def requirements_of(values: Iterable[Value]) -> Requirements:
-    """Give the other symbols that some formulas name, and whether any works within sectors."""
-    return reduce(or_, (Requirements(value.symbols, value.sectors) for value in values), Requirements())
+    """Give the other symbols that some formulas name, and whether any reads the sectors or the calendar."""
+    each = (Requirements(value.symbols, value.sectors, calendar=value.calendar) for value in values)
+    return reduce(or_, each, Requirements())
 
 
 class _OnDemand(Mapping[str, Value]):
@@ -43,6 +45,8 @@ class _OnDemand(Mapping[str, Value]):
 
     def __getitem__(self, name: str) -> Value:
         text = self._formulas[name]
+        if name in CALENDAR_FIELDS and self._open[-1:] == [name]:  # As in month = "month"
+            return calendar_field(name)
         if name in self._open:
             cycle = " -> ".join([*self._open[self._open.index(name) :], name])
             raise FeaturestoreError(f"The formula {name} depends on itself ({cycle}); break that cycle.")

@@ -35,6 +35,8 @@ class Value:
         The symbols that ``of`` names.
     sectors : bool
         Whether it needs the members' sectors.
+    calendar : bool
+        Whether it reads the trading calendar.
     """
 
     quantity: Quantity
@@ -45,6 +47,7 @@ class Value:
     cross_sections: CrossSectionNeeds | None = POINTWISE
     symbols: frozenset[str] = frozenset()
     sectors: bool = False
+    calendar: bool = False
 
     @property
     def term(self) -> Term:
@@ -75,6 +78,7 @@ def derived(quantity: Quantity, parts: Sequence[Value], bars: int | None = 0) ->
         CrossSectionNeeds.of((part.cross_sections for part in parts), lagged=bars != 0),
         frozenset().union(*(part.symbols for part in parts)),
         any(part.sectors for part in parts),
+        any(part.calendar for part in parts),
     )
 
 

@@ -27,6 +27,7 @@ def settings(request, encoder, home, tiny_encoders):
         "a": "cs_rank(mean(cs_zscore(close / ref(close, 3)), 5))",
         "b": "ema(close, 5) - med(low, 7)",
         "c": "corr(close, of('FFF', close), 9)",
+        "d": "weekly(high - mean(low, 2)) + monthly(open) * weekly(cs_rank(rsi_3)) * sessions_to_month_end",
     }
     needs = {
         "formulas": {"formulas": formulas},

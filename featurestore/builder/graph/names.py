@@ -110,6 +110,9 @@ class Names:
     def is_built_in(self, name: str) -> bool:
         return self.registry.find(name) is not None
 
+    def has_column(self, name: str) -> bool:
+        return self.is_built_in(name) or any(column.name == name for _, column in self._columns(events=False))
+
     def origin(self, feature: Feature) -> Origin | None:
         """Give the code behind a feature, or None if it is read from the store."""
         return self._origins.get(feature.key)

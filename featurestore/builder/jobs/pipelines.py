@@ -179,9 +179,10 @@ def _tasks(worker: WorkerContext, name: str) -> list[Task]:
     read = [draft.table(table) for table in _with_sources(draft, worker.graph.nodes[name].requires.tables)]
     per_block = [dict(zip(bars, table.parts, strict=True)) for table in read if table.grain == "bar"]
     shared = [part for table in read if table.grain != "bar" for part in table.parts]
+    calendars = _calendars_key(draft) if worker.graph.nodes[name].requires.calendar else ""
     tasks: dict[Part, Task] = {}
     for parts in [sorted(bars, key=lambda part: part.period)] if across else by_bucket(bars).values():
-        chain = draft.table(name).lineage["identity"] + across * draft.table("members").parts[0].path
+        chain = draft.table(name).lineage["identity"] + calendars + across * draft.table("members").parts[0].path
         for period, group in groupby(parts, lambda part: part.period):
             blocks, provisional = list(group), since is not None and period >= since
             inputs = [*blocks, *(table[block] for table in per_block for block in blocks)]
@@ -190,6 +191,12 @@ def _tasks(worker: WorkerContext, name: str) -> list[Task]:
             for block in blocks:
                 tasks[block] = Task(name, block, hash_values(chain, block.path) if across else chain, provisional)
     return [tasks[block] for block in bars]
+
+
+def _calendars_key(draft: Manifest) -> str:
+    """Hash what decides the sessions, since equal bars may lie on different calendars."""
+    names = [draft.market.get(key) for key in ("interval", "calendar", "calendars")]
+    return hash_values(names, draft.table("sessions").lineage["libraries"])
 
 
 def _with_sources(draft: Manifest, tables: Sequence[str]) -> list[str]:

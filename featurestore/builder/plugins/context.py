@@ -85,6 +85,8 @@ class Resolver(Protocol):
 
     def is_built_in(self, name: str) -> bool: ...
 
+    def has_column(self, name: str) -> bool: ...
+
     def trial_frame(self, bars: dict[str, Array]) -> Frame: ...
 
 
@@ -137,6 +139,10 @@ class Context:
     def is_built_in(self, name: str) -> bool:
         """Say whether a name is taken by a feature that every dataset has, or by one of a plug-in."""
         return self._names.is_built_in(name)
+
+    def has_column(self, name: str) -> bool:
+        """Say whether a bare name is that of a feature, or of a column of a table that is already declared."""
+        return self._names.has_column(name)
 
     def trial(self, feature: Feature, price: float = 1.0, shares: float = 1.0) -> Array:
         """Compute a feature on `made_up_bars(price, shares)`. Costly steps are not run; their values are made up."""

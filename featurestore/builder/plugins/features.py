@@ -228,9 +228,17 @@ class Frame:
 
     def next_due(self, symbol: str, times: Array, dates: Array) -> Array:
         """Give the `time` that the bar after each of a symbol's bars should have, on that symbol's own calendar."""
-        if self._schedule is None:  # Made-up bars come daily.
-            return times + np.timedelta64(1, "D")
-        return self._schedule.next_due(symbol, times, dates)
+        return self.schedule.next_due(symbol, times, dates)
+
+    @cached_property
+    def schedule(self) -> BarSchedule:
+        """The bars' `interval`, and the `sessions` of each symbol. Made-up bars come every day."""
+        return self._schedule or BarSchedule.every_day(self.bars["date"])
+
+    def with_bars(self, bars: Rows, interval: str) -> "Frame":
+        """Make a frame of the same symbols and features, on bars of another length."""
+        schedule = self.schedule.at_interval(interval)
+        return Frame(self.symbols, bars, self._find, self.spells, self.sectors, self._stored, schedule)
 
     def with_history(self, rows: Array, bars: int) -> tuple[Array, Array]:
         """Add up to `bars` earlier rows of the same listing to ascending `rows`. Also say where `rows` now are."""

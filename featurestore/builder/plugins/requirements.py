@@ -46,6 +46,8 @@ class Requirements:
         The tables that it reads with `Frame.events`.
     columns : frozenset of (str, str)
         The stored tables and columns that it reads. The planner works these out from `Column.inputs`.
+    calendar : bool
+        Whether it reads the symbols' calendars, with `on_calendars` or `resample`.
 
     Examples
     --------
@@ -57,6 +59,7 @@ class Requirements:
     sectors: bool = False
     events: frozenset[str] = frozenset()
     columns: frozenset[tuple[str, str]] = frozenset()
+    calendar: bool = False
 
     def __or__(self, other: "Requirements") -> "Requirements":
         return Requirements(
@@ -64,6 +67,7 @@ class Requirements:
             self.sectors or other.sectors,
             self.events | frozenset(other.events),
             self.columns | other.columns,
+            self.calendar or other.calendar,
         )
 
     @property

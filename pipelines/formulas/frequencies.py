@@ -1,0 +1,94 @@
+"""Operators over other spans of time: `daily(x)`, `weekly(x)` and `monthly(x)`, and running totals within a session."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from featurestore.plugin import Array, Frame, ages, changes, resample, values_at
+
+from . import terms
+from .program import Input, evaluate, pick
+from .terms import Term
+from .units import Quantity
+from .values import Value, derived, nested
+
+INTERVALS = {"daily": "1d", "weekly": "1w", "monthly": "1mo"}
+
+
+def _running(method: str) -> Callable[[Array, Array], Array]:
+    return lambda values, first: getattr(pd.Series(values).groupby(np.cumsum(first)), method)(skipna=False).to_numpy()
+
+
+# Each takes a series and the rows that open a session. As in a window, a null makes the rest of the session null.
+RUNNING: dict[str, Callable[[Array, Array], Array]] = {
+    "session_sum": _running("cumsum"),
+    "session_max": _running("cummax"),
+    "session_min": _running("cummin"),
+    "session_mean": lambda values, first: _running("cumsum")(values, first) / (ages(first) + 1),
+    "session_first": lambda values, first: values[np.arange(len(values)) - ages(first)],
+}
+FREQUENCY_OPERATORS = (*INTERVALS, *RUNNING)
+
+
+@dataclass(frozen=True)
+class LongerBars(Input):
+    """A term's value on the last completed day, week or month. It reads other bars, so it lists no `terms`."""
+
+    interval: str
+    argument: Term
+
+    @classmethod
+    def values(cls, series: Sequence[Self], frame: Frame, rows: Array) -> Sequence[Array]:
+        found = {}
+        for interval in {one.interval for one in series}:
+            alike, longer = [one for one in series if one.interval == interval], resample(frame, interval)
+            computed = evaluate([one.argument for one in alike], longer.frame, np.arange(len(longer.frame)))
+            latest = pick(longer.latest, rows)
+            found |= {one: values_at(values, latest) for one, values in zip(alike, computed, strict=True)}
+        return [found[one] for one in series]
+
+
+@dataclass(frozen=True)
+class WithinSession(Input):
+    """A statistic of a term over the listing's bars from the start of the session up to each bar."""
+
+    statistic: str
+    argument: Term
+
+    @property
+    def terms(self) -> tuple[Term, ...]:
+        return (self.argument,)
+
+    @classmethod
+    def values(cls, series: Sequence[Self], frame: Frame, rows: Array) -> Sequence[Array]:
+        first = session_starts(frame)
+        session = np.cumsum(first)
+        span = np.flatnonzero(np.isin(session, session[rows], kind="table"))
+        computed, wanted = evaluate([one.argument for one in series], frame, span), span.searchsorted(rows)
+        return [
+            RUNNING[one.statistic](values, first[span])[wanted] for one, values in zip(series, computed, strict=True)
+        ]
+
+
+def session_starts(frame: Frame) -> Array:
+    """Mark each listing's first bar of each session."""
+    return changes(frame.bars["symbol"], frame.bars["listing"], frame.bars["date"])
+
+
+def over_period(operator: str, inner: Value) -> Value:
+    """Apply one of `FREQUENCY_OPERATORS` to a parsed formula."""
+    if operator == "session_sum" and any(inner.quantity.logged):  # The offset of a logarithm would add up too.
+        inner = inner.traded()
+    source = (
+        LongerBars(INTERVALS[operator], inner.term) if operator in INTERVALS else WithinSession(operator, inner.term)
+    )
+    quantity = Quantity(terms.leaf(source), inner.degree or (0, 0), inner.quantity.logged)
+    value = nested(derived(quantity, [inner], None))
+    if operator not in INTERVALS:
+        return value
+    # A cross-section of longer bars cannot be computed ahead on the dataset's own, so it needs all symbols at once.
+    ahead = value.cross_sections
+    return replace(value, calendar=True, cross_sections=None if ahead and ahead.sections else ahead)
