@@ -6,8 +6,8 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
-from featurestore import FeaturestoreError, Rank, Return, Window
-from featurestore.plugin import Array, Curve, Dataset, EnsembleFit, Input, Label, Model, Progress, Settings
+from featurestore import FeaturestoreError, Rank, Return, Vector, Window
+from featurestore.plugin import Array, Batch, Curve, Dataset, EnsembleFit, Input, Label, Model, Progress, Settings
 
 MODEL_FILE = "model.txt"
 
@@ -41,7 +41,11 @@ class TreeSettings(Settings):
 
 
 class BoostedSettings(TreeSettings):
+    """Each of `vectors` adds its first `components` principal components to the `columns`, which may be empty."""
+
     columns: tuple[str, ...] | str = "indicators.*"
+    vectors: tuple[str, ...] | str = ()
+    components: int = Field(16, gt=0)
     label: Literal["rank", "return"] = "rank"
 
 
@@ -53,8 +57,15 @@ class Boosted(Model):
     Settings: ClassVar[Any] = BoostedSettings
 
     def inputs(self) -> dict[str, Input]:
-        columns = self.settings.columns
-        return {"x": Window(columns.split(",") if isinstance(columns, str) else columns, scale=None, nulls="keep")}
+        columns, vectors = _names(self.settings.columns), _names(self.settings.vectors)
+        inputs: dict[str, Input] = {"x": Window(columns, scale=None, nulls="keep")} if columns or not vectors else {}
+        for number, name in enumerate(vectors):
+            inputs[f"vector{number}"] = Vector(name, mask=bool(columns), components=self.settings.components)
+        return inputs
+
+    def unused_settings(self) -> dict[str, str]:
+        unused = {} if getattr(self.settings, "vectors", ()) else {"components": "without `vectors`"}
+        return super().unused_settings() | unused
 
     def label(self) -> Label:
         return (Rank if self.settings.label == "rank" else Return)(self.settings.horizon)
@@ -64,7 +75,7 @@ class Boosted(Model):
         settings = self.settings
         history: dict[str, Any] = {}
         sets = [
-            lightgbm.Dataset(batch["x"][:, 0], fit.target.encode(batch))
+            lightgbm.Dataset(self._matrix(batch), fit.target.encode(batch))
             for batch in map(Dataset.to_numpy, (train, valid))
         ]
         parameters = {
@@ -95,7 +106,19 @@ class Boosted(Model):
         if not len(dataset):
             return np.zeros(0)
         booster = lightgbm.Booster(model_str=text.decode())
-        return fit.target.decode(booster.predict(dataset.to_numpy()["x"][:, 0], **threads), {})
+        return fit.target.decode(booster.predict(self._matrix(dataset.to_numpy()), **threads), {})
+
+    def _matrix(self, batch: Batch) -> Array:
+        """Put the inputs side by side, as (samples, features). The components of a missing vector are NaN."""
+        blocks = [
+            batch[name][:, 0] if name == "x" else np.where(np.c_[batch.get(f"{name}_mask", True)], batch[name], np.nan)
+            for name in self.inputs()
+        ]
+        return np.hstack(blocks) if blocks[1:] else blocks[0]
+
+
+def _names(given: tuple[str, ...] | str) -> list[str]:
+    return [name for name in (given.split(",") if isinstance(given, str) else given) if name]
 
 
 class ScaledTreeSettings(TreeSettings):

@@ -11,6 +11,7 @@ from featurestore.datasets.columns import default_column, select, text_vectors
 from featurestore.datasets.images import ImageReader
 from featurestore.datasets.index import BarIndex
 from featurestore.datasets.readers import GraphReader, Reader, WindowReader
+from featurestore.datasets.reduction import ReducedReader
 from featurestore.datasets.vectors import PooledVectorReader, VectorReader
 from featurestore.errors import FeaturestoreError, unknown
 from featurestore.numeric.durations import duration
@@ -146,21 +147,29 @@ class Vector(Input):
         A vector column, or a table that has one.
     mask : bool
         Keep the bars that have no vector. They get zeros, and are false in `NAME_mask`.
+    components : int, optional
+        Give only this many principal components, as [B, components]. A split fits them on its training rows.
 
     Examples
     --------
-    >>> snap.dataset({"look": fs.Vector("look")})
+    >>> snap.dataset({"look": fs.Vector("look"), "few": fs.Vector("look", components=8)})
     """
 
     column: str
     _: KW_ONLY
     mask: bool = False
+    components: int | None = None
 
     def __post_init__(self) -> None:
         _require_name(self.column)
+        if self.components is not None and not (
+            np.issubdtype(type(self.components), np.integer) and self.components > 0
+        ):
+            raise FeaturestoreError(f"`components` is a positive whole number; got {self.components!r}.")
 
     def open(self, index: BarIndex) -> Reader:
-        return VectorReader(index, *select(index.manifest, [self.column], "vector")[0][1], mask=self.mask)
+        reader = VectorReader(index, *select(index.manifest, [self.column], "vector")[0][1], mask=self.mask)
+        return ReducedReader(reader, self.components) if self.components else reader
 
 
 @dataclass(frozen=True)

@@ -103,10 +103,12 @@ class Encoder:
     def _load(self, transformers: Any, config: dict[str, Any]) -> None:
         raise NotImplementedError
 
-    def _load_weights(self, network: Any, *, needs_pooler: bool = False) -> tuple[Any, bool]:
+    def _load_weights(
+        self, network: Any, dtype: torch.dtype | None = None, *, needs_pooler: bool = False
+    ) -> tuple[Any, bool]:
         """Load a network, and refuse one that would run on random weights. Also say if its pooler has weights."""
         model, loading = network.from_pretrained(
-            self.name, dtype=self._dtype, weights_only=True, output_loading_info=True, **self._source
+            self.name, dtype=dtype or self._dtype, weights_only=True, output_loading_info=True, **self._source
         )
         if random := sorted(key for key in loading["missing_keys"] if needs_pooler or "pooler" not in key):
             raise ValueError(f"it has no weights for {random[0]}")

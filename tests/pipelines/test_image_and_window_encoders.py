@@ -144,7 +144,7 @@ def test_trained_vision_models_agree_with_plain_transformers(name, build):
     tables = {"look": {"pipeline": "embeddings", "input": "charts.png", "encoder": name}}
     stored = build(market(["AAA"], days=52), pipelines="charts", tables=tables).sql(IMAGES.format("charts"))
     expected = plain_outputs(name, stored.png).pooler_output.flatten(1)
-    assert torch.cosine_similarity(torch.tensor(np.stack(stored.vector)), expected).min() >= 0.995
+    assert torch.cosine_similarity(torch.tensor(np.stack(stored.vector)), expected).min() >= 0.997
 
 
 @pytest.mark.hub
