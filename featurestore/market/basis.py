@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from featurestore.market.adjustment import LARGE_STEP, event_steps, factor_steps, implied_splits, previous_closes
+from featurestore.market.continuation import looks_rescaled
 from featurestore.market.conventions import Conventions
 from featurestore.market.raw import PRICES, Basis
 from featurestore.market.reading.numbers import tick
@@ -48,6 +49,10 @@ def settle_actions(rows: Rows, settled: Conventions) -> Conventions:
         # A factor that was taken to be in the prices is applied after all once a price shows one of its steps.
         if in_prices.get("adj_factor", True) and (shown := shown_by_price(rows, step)) is not None:
             in_prices["adj_factor"] = not shown
+        elif "adj_factor" not in in_prices and "pre_close" in rows and (stepping := np.abs(step - 1) > 5e-3).any():
+            # A traded previous close is the ex-rights price, so one that equals the last close has been adjusted.
+            own_steps = event_steps(rows, previous_closes(rows))[stepping]
+            in_prices["adj_factor"] = bool((np.abs(own_steps - 1) < np.abs(own_steps - step[stepping])).mean() > 0.5)
         newest = rows["adj_factor"][np.roll(changes(rows["symbol"]), -1)]
         rebased |= bool((newest == 1).mean() > 0.5 and (step > 1.001).any() and _rises_to_one(rows))
     elif "dividend" in rows and not rows.keys() & {"adj_close", "pre_close"} and "dividend" not in in_prices:
@@ -89,15 +94,36 @@ def unsteady_factors(rows: Rows, step: Array, noise: Array) -> Array:
     return (counts > np.maximum(UNSTEADY * sizes, 3))[rows["symbol"]]
 
 
+def misfit_actions(rows: Rows, step: Array, judged: Array) -> Array:
+    """Each symbol's rows from a `judged` action that leaves the adjusted price jumping by a split's ratio.
+
+    The price then shows an action of another size than the source lists, and neither of them can be trusted.
+    """
+    misfit = np.zeros(len(step), bool)
+    for row in np.flatnonzero(judged & ~changes(rows["symbol"])):
+        if looks_rescaled(
+            rows["close"][row - 1] / np.nan_to_num(step[row], nan=1.0), rows["open"][row], rows["close"][row]
+        ):
+            misfit[row : rows["symbol"].searchsorted(rows["symbol"][row], side="right")] = True
+    return misfit
+
+
 def redate_splits(rows: Rows) -> tuple[Rows, Array]:
-    """Move a listed split that the price shows a few bars earlier or later. Also returns the rows that gain one."""
+    """Move a listed split that the price shows a few bars earlier or later, and drop one that is listed twice.
+
+    Also returns the rows that gain a split.
+    """
     moved = np.zeros(len(rows["close"]), bool)
     if "split" not in rows:
         return rows, moved
     split, previous = rows["split"].copy(), previous_closes(rows)
     for row in np.flatnonzero(np.abs(np.log(split)) > np.log(1.4)).tolist():
         near = np.arange(max(row - MISDATED_BARS, 0), min(row + MISDATED_BARS + 1, len(split)))
-        near = near[(rows["symbol"][near] == rows["symbol"][row]) & (split[near] == 1)]
+        near = near[(rows["symbol"][near] == rows["symbol"][row]) & (near != row)]
+        if (split[near] == split[row]).any() and abs(np.log(previous[row] / rows["open"][row])) < 0.1:
+            split[row] = 1.0
+            continue
+        near = near[split[near] == 1]
         misses = np.nan_to_num(np.abs(np.log(previous[near] / rows["open"][near] / split[row])), nan=np.inf)
         if len(near) and misses.min() < 0.1 and abs(np.log(previous[row] / rows["open"][row])) < 0.1:
             shown = near[misses.argmin()]

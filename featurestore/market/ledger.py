@@ -65,6 +65,11 @@ REASONS = {
         serious=True,
         cure="leave that column out, as with --columns adj_factor= or adj_close=",
     ),
+    "misfit action": Reason(
+        "the price moves by another ratio than the split or the factor's step that the source gives there",
+        serious=True,
+        cure="correct that action in the source",
+    ),
     "conflict": Reason(
         "the source contradicts the stored bars",
         serious=True,

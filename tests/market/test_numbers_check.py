@@ -163,3 +163,21 @@ def test_a_correction_in_the_vendors_new_units_changes_no_price():
     stored = table(build(halved[45:46].assign(volume=7.0)))
     np.testing.assert_allclose(stored.close, BARS.close)
     assert stored.volume[45] == 7
+
+
+@pytest.mark.parametrize("columns", [{"split": [1, 1, 3, 1]}, {"split": [1, 1, 20, 1]}, {"adj_factor": [2, 2, 1, 1]}])
+def test_an_action_of_another_size_than_the_price_shows_is_held_back(columns):
+    with pytest.raises(fs.IncompleteBuild, match="2 rows of AAA from 2024-03-06: the price moves by another ratio"):
+        build(steady([8, 8, 4, 4], **columns))
+    assert adjusted(fs.load()) == [8, 8]
+
+
+def test_a_split_that_is_listed_twice_counts_once():
+    assert table(build(steady([8, 8, 4, 4], split=[1, 1, 2, 2]))).price_factor.tolist() == [1, 1, 2, 2]
+
+
+@pytest.mark.parametrize("traded", [True, False])
+def test_the_previous_close_shows_whether_a_small_step_is_in_the_prices(traded):
+    step = np.where(BARS.index == 30, 1.01, 1)
+    bars = BARS.assign(adj_factor=step.cumprod(), pre_close=BARS.close.shift() / step**traded)
+    assert table(build(bars)).price_factor[59] == pytest.approx(1.01 if traded else 1)

@@ -194,3 +194,26 @@ def test_a_stamp_that_had_to_be_assumed_is_checked_when_the_bars_can_show_it():
     with pytest.raises(fs.FeaturestoreError, match="--stamp end --reload"):
         fs.build()
     assert len(table(fs.build(stamp="end", reload=True))) == 240
+
+
+def test_a_stamp_is_borrowed_only_while_the_bars_agree_and_never_changes_unseen():
+    ended = minutes("2020-03-02")
+    started = ended.assign(symbol="000002.SH", date=ended.date - pd.Timedelta("1min"))
+    first(save("ended.csv", ended))
+    times = table(fs.build(source=save("started.csv", started))).time
+    assert times[:240].tolist() == times[240:].tolist()
+    save("ended.csv", started)
+    with pytest.raises(fs.FeaturestoreError, match="earlier ones at their end"):
+        fs.build()
+
+
+def test_a_zone_is_borrowed_only_while_the_bars_agree():
+    local = market(["AAA"], 390).assign(date=pd.date_range("2020-03-02 09:30", periods=390, freq="min"))
+    first(save("utc.csv", local.assign(date=local.date + pd.Timedelta("5h"))), tz="UTC")
+    times = table(fs.build(source=save("local.csv", local.assign(symbol="BBB")))).time
+    assert times[:390].tolist() == times[390:].tolist()
+
+
+def test_a_few_bars_of_a_foreign_ticker_do_not_take_a_chinese_calendar():
+    snapshot = first(market(["600000.SH", "SPY"], 5), calendar="XSHG")
+    assert table(snapshot).groupby("symbol").time.first().dt.hour.tolist() == [7, 21]

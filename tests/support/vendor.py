@@ -126,7 +126,8 @@ class Vendor:
         """Rows in the vendor's style, in today's units and under today's tickers."""
         now = self.truth[self.truth.day <= self.today].groupby("symbol")[["factor", "shares"]].last()
         rows = rows[self.flat_halts | (rows.volume > 0)].sort_values(self.order[0], ascending=self.order[1])
-        adjusted, later = rows.factor / rows.symbol.map(now.factor), rows.symbol.map(now.shares) / rows.shares
+        now = now.reindex(rows.symbol).set_axis(rows.index)
+        adjusted, later = rows.factor / now.factor, now.shares / rows.shares
         table = rows[["symbol", "date", *PRICES, "volume"]].copy()
         if self.style == "events":
             table = table.assign(dividend=rows.dividend, split=rows.split)

@@ -30,9 +30,9 @@ from featurestore.market.corrections import Corrections
 from featurestore.market.ledger import ONE_DAY_MORE, REASONS, Ledger
 from featurestore.market.members import OPEN, MembershipInterval
 from featurestore.market.renames import Rename, Spans
-from featurestore.market.screening import Target
 from featurestore.market.sources.paths import is_path
 from featurestore.market.symbols import is_index
+from featurestore.market.target import Target
 
 
 @dataclass(frozen=True)

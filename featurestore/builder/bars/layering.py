@@ -19,7 +19,8 @@ from featurestore.market.merging import Background, Merged, merge
 from featurestore.market.overlap import Scale
 from featurestore.market.raw import RawBars
 from featurestore.market.renames import Rename
-from featurestore.market.screening import Event, Screened, Target, screen
+from featurestore.market.screening import Event, Screened, screen
+from featurestore.market.target import Target
 from featurestore.numeric.arrays import Array, Rows, runs, take
 
 Value = TypeVar("Value")
