@@ -172,7 +172,8 @@ def _divided_out(rows: Rows, events: Array, settled: Conventions) -> tuple[Array
         usually = bool(unmoved.mean() > 0.5)
     # One split that a vendor missed must not make all its later ones count as wrong.
     doubtful = claimed == "adjusted" or "adj_close" in rows
-    return events[np.where(large, unmoved & (usually or doubtful), usually)], settled
+    misfit = np.abs(fall) > np.log(1.8)
+    return events[np.where(large, unmoved & ~misfit & (usually or doubtful), usually)], settled
 
 
 def _multiplied_back(rows: Rows, splits: Array) -> Rows:

@@ -108,7 +108,9 @@ def _usable_bars(raw: RawBars, placed: Placed, interval: str, settled: Conventio
         rows, joined = _longer_bars(symbols, rows, sessions, None if interval == settled.interval else interval)
         ledger += joined
     if len(rows["time"]):
-        rows, settled, checked = _with_steps(symbols, rows | {"session": sessions.find(rows["date"])}, settled)
+        rows, settled, checked = _with_steps(
+            symbols, rows | {"session": sessions.find(rows["date"])}, settled, correctable=raw.interval is None
+        )
         ledger += checked
     return Screened(symbols, rows, sessions, interval, settled, ledger, waiting)
 
@@ -149,7 +151,13 @@ def _longer_bars(symbols: Sequence[str], rows: Rows, sessions: Sessions, interva
     return bars, ledger + Ledger.counting({"joined to a longer bar": len(rows["time"]) - len(bars["time"])})
 
 
-def _with_steps(symbols: Sequence[str], rows: Rows, settled: Conventions) -> tuple[Rows, Conventions, Ledger]:
+def _with_steps(
+    symbols: Sequence[str], rows: Rows, settled: Conventions, *, correctable: bool
+) -> tuple[Rows, Conventions, Ledger]:
+    """Give the rows their steps. A misfit action is held back only if the user can correct it, as in a file.
+
+    A service's bars are kept, and `check data` reports the jump.
+    """
     rows, misdated = basis.redate_splits(rows)
     settled, listed = basis.settle_actions(rows, settled), rows.get("split", 1.0) != 1
     rows = basis.undo_splits(basis.applicable_actions(rows, settled), settled)
@@ -160,11 +168,11 @@ def _with_steps(symbols: Sequence[str], rows: Rows, settled: Conventions) -> tup
     held = {"unsteady factor": basis.unsteady_factors(rows, step, noise)}
     if rows.keys() & ACTIONS:
         follows = np.diff(rows["session"], prepend=0) <= 1
+        claimed = adjustment.implied_splits(step, exact=True) != 1
         rows, step, refused = adjustment.confirmed(rows, step, adjustment.previous_closes(rows), follows)
         found |= {"missed adjustment": missed & ~refused & ~misdated, "unconfirmed action": refused}
-        held["misfit action"] = basis.misfit_actions(
-            rows, step, follows & (listed | refused | (step > 1.2) | (step < 0.8))
-        )
+        if correctable:
+            held["misfit action"] = basis.misfit_actions(rows, step, follows & (listed | claimed))
     settled = replace(settled, basis=basis.price_basis(rows, step, settled))
     rows = rows | {"adjustment": step, "noise": noise}
     if "split" not in rows and settled.basis == "traded" and rows.keys() & ACTIONS:
