@@ -5,7 +5,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from . import building, data, everything, factors, formulas, portfolios, reading, scaling, simulated, texts
+from . import building, data, encoders, everything, factors, formulas, portfolios, reading, scaling, simulated, texts
 from .harness import Bench
 
 JOBS = {
@@ -14,7 +14,8 @@ JOBS = {
         building.charts, building.graphs, building.build, building.commands, reading.batches, reading.windows,
         reading.asof, portfolios.backtests, portfolios.qlib_backtest, factors.factors,
         formulas.alpha158, formulas.alpha101, formulas.alpha101_values,
-        formulas.formulas, texts.llm, texts.embeddings, everything.csv_files,
+        formulas.formulas, texts.llm, texts.embeddings, encoders.tweets, encoders.images,
+        everything.csv_files,
         scaling.tenfold, scaling.versions, scaling.elsewhere, everything.everything,
     )
 }  # fmt: skip

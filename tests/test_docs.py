@@ -34,7 +34,7 @@ def blocks(page):
 
 
 @pytest.fixture
-def world_of_the_manual(home, fake_yahoo, fake_github, fake_openai, encoder, clock, monkeypatch):
+def world_of_the_manual(home, fake_yahoo, fake_github, fake_openai, encoder, tiny_encoders, clock, monkeypatch):
     bars = market(SYMBOLS, 330, "2019-06-03")
     clock(bars.date.max() + pd.Timedelta("23h"))
     fake_yahoo.serve(bars)
@@ -44,8 +44,12 @@ def world_of_the_manual(home, fake_yahoo, fake_github, fake_openai, encoder, clo
         "symbol,start\n" + ",2015-01-02\n".join([*SYMBOLS, ""])
     ).encode()
     fake_github[Path(INDICES["sp500"].sectors).name] = sectors.encode()
-    real = encoders.Encoder
-    monkeypatch.setattr(encoders, "Encoder", lambda name, revision, precision: real(encoder, None, precision))
+    load, stand_ins = encoders.Encoder.__init__, {"texts": encoder, "images": tiny_encoders["dinov2"]}
+
+    def load_a_tiny_one(self, name, revision, settings):
+        load(self, stand_ins.get(self.reads, tiny_encoders["chronos"]), None, settings)
+
+    monkeypatch.setattr(encoders.Encoder, "__init__", load_a_tiny_one)
     monkeypatch.setattr(model, "OPENAI", fake_openai.url)
     monkeypatch.setenv("OPENAI_API_KEY", "made-up")
     monkeypatch.delenv("FEATURESTORE_STORE")
