@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from featurestore.lazy import lazy_exports
 
 if TYPE_CHECKING:
+    from featurestore.builder.graph.aggregates import windows_of as windows_of
     from featurestore.builder.jobs.runner import WORKERS as WORKERS
     from featurestore.builder.plugins.bar_features import made_up_bars as made_up_bars
     from featurestore.builder.plugins.context import Context as Context

@@ -89,7 +89,9 @@ def plan_build(real: Store, request: Request, shown: Progress) -> BuildPlan:
                 if not cost.new and table in graph.requires.tables:
                     schedule.run_lookup(stage, job)
         return BuildPlan(
-            request.name, tuple(plans.values()), (*inputs.market.sources, *inputs.notes, *inputs.market.problems)
+            request.name,
+            tuple(plans.values()),
+            (*inputs.market.sources, *inputs.notes, *schedule.notes(), *inputs.market.problems),
         )
 
 

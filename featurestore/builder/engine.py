@@ -43,17 +43,17 @@ def run_build(store: Store, request: Request, shown: Progress) -> Report | None:
             store.create()
             with watch.stage("bars"):
                 draft = write_draft(store, request, inputs, pool)
-            problems = _complete(
-                Schedule(WorkerContext(store, draft, inputs.graph), runner, TaskCache(store, inputs.intact), watch)
+            schedule = Schedule(
+                WorkerContext(store, draft, inputs.graph), runner, TaskCache(store, inputs.intact), watch
             )
+            problems = _complete(schedule)
             with watch.stage("commit"):
                 lock.confirm()
                 if (report := _commit(store, request, draft)) is None:
                     return None
             report.seconds, report.problems = watch.seconds, [*market.problems, *problems]
             report.sources = inputs.market.sources
-            report.notes = [*inputs.notes, *_losses(request, report.manifest)]
-            report.notes += [note for stage in inputs.graph.stages for note in stage.notes]
+            report.notes = [*inputs.notes, *schedule.notes(), *_losses(request, report.manifest)]
             if market.repeatable and not report.problems:
                 identity.settle(store, report.manifest, fingerprint, inputs.file_hashes, _libraries(draft))
     if run.fetch and not market.problems:

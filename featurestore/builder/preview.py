@@ -11,11 +11,12 @@ from featurestore.builder.jobs.stored import StoredColumns
 from featurestore.builder.jobs.worker import FRAME_COLUMNS, WorkerContext
 from featurestore.builder.plugins.context import BuildSettings, PreviousVersion
 from featurestore.builder.plugins.features import Frame
-from featurestore.builder.plugins.stages import Pipeline, stored_values
+from featurestore.builder.plugins.stages import Lookup, Pipeline, stored_values
 from featurestore.builder.recipe import Recipe, amended, normalised
 from featurestore.datasets.index import BarIndex
 from featurestore.numeric.arrays import Rows, take
 from featurestore.store.manifest import Manifest, by_bucket
+from featurestore.store.parts import distinct, read_parts
 from featurestore.store.versions import Store
 
 
@@ -54,6 +55,12 @@ class Preview:
         for parts in [list(bars)] if across else by_bucket(bars).values():
             frame, _ = self._worker.frame(parts, across=across)
             yield stored_values(pipeline, frame, np.arange(len(frame)))
+
+    def requests(self, lookup: Lookup) -> tuple[pa.Table, int]:
+        """Give the distinct keys that a lookup is asked about, with what it `needs`, and how many rows have one."""
+        store, parts = self._worker.store, self._worker.draft.table(lookup.source).parts
+        keys = read_parts(store, parts, [lookup.key])[lookup.key]
+        return distinct(store, parts, lookup.key, lookup.needs), len(keys) - keys.null_count
 
     def bars(self, index: BarIndex) -> Rows:
         """Read all bars, in the order of `snapshot.index`."""

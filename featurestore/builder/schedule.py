@@ -5,6 +5,7 @@ Pipelines run as jobs, on threads or on a cluster. Lookups run in this process, 
 
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from featurestore.builder.jobs.lookups import LookupJob
 from featurestore.builder.jobs.pipelines import Task, plan_tasks, run_tasks
@@ -16,6 +17,7 @@ from featurestore.builder.plugins.costly import CostlyStep
 from featurestore.builder.plugins.stages import Lookup, Pipeline
 from featurestore.builder.report import Stopwatch
 from featurestore.store.manifest import Part
+from featurestore.store.parts import read_parts
 from featurestore.store.task_cache import TaskCache
 
 
@@ -28,6 +30,16 @@ class Schedule:
     task_cache: TaskCache
     watch: Stopwatch
     problems: list[str] = field(default_factory=list)
+
+    def notes(self) -> list[str]:
+        """Give what the finished tables have to tell the user."""
+        store, draft = self.worker.store, self.worker.draft
+        built = [stage for stage in self.worker.graph.stages if draft.table(stage.table).parts]
+        return [
+            note
+            for stage in built
+            for note in (*stage.notes, *stage.summary(partial(read_parts, store, draft.table(stage.table).parts)))
+        ]
 
     def build_all(self) -> None:
         """Build every table, each after those that it reads."""
@@ -69,7 +81,8 @@ class Schedule:
         """Answer a lookup's new keys, as far as the budget goes."""
         parts, problem, since = job.run()
         self._set_parts(lookup.table, parts)
-        self._mark_incomplete(lookup.table, since)
+        of_events = since is not None and not self.worker.draft.reaches_bars(lookup.table)
+        self._mark_incomplete(lookup.table, "" if of_events else since)
         self.problems += [problem] if problem else []
 
     def _mark_incomplete(self, table: str, since: str | None = None) -> None:

@@ -32,11 +32,13 @@ def plan(
     """Count the prompts and price the new ones. Spends nothing."""
     tables = _prompts(at, llm=llm, llm_url=llm_url, prompt=prompt, store=store, cache=cache)
     plans = {table.table: table.plan(batch=batch) for table in tables}
+    cut = {table.table: table.cut for table in tables}
     if as_json:
         print_json(plans if tables[1:] else plans[tables[0].table])
         return
     for name, found in plans.items():
         rows = [("rows", found.rows), ("distinct prompts", found.prompts), ("cached", found.cached), ("new", found.new)]
+        rows += [("events cut by a limit", cut[name])] if cut[name] else []
         rows += [("failed too often to ask", found.failed)] if found.failed else []
         rows += [("input tokens, about", found.input_tokens), ("output tokens, about", found.output_tokens)]
         for title, dollars in (("dollars, about", found.dollars), ("dollars, at most", found.most_dollars)):
@@ -65,6 +67,8 @@ def try_prompts(
         problem = found.client.fetch(prompts, allowance, ProgressBars()) if allowance else None
         for text, reply in zip(prompts, found.client.cached(prompts), strict=True):
             absent = "(no reply)" if allowance else f"(not cached; --max-calls {count} asks the model)"
+            text, images = fs.llm.split_images(text)
+            text += "\n(an image is attached)" * len(images)
             print(printable(f"--- prompt\n{text}\n--- reply\n{reply or absent}"), end="\n\n")
         if problem:
             raise fs.FeaturestoreError(problem)

@@ -12,6 +12,7 @@ from typing import Any, Final
 
 import openai
 
+from featurestore.llm.attachments import prompt_of
 from featurestore.llm.budget import BATCH_RATE, BYTES_PER_TOKEN, Meter, Price, most_cost, most_output_tokens
 from featurestore.llm.cache import ReplyCache
 from featurestore.llm.calls import redacted
@@ -88,8 +89,8 @@ class Batches:
                 prompts = []
                 for request in self._lines(batch.get("input_file_id")):
                     match request:
-                        case {"body": {"messages": [*_, {"content": str(prompt)}]}}:
-                            prompts.append(prompt)
+                        case {"body": {"messages": [*_, {"content": str() | [{"text": str()}, *_] as content}]}}:
+                            prompts.append(prompt_of(content))
                 self.cache.open_batch(token, self.model, prompts, batch["id"], batch["created_at"])
 
     def _create(self, lines: dict[str, bytes]) -> None:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from featurestore.errors import FeaturestoreError
+from featurestore.llm.attachments import image_size, split_images
 from featurestore.llm.budget import (
     BATCH_RATE,
     BYTES_PER_TOKEN,
@@ -20,6 +21,7 @@ from featurestore.llm.budget import (
 )
 from featurestore.llm.cache import ReplyCache
 from featurestore.llm.dialects import Dialect, is_openai, most_input_tokens
+from featurestore.llm.image_tokens import likely_image_tokens
 from featurestore.llm.keys import check_key_variable
 from featurestore.llm.model import Model
 from featurestore.llm.replies import CUT_OFF
@@ -121,7 +123,9 @@ class Client:
         missing, model, rate = self._missing(prompts), self.model, BATCH_RATE if batch else 1.0
         new = self._askable(missing)
         shared = len(json.dumps([model.settings["messages"], model.schema]))
-        tokens_in = sum(len(prompt.encode()) + shared for prompt in new) // BYTES_PER_TOKEN
+        parts = list(map(split_images, new))
+        tokens_in = sum(len(text.encode()) + shared for text, _ in parts) // BYTES_PER_TOKEN
+        tokens_in += sum(likely_image_tokens(model.name, *image_size(url)) for _, urls in parts for url in urls)
         longest = most_output_tokens(model.max_tokens, self.cache.recent_replies(model))
         tokens_out = int(len(new) * min(self.cache.usual_output_tokens(model.name) or USUAL_OUTPUT_TOKENS, longest))
         likely = most = None

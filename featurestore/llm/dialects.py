@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import urlsplit
 
+from featurestore.llm.attachments import image_size, prompt_of, split_images
+from featurestore.llm.image_tokens import image_tokens
 from featurestore.llm.model import Model
 from featurestore.llm.schemas import strict_form
 
@@ -66,7 +68,11 @@ def is_openai(model: Model) -> bool:
 
 def most_input_tokens(body: dict[str, Any]) -> int:
     """Bound a request's input: a token is at least one byte, and the JSON outweighs a chat template's marks."""
-    return len(json.dumps(body, ensure_ascii=False).encode())
+    *earlier, last = body["messages"]
+    text, urls = split_images(prompt_of(last["content"]))
+    written = body | {"messages": [*earlier, last | {"content": text}]}
+    images = sum(image_tokens(body["model"], *image_size(url)) for url in urls)
+    return len(json.dumps(written, ensure_ascii=False).encode()) + images
 
 
 def _is_under(server: str, *domains: str) -> bool:

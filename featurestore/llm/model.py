@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from featurestore.errors import FeaturestoreError
 from featurestore.hashing import hash_bytes, hash_values
 from featurestore.llm import schemas
+from featurestore.llm.attachments import message_content
 from featurestore.llm.replies import Reply, read_reply
 
 if TYPE_CHECKING:
@@ -76,7 +77,9 @@ class Model:
 
     def body(self, prompt: str) -> dict[str, Any]:
         """Return the request for a prompt, in the form that the cache records."""
-        return self.settings | {"messages": [*self.settings["messages"], {"role": "user", "content": prompt}]}
+        return self.settings | {
+            "messages": [*self.settings["messages"], {"role": "user", "content": message_content(prompt)}]
+        }
 
     def key(self, prompt: str) -> str:
         """Return the key under which the reply to a prompt is cached."""

@@ -9,6 +9,7 @@ from typing import Any
 from featurestore import disk
 from featurestore.errors import FeaturestoreError, first_line
 from featurestore.formats import FORMAT, require_format
+from featurestore.llm.attachments import prompt_of
 from featurestore.llm.cache import ReplyCache
 from featurestore.llm.model import Model
 from featurestore.llm.replies import Reply
@@ -114,5 +115,5 @@ def _entry(row: dict[str, Any]) -> tuple[Model, str, Reply]:
     require_format(row["format"], "The export")
     request = json.loads(row["request"])
     model = Model(row["server"], request | {"messages": request["messages"][:-1]})
-    model.key(prompt := request["messages"][-1]["content"])
+    model.key(prompt := prompt_of(request["messages"][-1]["content"]))
     return model, prompt, model.read(row["reply"])

@@ -115,13 +115,44 @@ def refresh_catalogs(*, store: Location = None) -> list[str]:
 
 def _statements(store: Store, manifest: Manifest, *, verified: bool = False) -> Iterator[str]:
     for name, table in manifest.tables.items():
-        columns = ", ".join(map(identifier, [*table.keys, *(column.name for column in table.columns)]))
-        source = scan(store, [part.path for part in table.parts], name if verified else None)
-        yield f"CREATE VIEW {identifier(name)} AS SELECT {columns} FROM {source}"
+        columns = [f"{identifier(name)}.{identifier(one)}" for one in (*table.keys, *(c.name for c in table.columns))]
+        joined = [name]
+        for other, column in _scores_of_events(manifest, name):
+            columns.append(f"{identifier(other)}.{identifier(column)}")
+            joined += [link for link in _chain(manifest, other) if link not in joined]
+        sources = []
+        for one in joined:
+            described = manifest.tables[one]
+            source = (
+                f"{scan(store, [part.path for part in described.parts], one if verified else None)} {identifier(one)}"
+            )
+            if one != name:
+                key = identifier(described.keys[0])
+                source += f" ON {identifier(one)}.{key} = {identifier(str(described.source))}.{key}"
+            sources.append(source)
+        yield f"CREATE VIEW {identifier(name)} AS SELECT {', '.join(columns)} FROM {' LEFT JOIN '.join(sources)}"
     yield ADJUSTED_BARS
     for name, view in manifest.views.items():
         yield f"CREATE VIEW {identifier(name)} AS {_joined(view, manifest.table(view.lookup).keys[0])}"
     yield from MACROS
+
+
+def _scores_of_events(manifest: Manifest, name: str) -> list[tuple[str, str]]:
+    """List the costly steps' columns that also go by the name of this table of events, where they alone do."""
+    if manifest.tables[name].grain != "event":
+        return []
+    found = [
+        (table, column.name)
+        for table, column in manifest.columns("event")
+        if f"{name}.{column.name}" in column.aliases and column.kind != "vector"
+    ]
+    names = [column.lower() for column in (*(c.name for c in manifest.tables[name].columns), *(c for _, c in found))]
+    return [(table, column) for table, column in found if names.count(column.lower()) == 1]
+
+
+def _chain(manifest: Manifest, name: str) -> list[str]:
+    source = manifest.tables[name].source
+    return [*_chain(manifest, source), name] if source else [name]
 
 
 def _joined(view: View, key: str) -> str:

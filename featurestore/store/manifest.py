@@ -13,7 +13,7 @@ from featurestore.hashing import hash_values
 KEYS = ("symbol", "time", "date")
 EVENT_KEYS = ("symbol", "known_at")
 
-Kind = Literal["number", "category", "text", "image", "vector", "graph"]
+Kind = Literal["number", "category", "text", "image", "vector", "graph", "list"]
 Grain = Literal["bar", "event", "content", "static"]
 Unit = Literal["price", "shares", "none"]
 FACTORS: dict[Unit, str] = {"price": "price_factor", "shares": "volume_factor"}
@@ -36,7 +36,7 @@ class Column:
         Letters, digits and underscores.
     definition : str
         One line that says what the column holds.
-    kind : {"number", "category", "text", "image", "vector", "graph"}
+    kind : {"number", "category", "text", "image", "vector", "graph", "list"}
         Decides which steps and readers accept the column.
     unit : {"none", "price", "shares"}
         Prices and shares are computed in adjusted units and stored in each bar's traded units.

@@ -64,7 +64,7 @@ def encode(table: pa.Table) -> pa.Buffer:
 
 
 def _encoding(kind: pa.DataType) -> str | None:
-    if pa.types.is_floating(kind) or pa.types.is_list(kind):
+    if pa.types.is_floating(kind.value_type if pa.types.is_list(kind) else kind):
         return "BYTE_STREAM_SPLIT"
     return "PLAIN" if kind in IMAGE_TYPES or pa.types.is_uint64(kind) else None
 

@@ -1,6 +1,9 @@
 """The `texts` table: what an analyst wrote for each distinct prompt."""
 
+import datetime
 import json
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
@@ -15,11 +18,12 @@ from featurestore.plugin import (
     Kind,
     Lookup,
     Options,
+    hash_values,
     link_column,
     text_id,
 )
 
-FIELD_TYPES = {"number": pa.float64(), "integer": pa.int64(), "boolean": pa.bool_(), "string": pa.string()}
+from .fields import ReplyField
 
 
 class RuleAnalyst(Lookup):
@@ -50,36 +54,58 @@ class RuleAnalyst(Lookup):
 
 
 class ModelAnalyst(RuleAnalyst):
-    """An LLM's reply to each prompt, with a column for each field of the prompt's schema."""
+    """An LLM's reply to each prompt, with a column for each field of the prompt's schema.
+
+    If the prompts are about the items of a table of `events`, each field is also a column of that table.
+    """
 
     paid = True
 
-    def __init__(self, context: Context, source: str, client: Client) -> None:
+    def __init__(
+        self, context: Context, source: str, client: Client, cutoff: datetime.date | None, events: str | None
+    ) -> None:
         super().__init__(context, source, client.model.name)
-        self.client, self._build = client, context.build
-        self.lineage = {"analyst": self.analyst, "server": client.model.server, "request": client.model.settings}
-        self.meaning = self.lineage
-        self.fields: dict[str, Any] = (client.model.schema or {}).get("properties", {})
-        if taken := self.fields.keys() & {*KEYS, "prompt_id", "text_id", "text", "analyst"}:
+        self.client, self._build, self._previous = client, context.build, context.previous
+        self.request = {"analyst": self.analyst, "server": client.model.server, "request": client.model.settings}
+        properties: dict[str, Any] = (client.model.schema or {}).get("properties", {})
+        if taken := properties.keys() & {*KEYS, "prompt_id", "text_id", "text", "analyst"}:
             raise FeaturestoreError(f"The schema's field {taken.pop()!r} is the name of another column; rename it.")
-        self.columns = [
-            *self.columns,
-            *(
-                self._column(name, field.get("description", f"The reply's {name}"), _kind(field))
-                for name, field in self.fields.items()
-            ),
+        self.fields = [ReplyField.of(name, schema) for name, schema in properties.items()]
+        # Store format 1 kept lists and untyped fields as JSON text, so such rows are made again from their replies.
+        retyped = [
+            one.name for one in self.fields if one.kind == "list" or (one.type and "type" not in properties[one.name])
         ]
+        self.meaning = self.request | ({"typed": retyped} if retyped else {})
+        self.lineage = self.request | ({"knowledge_cutoff": cutoff.isoformat()} if cutoff else {})
+        columns = [self._column(one.name, one.definition, one.kind) for one in self.fields]
+        if events:
+            columns = [replace(one, aliases=(*one.aliases, f"{events}.{one.name}")) for one in columns]
+        self.columns = [*self.columns, *columns]
+        if self.fields:
+            texts = [one.name for one in self.fields if one.kind == "text" and one.type]
+            self.text_fields = {"text": tuple(f"{self._view}.{name}" for name in texts)}
+
+    @cached_property
+    def held(self) -> dict[str, str]:
+        """The previous version's replies to the same requests, by their prompts' hashes."""
+        lineage = self._previous.lineage(self.table)
+        same = all(lineage.get(key) == value for key, value in self.request.items())
+        rows = self._previous.rows(self.table) if same else None
+        return dict(zip(rows["prompt_id"].to_pylist(), rows["text"].to_pylist(), strict=True)) if rows else {}
 
     def estimate(self, requests: pa.Table) -> Cost:
         batch = bool(self._build.allowance and self._build.allowance.batch)
-        plan = self.client.plan(requests["prompt"].to_pylist(), batch=batch)
+        plan = self.client.plan(self._unheld(requests), batch=batch)
         return Cost(plan.new, plan.dollars, plan.most_dollars)
 
     def prepare(self, requests: pa.Table) -> str | None:
-        return self.client.fetch(requests["prompt"].to_pylist(), self._build.allowance, self._build.progress)
+        return self.client.fetch(self._unheld(requests), self._build.allowance, self._build.progress)
 
     def compute(self, requests: pa.Table) -> pa.Table:
-        replies = self.client.cached(requests["prompt"].to_pylist())
+        cached = self.client.cached(requests["prompt"].to_pylist())
+        replies = [
+            self._retyped.get(key, text) for key, text in zip(requests["prompt_id"].to_pylist(), cached, strict=True)
+        ]
         texts = [text for text in replies if text is not None]
         columns = {
             "prompt_id": requests["prompt_id"].filter(pa.array([text is not None for text in replies], pa.bool_())),
@@ -87,20 +113,13 @@ class ModelAnalyst(RuleAnalyst):
             "text": pa.array(texts, pa.string()),
         }
         objects = [json.loads(text) for text in texts] if self.fields else []
-        for name, field in self.fields.items():
-            values, kind = [found.get(name) for found in objects], _type(field)
-            columns[name] = pa.array(values, kind) if kind else pa.array(map(json.dumps, values), pa.string())
-        return pa.table(columns)
+        return pa.table(columns | {field.name: field.column(objects) for field in self.fields})
 
+    @cached_property
+    def _retyped(self) -> dict[str, str]:
+        """The held replies, if the previous version's rows cannot be reused as they are."""
+        return {} if self._previous.lineage(self.table).get("meaning") == hash_values(self.meaning) else self.held
 
-def _type(field: dict[str, Any]) -> pa.DataType | None:
-    """None for a list, an object or a choice of types, which is stored as JSON text."""
-    declared = field.get("type")
-    kinds = [kind for kind in (declared if isinstance(declared, list) else [declared]) if kind != "null"]
-    return FIELD_TYPES.get(str(kinds[0])) if len(kinds) == 1 else None
-
-
-def _kind(field: dict[str, Any]) -> Kind:
-    if _type(field) == pa.string():
-        return "category" if "enum" in field else "text"
-    return "text" if _type(field) is None else "number"
+    def _unheld(self, requests: pa.Table) -> list[str]:
+        pairs = zip(requests["prompt_id"].to_pylist(), requests["prompt"].to_pylist(), strict=True)
+        return [prompt for key, prompt in pairs if key not in self._retyped]

@@ -9,7 +9,7 @@ from featurestore.llm import Plan
 from featurestore.plugin import FeaturestoreError, Location, Preview
 
 from .analysts import ModelAnalyst
-from .pipeline import Analyses
+from .pipeline import Analyses, ItemPrompts, PromptTable
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def prompts_of(
     named = any(table["pipeline"] == Analyses.name for table in recipe.get("tables", {}).values())
     pipelines = recipe["pipelines"] if named else [*recipe["pipelines"], Analyses.name]
     preview = Preview(snapshot.store, snapshot.manifest, flags | {"pipelines": pipelines}, frozen=frozen and not prompt)
-    asking = [stage for stage in preview.stages if isinstance(stage, Analyses) and stage.options.llm]
+    asking = [stage for stage in preview.stages if isinstance(stage, PromptTable) and stage.options.llm]
     if not asking:
         raise FeaturestoreError(
             f"{snapshot.manifest.ref} uses the rule analyst, which calls no model; give --llm MODEL."
@@ -57,19 +57,25 @@ def prompts_of(
 class Prompts:
     """The distinct prompts of one table, by their hash. `held` has the replies that the version holds."""
 
-    def __init__(self, version: str, preview: Preview, pipeline: Analyses) -> None:
-        analyst, previous = pipeline.analyst, preview.context.previous
-        assert isinstance(analyst, ModelAnalyst)
-        self.version, self.table, self.client, self.rows = version, next(iter(pipeline.views)), analyst.client, 0
+    def __init__(self, version: str, preview: Preview, stage: PromptTable) -> None:
+        assert isinstance(stage.analyst, ModelAnalyst)
+        self.version, self.table, self.client, self.held = (
+            version,
+            stage.title,
+            stage.analyst.client,
+            stage.analyst.held,
+        )
+        self.rows = self.cut = 0
         found: dict[str, str] = {}
-        for columns in preview.values(pipeline):
+        if isinstance(stage, ItemPrompts):
+            requests, self.rows = preview.requests(stage)
+            prompts = stage.compute(requests)
+            found = dict(zip(prompts["prompt_id"].to_pylist(), prompts["prompt"].to_pylist(), strict=True))
+        for columns in preview.values(stage) if isinstance(stage, Analyses) else ():
             self.rows += pc.count(columns["prompt"]).as_py()
+            self.cut += int(pc.sum(columns["cut"], min_count=0).as_py()) if "cut" in columns else 0
             found |= zip(*(columns[name].dictionary.to_pylist() for name in ("prompt_id", "prompt")), strict=True)
         self.prompts = dict(sorted(found.items()))
-        lineage = previous.lineage(analyst.table)
-        same = all(lineage.get(key) == value for key, value in analyst.lineage.items())
-        texts = previous.rows(analyst.table) if same else None
-        self.held = dict(zip(texts["prompt_id"].to_pylist(), texts["text"].to_pylist(), strict=True)) if texts else {}
 
     def unheld(self) -> list[str]:
         return [prompt for key, prompt in self.prompts.items() if key not in self.held]

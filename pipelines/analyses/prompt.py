@@ -1,150 +1,134 @@
-"""Prompt templates: sandboxed Jinja2 over one bar's features, under an optional TOML header."""
+"""Filling in a template for each bar."""
 
-import re
-from collections.abc import Sequence
-from functools import lru_cache
-from pathlib import Path
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from jinja2 import StrictUndefined, TemplateError, meta, nodes
-from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from featurestore.plugin import (
-    FACTORS,
-    Array,
-    Context,
-    Feature,
-    FeaturestoreError,
-    Frame,
-    Options,
-    Reference,
-    first_line,
-    parse_toml,
-    shipped,
-    text_id,
-    unknown,
-)
+from featurestore.llm import with_images
+from featurestore.plugin import FACTORS, Array, Context, Feature, FeaturestoreError, Frame, Reference, text_id
 
+from .items import Items
+from .masking import Mask
 from .state import STATES
-
-IDENTIFYING = ("symbol", "date")
-MAX_CHARACTERS = 100_000
-
-
-class Header(Options):
-    system: str | None = None
+from .template import IDENTIFYING, EventsCall, Template
 
 
 class Prompt:
-    """A template over features, columns of numbers or text, the words of state.py, `symbol` and `date`."""
+    """A template, with what it reads: features, columns, events, images, the words of state.py, `symbol` and `date`.
 
-    def __init__(self, name: str, context: Context) -> None:
-        self.name = Path(name).name
-        self.source = context.previous.read_text(Path(name)) if Path(name).is_absolute() else _shipped(name)
-        match = re.match(r"\s*\+\+\+[ \t]*\n(.*?)^\+\+\+[ \t]*\n(.*)", self.source, re.DOTALL | re.MULTILINE)
-        jinja = ImmutableSandboxedEnvironment(undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-        jinja.globals = {"range": jinja.globals["range"]}
-        del jinja.filters["random"]  # A prompt must come out the same every time.
-        above = self.source.count("\n", 0, match.start(1)) if match else 0  # so that an error's line is the file's
-        header = parse_toml("\n" * above + match[1], f"The header of the prompt {self.name}") if match else {}
-        try:
-            tree = jinja.parse(match[2] if match else self.source)
-            self._template = jinja.from_string(tree)
-        except (TemplateError, RecursionError) as error:
-            line = f", line {error.lineno}," if isinstance(error, TemplateError) and hasattr(error, "lineno") else ""
-            raise FeaturestoreError(
-                f"The prompt {self.name}{line} is not valid ({first_line(error)}); mend it."
-            ) from error
-        self.schema: dict[str, Any] | None = header.pop("schema", None)
-        self.system = Header.parse(header, self.name).system
-        self.variables = _variables(tree)
-        if not self.variables:
-            raise FeaturestoreError(f"The prompt {self.name} has no variable; use features, as in {{{{ rsi_14 }}}}.")
+    `revealed` names what could tell a model which company or which day it is looking at.
+    """
+
+    def __init__(self, template: Template, mask: Mask, context: Context) -> None:
+        self.template, self.variables = template, template.variables
+        kinds: Any = "number", "category", "text", "list"
         try:
             self.inputs = {
-                name: context.input(f"state_{name}" if name in STATES else name, "number", "category", "text")
+                name: context.input(f"state_{name}" if name in STATES else name, *kinds)
                 for name in self.variables
                 if name not in IDENTIFYING
             }
+            self.events = [Items(call, fields, mask, context) for call, fields in template.events.items()]
+            self.images = [context.column(name, "image") for name in template.images]
         except FeaturestoreError as error:
-            raise FeaturestoreError(f"In the prompt {self.name}: {error}") from None
+            raise FeaturestoreError(f"In the prompt {template.name}: {error}") from None
         self.revealed = [
             name for name in self.variables if name in IDENTIFYING or _is_level(self.inputs[name], context)
         ]
-        self._text = lru_cache(maxsize=8192)(self._fill)
+        self.revealed += dict.fromkeys(f"the events of {call.table}" for call in template.events)
+        self._plain = lru_cache(maxsize=8192)(self._fill)
 
-    def render(self, frame: Frame, rows: Array) -> dict[str, pa.Array]:
-        """Each row's `prompt` and `prompt_id`; null where a variable has no value. Each distinct one is filled once."""
-        numbers, words = zip(*(self._coded(name, frame, rows) for name in self.variables), strict=True)
-        values = np.column_stack(numbers) + 0.0
+    def render(self, frame: Frame, rows: Array) -> dict[str, pa.Array | Array]:
+        """Give each row's `prompt` and `prompt_id`, and how many events were `cut`.
+
+        A row gets no prompt if a variable or an image is null, or if the template reads events and the row has none.
+        """
+        coded = [self._coded(name, frame, rows) for name in self.variables]
+        values = np.column_stack([np.zeros(len(rows)), *(numbers for numbers, _ in coded)]) + 0.0
         ready = ~np.isnan(values).any(axis=1)
+
+        def arguments(row: list[float]) -> tuple[object, ...]:
+            return tuple(map(_argument, self.variables, row[1:], (words for _, words in coded)))
+
+        if self.events or self.images:
+            return self._render_each(frame, rows, ready, lambda at: arguments(values[at].tolist()))
+        # Most rows repeat another's values, so each distinct set is filled in once.
         packed = pa.FixedSizeBinaryArray.from_buffers(
             pa.binary(values[0].nbytes), ready.sum(), [None, pa.py_buffer(values[ready])]
         )
         encoded = packed.dictionary_encode()
-        distinct = np.frombuffer(b"".join(encoded.dictionary.to_pylist())).reshape(-1, len(self.variables))
-        filled = [self._text(tuple(map(_argument, self.variables, row, words))) for row in distinct.tolist()]
-        position = {pair: index for index, pair in enumerate(dict.fromkeys(filled))}
-        code = np.zeros(len(rows), np.int32)
-        code[ready] = np.array([position[pair] for pair in filled], np.int32)[encoded.indices.to_numpy()]
-        indices = pa.array(code, mask=~ready)
-        return {
-            name: pa.DictionaryArray.from_arrays(indices, pa.array([pair[side] for pair in position], pa.string()))
-            for side, name in enumerate(("prompt_id", "prompt"))
-        }
+        distinct = np.frombuffer(b"".join(encoded.dictionary.to_pylist())).reshape(-1, values.shape[1])
+        return _columns([self._plain(arguments(row)) for row in distinct.tolist()], encoded.indices.to_numpy(), ready)
 
-    def _coded(self, name: str, frame: Frame, rows: Array) -> tuple[Array, Sequence[str] | None]:
+    def _render_each(
+        self, frame: Frame, rows: Array, ready: Array, arguments: Callable[[int], tuple[object, ...]]
+    ) -> dict[str, pa.Array | Array]:
+        found = {one.call: one.at(frame, rows) for one in self.events}
+        images = [frame.column(one, rows).to_pylist() for one in self.images]
+        if found:
+            ready = ready & np.any([list(map(bool, items)) for items, _ in found.values()], axis=0)
+        for column in images:
+            ready = ready & np.array([image is not None for image in column], bool)
+
+        def events(at: int, *given: Any, **named: Any) -> tuple[SimpleNamespace, ...]:
+            return found[EventsCall(*given, **named)][0][at]
+
+        filled = [
+            self._fill(arguments(at), partial(events, at), [column[at] for column in images])
+            for at in np.flatnonzero(ready).tolist()
+        ]
+        cut = {"cut": np.where(ready, sum(cut for _, cut in found.values()), np.nan)} if found else {}
+        return _columns(filled, np.arange(len(filled)), ready) | cut
+
+    def _coded(self, name: str, frame: Frame, rows: Array) -> tuple[Array, Sequence[object] | None]:
         """Give a variable as numbers, and the words that they index if it is text."""
         if name in IDENTIFYING:
             return frame.bars[name][rows].astype(np.int64).astype(float), frame.symbols if name == "symbol" else None
         found = self.inputs[name]
         if isinstance(found, Reference):
+            if found.column.kind == "list":
+                lists = frame.column(found, rows).to_pylist()
+                places = [np.nan if one is None else at for at, one in enumerate(lists)]
+                return np.array(places, float), [_Listed(one or ()) for one in lists]
             texts = frame.column(found, rows).cast(pa.string()).dictionary_encode()
             return texts.indices.cast(pa.float64()).to_numpy(zero_copy_only=False), texts.dictionary.to_pylist()
         values = frame[found.key][rows]
         traded = values / frame.bars[FACTORS[found.unit]][rows] if found.unit in FACTORS else values
         return traded, STATES[name].labels if name in STATES else None
 
-    def _fill(self, arguments: tuple[object, ...]) -> tuple[str, str]:
-        try:
-            text = self._template.render(_nested(dict(zip(self.variables, arguments, strict=True)))).strip()
-        except Exception as error:  # A template is code, and can fail in any way.
-            raise FeaturestoreError(f"The prompt {self.name} failed ({first_line(error)}); mend it.") from error
-        if not 0 < len(text) <= MAX_CHARACTERS:
-            raise FeaturestoreError(
-                f"The prompt {self.name} gave {len(text):,} characters; the limits are 1 and 100,000."
-            )
-        return text_id(text), text
+    def _fill(
+        self, arguments: tuple[object, ...], events: Callable[..., object] | None = None, images: Sequence[bytes] = ()
+    ) -> tuple[str, str]:
+        functions = {"events": events, "image": lambda column: ""}
+        text = self.template.fill(functions | _nested(dict(zip(self.variables, arguments, strict=True))))
+        prompt = with_images(text, images)
+        return text_id(prompt), prompt
 
 
-def _shipped(name: str) -> str:
-    known = {path.stem: path for path in shipped("prompts").glob("*.j2")}
-    if name not in known:
-        raise unknown("prompt", name, known.keys() - {"rules"})
-    return known[name].read_text("utf-8")
+class _Listed(tuple[object, ...]):
+    """A list that can be a cache's key, and prints as `a, b`."""
+
+    def __str__(self) -> str:
+        return ", ".join(map(str, self))
 
 
-def _variables(tree: nodes.Template) -> list[str]:
-    """List a template's variables: `view.score`, but only the first name of `date.year` or `trend.upper()`."""
-    free, methods = meta.find_undeclared_variables(tree), {id(call.node) for call in tree.find_all(nodes.Call)}
-    dotted = {
-        id(node.node): f"{node.node.name}.{node.attr}"
-        for node in tree.find_all(nodes.Getattr)
-        if isinstance(node.node, nodes.Name)
-        and node.node.name not in IDENTIFYING
-        and id(node) not in methods
-        and not node.attr.startswith("__")
+def _columns(filled: list[tuple[str, str]], which: Array, ready: Array) -> dict[str, pa.Array]:
+    """Make the two columns from hashes and prompts. `which` picks one for each row that is `ready`."""
+    position = {pair: index for index, pair in enumerate(dict.fromkeys(filled))}
+    code = np.zeros(len(ready), np.int32)
+    code[ready] = np.array([position[pair] for pair in filled], np.int32)[which]
+    indices = pa.array(code, mask=~ready)
+    return {
+        name: pa.DictionaryArray.from_arrays(indices, pa.array([pair[side] for pair in position], pa.string()))
+        for side, name in enumerate(("prompt_id", "prompt"))
     }
-    found = {dotted.get(id(node), node.name) for node in tree.find_all(nodes.Name) if node.name in free}
-    if both := sorted(name for name in found if "." in name and name.partition(".")[0] in found):
-        raise FeaturestoreError(f"A prompt cannot use both {both[0]} and {both[0].partition('.')[0]}; use one of them.")
-    return sorted(found)
 
 
-def _argument(name: str, value: float, words: Sequence[str] | None) -> object:
+def _argument(name: str, value: float, words: Sequence[object] | None) -> object:
     if words is not None:
         return words[int(value)]
     if name == "date":

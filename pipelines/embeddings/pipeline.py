@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from featurestore.plugin import Column, ColumnLookup, Context, Cost, FeaturestoreError, Stage
 
+from ..analyses.fields import prose_of
 from .embedder import DEFAULTS, Embedder, EncoderOptions, Modality
 from .windows import Windows
 
@@ -120,7 +121,8 @@ class Embeddings(ColumnLookup):
             self.source, self.key, self.input_name = self._windows.table, "window_id", "window"
             return
         try:
-            self.read_column(context.column(options.input, "text", "category", "image", "vector", events=True), context)
+            found = context.column(options.input, "text", "category", "image", "vector", events=True)
+            self.read_column(prose_of(found, context), context)
         except FeaturestoreError as error:
             if "of kind number" not in str(error):
                 raise

@@ -146,7 +146,7 @@ def test_a_faulty_graph_is_refused_before_any_data_loads(
         ({"x": {"pipeline": "charts", "rendrer": "fast"}}, r"in \[tables.x\]; did you mean 'renderer'"),
         ({"bars": {"pipeline": "charts"}}, "cannot name a table"),
         ({"indicators": {"pipeline": "charts"}}, "already has a table indicators"),
-        ({"x": {"pipeline": "embeddings", "input": "rsi_14"}}, "of kind number, where one of kind text or category"),
+        ({"x": {"pipeline": "embeddings", "input": "rsi_14"}}, "rsi_14 is a column of kind number, where"),
         ({"x": {"pipeline": "embeddings"}}, "needs texts"),
     ],
 )

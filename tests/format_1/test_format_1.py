@@ -93,9 +93,12 @@ def test_its_cached_replies_and_vectors_serve_a_new_store(old, no_encoding):
         store=old / "another",
         llm="gpt-6-luna",
         llm_url=before.info()["recipe"]["analyses"]["llm_url"],
+        pipelines="analyses",  # The release embedded these replies as JSON. A new dataset would embed their `reason`.
         embeddings={"encoder": "example/tiny-bert", "precision": "fp32"},
     )
-    assert (replies(again), vectors(again)) == (REPLIES, vectors(before))
+    assert replies(again) == REPLIES
+    query = "SELECT vector FROM news_embeddings ORDER BY 1"
+    pd.testing.assert_frame_equal(again.sql(query), before.sql(query))
     with closing(sqlite3.connect(old / "cache/replies.sqlite")) as cache:
         assert cache.execute("SELECT count(*) FROM replies").fetchone() == (4,)
 

@@ -4,7 +4,7 @@ A feature that belongs to no table, such as `close` or `sma_50`, always has its 
 is computed again wherever it is used if the table offers it as a feature, and is otherwise read from the store.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from operator import or_
@@ -13,6 +13,7 @@ from typing import get_args
 import numpy as np
 import pyarrow as pa
 
+from featurestore.builder.graph.aggregates import STATISTICS, event_count, event_statistic
 from featurestore.builder.graph.registry import Origin, Registry
 from featurestore.builder.plugins.bar_features import BAR_FEATURES
 from featurestore.builder.plugins.features import Feature, Frame, cross_sections_of, scope_of, widest
@@ -42,6 +43,7 @@ class _BareName:
     kinds: tuple[Kind, ...]
     events: bool
     asker: str
+    events_only: bool = False
 
 
 class Names:
@@ -96,6 +98,8 @@ class Names:
                 return self._features[name]
             if found := self.registry.find(name):
                 return self._widened(name, lambda: found[0], found[1])
+            if aggregate := self._over_events(name):
+                return self._widened(aggregate.key, lambda: aggregate, Origin.of(event_count))
         table, column = self._match(name, kinds, events=False)
         if column.kind != "number":
             return self._reference(table, column)
@@ -106,6 +110,21 @@ class Names:
         if isinstance(stage := self.stages[table], FeatureTable):
             return next(one for one in stage.features if one.name == column.name)
         return self._widened(f"{table}.{column.name}", lambda: _stored(self._reference(table, column)), None)
+
+    def source(self, name: str) -> Feature | Reference:
+        """Find one of a pipeline's `inputs`, which may also be a column of events that is no number."""
+        others = [pair for pair in self._columns(events=True) if pair[1].kind != "number" and self._root(pair[0])]
+        found = match_column(others, name) if "." in name else None
+        return self._reference(*found) if found else self.input(name)
+
+    def events(self, table: str) -> list[Reference]:
+        """Give the own columns of a table of events."""
+        if not isinstance(stage := self.stages.get(table), StaticTable):
+            if self.asker:
+                raise NotDeclaredYet(f"{table}.", ())
+            known = [name for name, stage in self.stages.items() if isinstance(stage, StaticTable)]
+            raise unknown("table of events", table, known)
+        return [self._reference(table, column) for column in stage.columns if not is_link(column)]
 
     def is_built_in(self, name: str) -> bool:
         return self.registry.find(name) is not None
@@ -132,6 +151,7 @@ class Names:
                 for table, column in self._columns(bare.events)
                 if self.owners[table] != bare.asker or column.name in self._offered.get(table, ({},))[0]
             ]
+            columns = [pair for pair in columns if self._root(pair[0])] if bare.events_only else columns
             match_column(columns, bare.name, bare.kinds)
 
     def trial_frame(self, bars: Rows) -> Frame:
@@ -139,6 +159,29 @@ class Names:
         made_up = _MadeUpValues(self)
         made_up.frame = Frame(["?"], bars, self.feature, stored=made_up)
         return made_up.frame
+
+    def _over_events(self, name: str) -> Feature | None:
+        """Find `TABLE.count`, or an event's number with or without `_sum`, `_mean` or `_last`. A column comes first."""
+        table, dot, wanted = name.partition(".")
+        if not dot or any(name in (f"{home}.{one.name}", *one.aliases) for home, one in self._columns(events=False)):
+            return None
+        if wanted == "count" and isinstance(self.stages.get(table), StaticTable):
+            return event_count(table)
+        numbers = [pair for pair in self._columns(events=True) if pair[1].kind == "number" and self._root(pair[0])]
+        stem, _, statistic = name.rpartition("_")
+        for column, how in ((name, None), *([(stem, statistic)] if statistic in STATISTICS and "." in stem else [])):
+            if found := match_column(numbers, column, ["number"]):
+                if self.asker:
+                    self._bare.add(_BareName(column, ("number",), True, self.asker, events_only=True))
+                return event_statistic(str(self._root(found[0])), self._reference(*found), how)
+        return None
+
+    def _root(self, table: str) -> str | None:
+        """Give the table of events that a table's values belong to, if they do."""
+        stage = self.stages.get(table)
+        return (
+            self._root(stage.source) if isinstance(stage, Lookup) else table if isinstance(stage, StaticTable) else None
+        )
 
     def _widened(self, key: str, define: Callable[[], Feature], origin: Origin | None) -> Feature:
         if key in self._features:
@@ -187,9 +230,17 @@ class Names:
         if not events and match_column(self._columns(events=True), name, kinds):
             raise FeaturestoreError(f"{name} has a value for each event, where one for each bar is needed.")
         valid = [qualified(*pair) if "." in name else pair[1].name for pair in columns if pair[1].kind in kinds]
+        if "number" in kinds and not events:
+            valid += self._aggregates()
         valid += self.registry.examples() if "number" in kinds and "." not in name else []
         what = "feature" if "number" in kinds and "." not in name else "column"
         raise unknown(what, name, valid, self._via[-1] if self._via else "")
+
+    def _aggregates(self) -> Iterator[str]:
+        yield from (f"{table}.count" for table, stage in self.stages.items() if isinstance(stage, StaticTable))
+        for table, column in self._columns(events=True):
+            if column.kind == "number" and self._root(table):
+                yield from (f"{qualified(table, column)}_{statistic}" for statistic in STATISTICS)
 
     def _columns(self, events: bool) -> Iterator[tuple[str, Column]]:
         for table, stage in self.stages.items():
@@ -203,7 +254,8 @@ class Names:
         if table not in self.stages:
             raise NotDeclaredYet(f"{table}.{column.name}", tuple(self._via))
         links = [one.name for one in self.stages[table].columns if is_link(one) and one.name == f"{column.name}_id"]
-        return Reference(table, column, self.grain(table), links[0] if links else None)
+        fields = self.stages[table].text_fields.get(column.name)
+        return Reference(table, column, self.grain(table), links[0] if links else None, fields, self._root(table))
 
 
 def _stored(reference: Reference) -> Feature:
@@ -235,7 +287,8 @@ class _MadeUpValues:
             return pa.array(np.random.default_rng(0).uniform(size=len(self.frame))[positions])
         return pa.nulls(len(positions), pa.string())
 
-    def events(self, table: str) -> pa.Table:
-        kinds = {column.name: column.kind for column in self._names.stages[table].columns}
+    def events(self, table: str, columns: Sequence[str] | None = None) -> pa.Table:
+        described = self._names.stages[table].columns
+        kinds = {column.name: column.kind for column in described if columns is None or column.name in columns}
         types = {name: pa.float64() if kind == "number" else pa.string() for name, kind in kinds.items()}
         return pa.schema({"symbol": pa.string(), "known_at": pa.timestamp("us", "UTC")} | types).empty_table()

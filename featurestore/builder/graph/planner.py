@@ -185,7 +185,7 @@ def _node(stage: Stage, pipeline: str, origin: Origin, names: Names, nodes: Mapp
     requires = Requirements()
     if isinstance(stage, Pipeline):
         for column, inputs in stage.inputs().items():
-            found = [names.input(name) for name in inputs]
+            found = [names.source(name) for name in inputs]
             features |= {one.key: one for one in found if isinstance(one, Feature)}
             reads[column] = frozenset().union(
                 *(one.requires.columns if isinstance(one, Feature) else [(one.table, one.column.name)] for one in found)

@@ -176,9 +176,16 @@ def _tasks(worker: WorkerContext, name: str) -> list[Task]:
     """Chain each key through the earlier periods: those of its bucket or, for a cross-section, of every bucket."""
     draft, across = worker.draft, worker.graph.pipelines[name].scope == "date"
     bars, since = draft.table("bars").parts, draft.table(name).lineage.get(INCOMPLETE)
-    read = [draft.table(table) for table in _with_sources(draft, worker.graph.nodes[name].requires.tables)]
+    names = _with_sources(draft, worker.graph.nodes[name].requires.tables)
+    read = [draft.table(table) for table in names]
     per_block = [dict(zip(bars, table.parts, strict=True)) for table in read if table.grain == "bar"]
-    shared = [part for table in read if table.grain != "bar" for part in table.parts]
+    # Any event may be known to a bar of any period, whereas a key's row lies in the period of its first bar.
+    shared = [
+        part if draft.reaches_bars(table) else replace(part, period="")
+        for table, described in zip(names, read, strict=True)
+        if described.grain != "bar"
+        for part in described.parts
+    ]
     calendars = _calendars_key(draft) if worker.graph.nodes[name].requires.calendar else ""
     tasks: dict[Part, Task] = {}
     for parts in [sorted(bars, key=lambda part: part.period)] if across else by_bucket(bars).values():

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from featurestore.builder.plugins.features import StoredValues
 from featurestore.errors import FeaturestoreError
 from featurestore.numeric.arrays import Array
-from featurestore.store.manifest import Manifest, Part
+from featurestore.store.manifest import EVENT_KEYS, Manifest, Part
 from featurestore.store.parts import read_parts
 from featurestore.store.versions import Store
 
@@ -50,9 +50,28 @@ class StoredColumns:
         values = pa.chunked_array([chunk for piece in pieces for chunk in piece.chunks], pieces[0].type)
         return values.take(np.argsort(order)).combine_chunks()
 
-    def events(self, table: str) -> pa.Table:
-        """Give all rows of a table of events."""
-        return self._once((table,), lambda: read_parts(self._store, self._built(table).parts))
+    def events(self, table: str, columns: Sequence[str] | None = None) -> pa.Table:
+        """Give a row for each event: all of its table, or its keys and some columns, which may be a costly step's."""
+        if columns is None:
+            return self._once((table,), lambda: read_parts(self._store, self._built(table).parts))
+        parts = self._built(root := self._manifest.root(table)).parts
+        rows = self._once((root, EVENT_KEYS), lambda: read_parts(self._store, parts, EVENT_KEYS, ["symbol"]))
+        for column in columns:
+            rows = rows.append_column(column, self._of_events(table, column))
+        return rows
+
+    def is_incomplete(self, table: str) -> bool:
+        """Say whether some of a table's values wait for a later build."""
+        return INCOMPLETE in self._built(table).lineage
+
+    def _of_events(self, table: str, column: str) -> pa.ChunkedArray:
+        def read() -> pa.ChunkedArray:
+            if not (described := self._built(table)).source:
+                return read_parts(self._store, described.parts, [column])[column]
+            rows = read_parts(self._store, described.parts, [key := described.keys[0], column])
+            return rows[column].take(pc.index_in(self._of_events(described.source, key), rows[key].combine_chunks()))
+
+        return self._once((table, column), read)
 
     def may_change(self, table: str, positions: Array) -> Array:
         """Say at which positions a null of this table may be filled in by a later build."""
@@ -99,13 +118,28 @@ class Guessed(StoredValues):
     high: bool
 
     def take(self, table: str, column: str, positions: Array) -> pa.Array:
-        values = self.stored.take(table, column, positions)
-        if not (pa.types.is_primitive(values.type) and values.null_count) or pa.types.is_uint64(values.type):
+        return self._filled(
+            self.stored.take(table, column, positions), lambda: self.stored.may_change(table, positions)
+        )
+
+    def events(self, table: str, columns: Sequence[str] | None = None) -> pa.Table:
+        rows = self.stored.events(table, columns)
+        for at, column in enumerate(columns or (), len(EVENT_KEYS)):
+            values = self._filled(rows[column].combine_chunks(), lambda: self.stored.is_incomplete(table))
+            rows = rows.set_column(at, column, values)
+        return rows
+
+    def _filled(self, values: pa.Array, may_change: Callable[[], Array | bool]) -> pa.Array:
+        if not values.null_count or pa.types.is_uint64(values.type) or not np.any(pending := may_change()):
+            return values
+        if values.type == pa.string() and pending is True:  # A bar whose own text is null gets no prompt anyway.
+            return values.fill_null("?")
+        if not pa.types.is_primitive(values.type):
             return values
         numbers = values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-        awaited = np.isnan(numbers) & self.stored.may_change(table, positions)
         size = 1e6 * (1 + np.abs(numbers[np.isfinite(numbers)]).max(initial=0))
-        return pa.array(np.where(awaited, size if self.high else -size, numbers), from_pandas=True)
-
-    def events(self, table: str) -> pa.Table:
-        return self.stored.events(table)
+        guessed = np.where(np.isnan(numbers) & pending, size if self.high else -size, numbers)
+        # Whole numbers and booleans keep their type, so that a prompt prints the known ones as before.
+        if values.type == pa.bool_():
+            guessed = guessed.clip(0, 1)
+        return pa.array(guessed, from_pandas=True).cast(values.type, safe=False)

@@ -56,8 +56,8 @@ class _KnownBy:
     def take(self, table: str, column: str, positions: Array) -> pa.Array:
         return self.stored.take(table, column, positions)
 
-    def events(self, table: str) -> pa.Table:
-        rows = self.stored.events(table)
+    def events(self, table: str, columns: Sequence[str] | None = None) -> pa.Table:
+        rows = self.stored.events(table, columns)
         return rows.filter(pc.less_equal(rows["known_at"], pa.array(np.array([self.time]), TIME)[0]))
 
 

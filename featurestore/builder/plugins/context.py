@@ -83,6 +83,8 @@ class Resolver(Protocol):
 
     def input(self, name: str, *kinds: Kind) -> Feature | Reference: ...
 
+    def events(self, table: str) -> list[Reference]: ...
+
     def is_built_in(self, name: str) -> bool: ...
 
     def has_column(self, name: str) -> bool: ...
@@ -135,6 +137,10 @@ class Context:
     def input(self, name: str, *kinds: Kind) -> Feature | Reference:
         """Find a column of one of some kinds: a `Feature` if it holds numbers, and otherwise a `Reference`."""
         return self._names.input(name, *kinds)
+
+    def events(self, table: str) -> list[Reference]:
+        """Find a table of events, and give its own columns."""
+        return self._names.events(table)
 
     def is_built_in(self, name: str) -> bool:
         """Say whether a name is taken by a feature that every dataset has, or by one of a plug-in."""

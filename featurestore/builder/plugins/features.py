@@ -148,8 +148,8 @@ class StoredValues(Protocol):
     def take(self, table: str, column: str, positions: Array) -> pa.Array:
         """Give a column's values for the bars at some values of `Frame.bars["position"]`."""
 
-    def events(self, table: str) -> pa.Table:
-        """Give all rows of a table of events."""
+    def events(self, table: str, columns: Sequence[str] | None = None) -> pa.Table:
+        """Give the rows of a table of events; see `Frame.events`."""
 
 
 class Frame:
@@ -204,10 +204,13 @@ class Frame:
         assert self._stored, "this frame has only bars"
         return self._stored.take(reference.table, reference.column.name, self.bars["position"][rows])
 
-    def events(self, table: str) -> pa.Table:
-        """Give a table of events that `Requirements.events` names. A bar may use those known by its `time`."""
+    def events(self, table: str, columns: Sequence[str] | None = None) -> pa.Table:
+        """Give a table of events that `Requirements.events` names. A bar may use those known by its `time`.
+
+        With `columns`, only those follow `symbol` and `known_at`, and `table` may be that of a costly step over events.
+        """
         assert self._stored, "this frame has only bars"
-        return self._stored.events(table)
+        return self._stored.events(table, columns)
 
     @cached_property
     def listings(self) -> list[slice]:

@@ -19,12 +19,18 @@ class Reference:
         Whether it has a value for each bar or for each event.
     link : str or None
         The column of that table which holds a hash of each value, if there is one.
+    text_fields : tuple of str or None
+        If the column holds JSON, the columns that hold its text fields.
+    events : str or None
+        The table of events that the values belong to, if they do.
     """
 
     table: str
     column: Column
     grain: Grain = "bar"
     link: str | None = None
+    text_fields: tuple[str, ...] | None = None
+    events: str | None = None
 
     @property
     def key(self) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, ClassVar
 
 import numpy as np
@@ -50,6 +51,8 @@ class Stage:
         Texts that the version keeps, by path, such as a prompt's.
     caveats : sequence of str
         What a user of the table should know.
+    text_fields : mapping
+        For each column of JSON, the `TABLE.COLUMN` names of the text fields that were taken out of it.
     notes : list of str
         What the build should tell the user when it ends. The table may add to it while it is computed.
     views : mapping
@@ -62,6 +65,7 @@ class Stage:
     columns: Sequence[Column] = ()
     files: Sequence[Path] = ()
     caveats: Sequence[str] = ()
+    text_fields: Mapping[str, tuple[str, ...]] = MappingProxyType({})
 
     def __init__(self, options: Any, context: Context) -> None:
         self.options = options
@@ -88,6 +92,10 @@ class Stage:
     def tables(cls, options: Any, context: Context) -> Iterable["Stage"]:
         """Declare the tables that one use of this pipeline makes. Each may read the columns of those before it."""
         return [cls(options, context)]
+
+    def summary(self, read: Callable[[list[str]], pa.Table]) -> list[str]:
+        """Give further notes, from the finished table. `read` gives some of its columns."""
+        return []
 
 
 class Pipeline(Stage):
@@ -265,7 +273,9 @@ def as_arrow(column: Column, values: Any) -> pa.Array:
     types = {"number": pa.float64(), "image": pa.binary(), "vector": pa.list_(pa.float32()), "graph": pa.uint64()}
     try:
         listed = list(values) if column.kind == "vector" else values
-        result = pa.array(listed, types.get(column.kind, pa.string()), from_pandas=True)
+        result = pa.array(
+            listed, None if column.kind == "list" else types.get(column.kind, pa.string()), from_pandas=True
+        )
     except (pa.ArrowException, TypeError) as error:
         raise FeaturestoreError(f"The values of {column.name} are not of its kind, {column.kind} ({error}).") from None
     if column.kind == "vector" and set(result.value_lengths().drop_null().to_pylist()) - {column.width}:

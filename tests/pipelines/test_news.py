@@ -1,0 +1,205 @@
+"""Events on bars, in formulas and in prompts."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+import featurestore as fs
+from featurestore.market.events.windows import event_windows
+from featurestore.pipelines.analyses.masking import Mask
+from support import market, parts, table
+from support.graphs import HEADER, asking, score_of, scoring
+from support.servers import completion
+
+BARS = market(["AAA", "BBB"], 12)  # From Thursday 2020-01-02; each closes at 21:00 UTC.
+NEWS = pd.DataFrame(
+    [
+        ("AAA", "2020-01-03 21:00:00", "at the close", 1),
+        ("AAA", "2020-01-03 21:00:01", "just after", 2),
+        ("AAA; BBB", "2020-01-04 12:00:00", "merger {{ 7 * 7 }} {% raw", 4),
+        ("AAA", "2020-01-06 15:00:00", "no likes", None),
+        (None, "2020-01-08 10:00:00", "rates rise", 8),
+        ("BBB", "2020-01-09 10:00:00", "just after", 16),
+        ("BBB", "2020-02-09 10:00:00", "after the last bar", 32),
+    ],
+    columns=["tickers", "published", "headline", "likes"],
+)
+DIGEST = '{% for item in events("news", bars=1, limit=2) %}{{ item.text }}|{% endfor %}'
+
+
+@pytest.fixture(scope="session")
+def classifier(make_encoder):
+    return str(make_encoder(["positive", "negative"]))
+
+
+@pytest.fixture
+def news(build, classifier, home):
+    NEWS.to_csv("news.csv", index=False)
+    data = {"news": {"file": "news.csv", "known_at": "published", "tz": "UTC", "text": "headline"}}
+    embeddings = {"encoder": classifier, "precision": "fp32"}
+    return lambda **settings: build(BARS, pipelines=[], data=data, embeddings=embeddings, **settings)
+
+
+@pytest.fixture
+def server(fake_openai):
+    return scoring(fake_openai)
+
+
+def asked(server):
+    return sorted(call["messages"][-1]["content"] for call in server.calls)
+
+
+def test_an_event_belongs_to_the_first_bar_that_closes_at_or_after_it(news):
+    formulas = {"n": "news.count", **{name: f"news.likes_{name}" for name in ("sum", "mean", "last")}}
+    found = table(news(formulas=formulas), "formulas").fillna(-1)
+    assert found.n.tolist() == [0, 1, 3, 0, 1, *[0] * 7, 0, 0, 1, 0, 1, 1, *[0] * 6]
+    assert found[list(formulas)][1:4].values.tolist() == [[1, 1, 1, 1], [3, 6, 3, 4], [0, 0, -1, -1]]
+    assert fs.check_leaks().leaks == ()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_windows_equal_their_definition(seed):
+    rng = np.random.default_rng(seed)
+    events = pd.DataFrame({"symbol": rng.choice(["*", "A", "B", "Z"], 400), "at": rng.integers(0, 120, 400)})
+    events = events.assign(x=np.where(rng.random(400) < 0.3, np.nan, rng.normal(size=400))).sort_values(
+        ["symbol", "at"]
+    )
+    hours = np.concatenate([np.sort(rng.choice(100, 15, replace=False)) for _ in "AB"])
+    bars = {
+        "symbol": np.repeat([0, 1], 15),
+        "listing": np.zeros(30, int),
+        "time": hours.astype("M8[h]").astype("M8[us]"),
+    }
+    known_at = events["at"].to_numpy().astype("M8[h]").astype("M8[us]")
+    windows = event_windows(pa.table({"symbol": list(events.symbol), "known_at": known_at}), ["A", "B"], bars)
+    found = {name: windows.aggregate(events.x.to_numpy(), name) for name in ("sum", "mean", "last")}
+    for bar, hour in enumerate(hours):
+        since = hours[bar - 1] if bar % 15 else -1
+        own = events[events.symbol.isin(["*", "AB"[bar // 15]]) & events["at"].between(since + 1, hour)]
+        own = own.sort_values("at", kind="stable")
+        expected = own.x.sum(), own.x.mean(), own.x.ffill().iloc[-1] if len(own) else np.nan
+        np.testing.assert_allclose([values[bar] for values in found.values()], expected, atol=1e-12)
+        rows, cut = windows.rows(bar, bar, 3)
+        assert (list(events.index[rows]), cut) == (list(own.index[-3:]), max(len(own) - 3, 0))
+        assert windows.count()[bar] == len(own)
+
+
+def test_an_encoders_probabilities_are_columns_of_the_events(news, cli):
+    news()
+    snapshot = fs.build("news", fetch=False)
+    scores = snapshot.sql("SELECT * FROM news WHERE symbol = 'AAA' ORDER BY known_at")
+    monday = (scores.p_positive - scores.p_negative)[1:].mean()
+    assert table(snapshot, "news_factors").sentiment[2] == pytest.approx(monday, abs=1e-6)
+    assert fs.compute("news.p_positive", snapshot).value.iloc[3] == pytest.approx(scores.p_positive.iloc[-1])
+    with pytest.raises(fs.FeaturestoreError, match=r"did you mean 'news\.p_positive_\w+'"):
+        fs.compute("news_p_positive", snapshot)
+
+
+def test_a_prompt_reads_the_newest_events_as_text_and_counts_the_rest(news, server, home, cli):
+    digest = asking(server, home, "digest", DIGEST)
+    with pytest.raises(fs.FeaturestoreError, match=r"reveals the events of news.*reveal = true` under \[tables.digest"):
+        news(tables={"digest": digest}, max_calls=9)
+    digest |= {"reveal": True, "knowledge_cutoff": "2020-01-07"}
+    planned = {one.table: one.calls for one in news(tables={"digest": digest}, dry_run=True).tables}
+    assert not server.calls
+    snapshot = news(tables={"digest": digest}, max_calls=9)
+    merger = "merger {{ 7 * 7 }} {% raw|"
+    assert asked(server) == ["at the close|", "just after|", merger, merger + "no likes|", "rates rise|"]
+    assert planned["digest_texts"] == 5
+    assert table(snapshot, "digest").score.count() == 6
+    assert "digest: events cut by a limit: 1, in 1 of 6 prompts." in snapshot.report.notes
+    assert snapshot.manifest.table("digest_texts").lineage["knowledge_cutoff"] == "2020-01-07"
+    assert ["events", "cut", "by", "a", "limit", "1"] in map(str.split, cli("llm", "plan")[1].splitlines())
+    assert fs.check_leaks().leaks == ()
+
+
+def test_a_window_of_bars_has_each_items_age_and_scores(news, server, home):
+    loop = '{% for e in events("news", 3) %}{{ e.age }}{{ "m" if e.market_wide }}{{ "+" if e.p_positive > 0 }} '
+    loop += "{% endfor %}"
+    settings = {"tables": {"d": asking(server, home, "d", loop) | {"reveal": True}}, "max_calls": 99}
+    news(end="2020-01-07", **settings)
+    snapshot = news(**settings)
+    assert table(snapshot, "d_prompts").prompt[4] == "120.0+ 105.0+ 54.0+ 11.0m+"
+    assert parts(snapshot) == parts(news(store=home / "fresh", **settings))
+
+
+def test_each_distinct_item_is_scored_once_and_aggregates_like_any_number(news, server, home, cli):
+    tone = asking(server, home, "tone", "Rate: {{ item.text }}") | {"input": "news.text", "reveal": True}
+    settings = {"tables": {"tone": tone}, "formulas": {"mean": "news.score_mean", "sum": "tone.score_sum"}}
+    with pytest.raises(fs.IncompleteBuild):
+        news(max_calls=3, **settings)
+    capped = table(fs.load(), "formulas")
+    assert ["new", "3"] in map(str.split, cli("llm", "plan")[1].splitlines())
+    snapshot = news(max_calls=9, **settings)
+    assert asked(server) == sorted({f"Rate: {text}" for text in NEWS.headline})
+    final = table(snapshot, "formulas")
+    assert final["mean"][2] == pytest.approx(np.mean([score_of(f"Rate: {text}") for text in NEWS.headline[1:4]]))
+    assert capped["sum"].isna().any()
+    assert capped[["mean", "sum"]].fillna(final).equals(final[["mean", "sum"]])
+    assert snapshot.sql("SELECT stance FROM news WHERE text = 'rates rise'").stance[0] in ("up", "down")
+    assert fs.check_leaks().leaks == ()
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Apple Inc. (NASDAQ: AAPL) beats MSFT", "[this company] (NASDAQ: [this company]) beats [ticker]"),
+        ("$ aapl and $goog , says apple's CEO", "[this company] and [ticker] , says [this company]'s CEO"),
+        ("Microsoft and Acme Widgets Corp. eat pineapple", "[a company] and [a company] eat pineapple"),
+        ("On March 3, 2020, 2020-03-04 and 5th May", "On [date], [date] and [date]"),
+        ("Q3 2019 sales of $2000 may march up 1999.5%", "[date] sales of $2000 may march up 1999.5%"),
+        ("贵州茅台600519在2020年3月5日上涨", "[a company][ticker]在[date]上涨"),
+    ],
+)
+def test_masking(text, expected):
+    names = {"AAPL": ["Apple"], "MSFT": ["Microsoft"], "600519.SH": ["贵州茅台"]}
+    assert Mask(("tickers", "names", "dates"), names)(text, "AAPL") == expected
+
+
+def test_a_masked_prompt_holds_no_name(news, server, home):
+    (home / "names.csv").write_text("symbol,name\nAAA,Rates\n")
+    digest = asking(server, home, "digest", DIGEST) | {"reveal": True, "mask": True}
+    with pytest.raises(fs.FeaturestoreError, match="Masking company names needs a list"):
+        news(tables={"digest": digest}, max_calls=9)
+    snapshot = news(tables={"digest": digest | {"names": "names.csv"}}, max_calls=9)
+    assert {"[this company] rise|", "[a company] rise|"} <= set(asked(server))
+    assert any("tickers and names and dates masked" in caveat for caveat in snapshot.manifest.caveats)
+
+
+@pytest.mark.parametrize(
+    ("template", "message"),
+    [
+        ('{{ events("nwes") }}', "did you mean 'news'"),
+        ('{{ events("news", bars=0) }}', "with a plain name and numbers from 1"),
+        ('{{ events("news", limit=rsi_2) }}', "with a plain name and numbers from 1"),
+        ('{% for e in events("news") %}{{ e.txet }}{% endfor %}', "did you mean 'news.text'"),
+        ("{{ news.text }}", "has a value for each event, where one for each bar is needed"),
+    ],
+)
+def test_a_faulty_use_of_events_is_refused(template, message, news, server, home):
+    with pytest.raises(fs.FeaturestoreError, match=message):
+        news(tables={"d": asking(server, home, "d", template) | {"reveal": True}}, max_calls=9)
+    assert not server.calls
+
+
+def test_a_structured_reply_is_typed_and_the_encoder_reads_its_text_field(build, fake_openai, encoder, home):
+    more = 'sure = { type = "boolean" }\ntopics = { type = "array", items = { type = "string" } }\n+++\n'
+    (home / "p.j2").write_text(HEADER.removesuffix("+++\n") + more + "{{ rsi_2 > 50 }}")
+    reply = {"score": 0.5, "stance": "up", "reason": "it rose", "sure": True, "topics": ["rates", "oil"]}
+    fake_openai.reply = lambda body: completion(json.dumps(reply))
+    settings = {"llm": "m", "llm_url": fake_openai.url, "prompt": "p.j2", "encoder": encoder, "max_calls": 9}
+    second = asking(fake_openai, home, "second", "{{ analyses.topics }}/{{ analyses.topics[1] }}")
+    (home / "second.j2").write_text((home / "second.j2").read_text().removeprefix(HEADER))
+    snapshot = build(BARS, pipelines="analyses,embeddings", tables={"second": second}, **settings)
+    kinds = {column.name: column.kind for column in snapshot.manifest.table("texts").columns[2:]}
+    assert kinds == {"score": "number", "stance": "category", "reason": "text", "sure": "number", "topics": "list"}
+    row = snapshot.sql("SELECT * FROM analyses WHERE sure AND list_contains(topics, 'oil')").iloc[0]
+    assert (row.stance, list(row.topics), asked(fake_openai)[-1]) == ("up", ["rates", "oil"], "rates, oil/oil")
+    assert snapshot.sql("SELECT reason FROM embeddings").reason.tolist() == ["it rose"]
+    assert snapshot.show("AAA", "2020-01-10")
+    (home / "p.j2").write_text('+++\n[schema.properties]\nscore = { type = "number" }\n+++\n{{ rsi_2 > 50 }}')
+    with pytest.raises(fs.FeaturestoreError, match=r"analyses\.text is JSON, which embeddings does not encode"):
+        fs.build(tables={"second": ""}, max_calls=9)
