@@ -13,7 +13,7 @@ from ts2vg import NaturalVG
 
 import featurestore as fs
 from featurestore.pipelines.charts import layout, plotted, raster
-from featurestore.pipelines.visibility import visibility_masks
+from featurestore.pipelines.visibility.masks import visibility_masks
 
 from .harness import FAST, best, measured, size
 

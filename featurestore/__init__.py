@@ -21,8 +21,6 @@ if TYPE_CHECKING:
     from featurestore.builder.plugins.stages import Lookup as Lookup
     from featurestore.builder.plugins.stages import Pipeline as Pipeline
     from featurestore.builder.report import IncompleteBuild as IncompleteBuild
-    from featurestore.datasets.inputs import Chart as Chart
-    from featurestore.datasets.inputs import Graph as Graph
     from featurestore.datasets.inputs import Text as Text
     from featurestore.datasets.inputs import Vector as Vector
     from featurestore.datasets.inputs import Window as Window
@@ -41,9 +39,13 @@ if TYPE_CHECKING:
     from featurestore.market.sources.service import Source as Source
     from featurestore.market.sources.service import Throttled as Throttled
     from featurestore.market.sources.service import UnknownSymbol as UnknownSymbol
+    from featurestore.pipelines.charts.inputs import Chart as Chart
+    from featurestore.pipelines.fields.inputs import Field as Field
     from featurestore.pipelines.formulas.direct import Formula as Formula
     from featurestore.pipelines.formulas.direct import compute as compute
     from featurestore.pipelines.scaled.inputs import ScaledWindow as ScaledWindow
+    from featurestore.pipelines.visibility.inputs import Graph as Graph
+    from featurestore.pipelines.visibility.inputs import edge_list as edge_list
     from featurestore.reports.api import report as report
     from featurestore.research.screening import factors as factors
     from featurestore.snapshot import Snapshot as Snapshot

@@ -40,12 +40,17 @@ if TYPE_CHECKING:
     from featurestore.builder.preview import Preview as Preview
     from featurestore.caches import Database as Database
     from featurestore.config import parse_toml as parse_toml
+    from featurestore.datasets.columns import select as select
     from featurestore.datasets.dataset import Dataset as Dataset
+    from featurestore.datasets.images import ImageReader as ImageReader
     from featurestore.datasets.index import BarIndex as BarIndex
     from featurestore.datasets.inputs import Input as Input
+    from featurestore.datasets.inputs import StoredImage as StoredImage
+    from featurestore.datasets.inputs import input_names as input_names
     from featurestore.datasets.labels import Label as Label
     from featurestore.datasets.labels import Path as Path
     from featurestore.datasets.readers import Batch as Batch
+    from featurestore.datasets.readers import GraphReader as GraphReader
     from featurestore.datasets.readers import Reader as Reader
     from featurestore.datasets.scalers import Scaler as Scaler
     from featurestore.errors import FeaturestoreError as FeaturestoreError
@@ -79,10 +84,8 @@ if TYPE_CHECKING:
     from featurestore.numeric.sections import Sections as Sections
     from featurestore.png.decoding import open_image as open_image
     from featurestore.png.images import Format as Format
-    from featurestore.png.images import column as column
     from featurestore.png.images import height_of as height_of
     from featurestore.png.images import pack as pack
-    from featurestore.png.images import polyline as polyline
     from featurestore.progress import Progress as Progress
     from featurestore.store.manifest import FACTORS as FACTORS
     from featurestore.store.manifest import KEYS as KEYS

@@ -14,7 +14,7 @@ from featurestore.errors import FeaturestoreError, first_line, unknown
 from featurestore.progress import SILENT, Progress
 from featurestore.snapshot import Snapshot
 
-INPUTS = ("Window", "Chart", "Graph", "Text", "Vector", "ScaledWindow")
+INPUTS = ("Window", "Chart", "Graph", "Text", "Vector", "Field", "ScaledWindow")
 LABELS = ("Return", "LogReturn", "Direction", "Price", "Rank", "TripleBarrier", "Formula")
 
 

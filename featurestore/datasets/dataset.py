@@ -51,7 +51,7 @@ class Dataset(Samples):
         for name, spec in inputs.items():
             if name in RESERVED or not str(name).isidentifier() or not isinstance(spec, Input):
                 raise FeaturestoreError(
-                    f"The input {name!r} must be an fs.Window, Chart, Graph, Text or Vector, under a "
+                    f"The input {name!r} must be such as fs.Window, Chart, Graph or Text, under a "
                     f"plain name other than {', '.join(RESERVED)}."
                 )
         loaded = LoadedColumns(index, dict(inputs), label)

@@ -74,3 +74,33 @@ def pooled(vectors: Array, vector_of: Array, spans: Array, out: Array) -> None:
             vector = vectors[vector_of[text]]
             for cell in range(len(line)):
                 line[cell] += vector[cell] / (stop - first)
+
+
+@kernel
+def sequences(
+    vectors: Array,
+    line: Array,
+    known_at: Array,
+    time: Array,
+    spans: Array,
+    earlier: Array,
+    rows: Array,
+    out: Array,
+    mask: Array,
+    age: Array,
+) -> None:
+    """Fill `out` [B, bars, per_bar, width], `mask` and `age`, which are zero, with the events in each bar's span.
+
+    Times are in microseconds, and ages in days. `earlier` counts each row's earlier bars in its listing.
+    """
+    bars = out.shape[1]
+    for sample in range(len(rows)):
+        row = rows[sample]
+        for back in range(min(bars, earlier[row] + 1)):
+            bar, (first, stop) = bars - 1 - back, spans[row - back]
+            for event in range(first, stop):
+                vector, target = vectors[line[event]], out[sample, bar, event - first]
+                for cell in range(len(target)):
+                    target[cell] = vector[cell]
+                mask[sample, bar, event - first] = True
+                age[sample, bar, event - first] = (time[row] - known_at[event]) / 86_400e6

@@ -22,7 +22,15 @@ EXAMPLES = 64
 
 
 class ImageReader(Reader):
-    """Reads an image column as pixels, or as the encoded files."""
+    """A reader of images. Batches hold their pixels, and tables and exports hold their files."""
+
+    def encoded(self, rows: Array) -> list[bytes]:
+        """Give some rows' images as PNG or JPEG files."""
+        raise NotImplementedError
+
+
+class StoredImageReader(ImageReader):
+    """Reads a stored image column."""
 
     def __init__(self, index: BarIndex, table: str, column: Column) -> None:
         self.located, self._store, self._parts = [(table, column)], index.store, index.manifest.table(table).parts
@@ -51,7 +59,6 @@ class ImageReader(Reader):
             raise
 
     def encoded(self, rows: Array) -> list[bytes]:
-        """Read some rows' image files as they are stored."""
         self._verify()
         return list(map(bytes, self._views(rows)))
 

@@ -1,4 +1,4 @@
-"""What a sample can hold: a window of numbers, an image, graphs, a vector, or the embeddings of texts."""
+"""What a sample can hold: a window of numbers, a stored image, a vector, or the embeddings of texts."""
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -8,15 +8,16 @@ import numpy as np
 
 from featurestore.datasets import scalers
 from featurestore.datasets.columns import default_column, select, text_vectors
-from featurestore.datasets.images import ImageReader
+from featurestore.datasets.events import EventMeanReader, EventSequenceReader
+from featurestore.datasets.images import StoredImageReader
 from featurestore.datasets.index import BarIndex
-from featurestore.datasets.readers import GraphReader, Reader, WindowReader
+from featurestore.datasets.readers import Reader, WindowReader
 from featurestore.datasets.reduction import ReducedReader
-from featurestore.datasets.vectors import PooledVectorReader, VectorReader
+from featurestore.datasets.vectors import VectorReader
 from featurestore.errors import FeaturestoreError, unknown
 from featurestore.numeric.durations import duration
 
-LONGEST_WINDOW, LONGEST_GRAPH = 100_000, 65
+LONGEST_WINDOW, LONGEST_SEQUENCE = 100_000, 100_000
 
 
 class Input:
@@ -63,7 +64,7 @@ class Window(Input):
     within_session: bool = False
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "columns", _names(self.columns, self.length, LONGEST_WINDOW))
+        object.__setattr__(self, "columns", input_names(self.columns, self.length, LONGEST_WINDOW))
         if self.scale not in scalers.METHODS:
             raise unknown("scale", self.scale, filter(None, scalers.METHODS))
         if self.clip is not None and not (isinstance(self.clip, int | float) and self.clip > 0):
@@ -84,44 +85,13 @@ class Window(Input):
 
 
 @dataclass(frozen=True)
-class Graph(Input):
-    """Each series' visibility graph over the last `length` bars, as [B, series, length, length] float32.
-
-    Parameters
-    ----------
-    series : sequence of str
-        Graph columns, named as for `Window`.
-    length : int
-        How many bars, up to 65.
-
-    Examples
-    --------
-    >>> snap.dataset({"graph": fs.Graph(["close", "volume"], 30)})
-    """
-
-    series: Sequence[str]
-    length: int
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "series", _names(self.series, self.length, LONGEST_GRAPH))
-
-    def open(self, index: BarIndex) -> Reader:
-        return GraphReader(index, [place for _, place in select(index.manifest, self.series, "graph")], self.length)
-
-
-@dataclass(frozen=True)
-class Chart(Input):
-    """An image of each bar, as [B, 3, height, width] uint8 RGB, or with one channel if the column is grey.
+class StoredImage(Input):
+    """A stored image of each bar, as `fs.Chart` reads it when it is given no description.
 
     Parameters
     ----------
     column : str, optional
-        An image column, or a table that has one. Its images may be any PNG or JPEG, all of one size. By default it is
-        the standard chart, `png`.
-
-    Examples
-    --------
-    >>> snap.dataset({"chart": fs.Chart(), "big": fs.Chart("big.png")})
+        An image column, or a table that has one. By default it is the standard chart, `png`.
     """
 
     column: str | None = None
@@ -132,9 +102,9 @@ class Chart(Input):
 
     def open(self, index: BarIndex) -> Reader:
         if self.column:
-            return ImageReader(index, *select(index.manifest, [self.column], "image")[0][1])
+            return StoredImageReader(index, *select(index.manifest, [self.column], "image")[0][1])
         charts = [pair for pair in index.manifest.columns("bar") if (pair[1].name, pair[1].kind) == ("png", "image")]
-        return ImageReader(index, *default_column(index.manifest, charts, "charts"))
+        return StoredImageReader(index, *default_column(index.manifest, charts, "charts"))
 
 
 @dataclass(frozen=True)
@@ -174,43 +144,75 @@ class Vector(Input):
 
 @dataclass(frozen=True)
 class Text(Input):
-    """The embedding of a bar's text, or the mean embedding of recent events' texts, as [B, width] float32.
+    """Embeddings of texts: a bar's own, the mean of recent events', or a sequence of recent events'.
+
+    The first two are [B, width] float32. With `bars` or `per_bar` it is [B, bars, per_bar, width], oldest first and
+    padded with zeros. `NAME_mask` then marks the real items, and `NAME_age` gives each one's age in days at the
+    sample's close; both are [B, bars, per_bar].
 
     Parameters
     ----------
     data : str, optional
         A table or column of texts, or the table that embeds them. By default, each bar's analysis.
     lookback : str
-        For events, such as added news: pool the texts that became known within this time. It always reaches back to
-        the symbol's previous bar at least, so a weekend's news is read on Monday.
+        For the mean of events, such as added news: pool the texts that became known within this time. It always
+        reaches back to the symbol's previous bar at least, so a weekend's news is read on Monday.
     mask : bool
         Keep the bars that have no text. They get zeros, and are false in `NAME_mask`. Events always have this mask.
+    bars : int, optional
+        Give the events of this many bars, by default 1. An event belongs to the first bar that closes at or after it
+        became known.
+    per_bar : int, optional
+        Keep this many of each bar's events, the latest ones. By default 30.
 
     Examples
     --------
-    >>> snap.dataset({"analysis": fs.Text(), "news": fs.Text("news", "3D")})
+    >>> snap.dataset({"mean": fs.Text("news", "3D"), "items": fs.Text("tweets", bars=5, per_bar=30)})
     """
 
     data: str | None = None
     lookback: str = "1D"
     _: KW_ONLY
     mask: bool = False
+    bars: int | None = None
+    per_bar: int | None = None
 
     def __post_init__(self) -> None:
         if self.data is not None:
             _require_name(self.data)
         duration(self.lookback)
+        if not (shape := self._sequence):
+            return
+        whole = all(isinstance(count, int | np.integer) and count is not True and count >= 1 for count in shape)
+        if not whole or shape[0] * shape[1] > LONGEST_SEQUENCE:
+            raise FeaturestoreError(
+                f"`bars` and `per_bar` are whole numbers from 1, whose product is at most {LONGEST_SEQUENCE:,}; "
+                f"got {shape[0]!r} and {shape[1]!r}."
+            )
+        if self.lookback != Text.lookback:
+            raise FeaturestoreError("Give a look-back for the mean of events, or `bars` for a sequence, but not both.")
 
     def open(self, index: BarIndex) -> Reader:
         table, column = text_vectors(index.manifest, self.data)
         if not index.manifest.reaches_bars(table):
-            return PooledVectorReader(index, table, column, duration(self.lookback))
-        if self.lookback != Text.lookback:
-            raise FeaturestoreError(f"A look-back pools events, and {table} has one text for each bar; leave it out.")
+            if shape := self._sequence:
+                return EventSequenceReader(index, table, column, *shape)
+            return EventMeanReader(index, table, column, duration(self.lookback))
+        if self.lookback != Text.lookback or self._sequence:
+            raise FeaturestoreError(
+                f"A look-back, `bars` and `per_bar` are for events, and {table} has one text for each bar; omit them."
+            )
         return VectorReader(index, table, column, mask=self.mask)
 
+    @property
+    def _sequence(self) -> tuple[int, int] | None:
+        if self.bars is None and self.per_bar is None:
+            return None
+        return 1 if self.bars is None else self.bars, 30 if self.per_bar is None else self.per_bar
 
-def _names(names: Sequence[str], length: int, longest: int) -> tuple[str, ...]:
+
+def input_names(names: Sequence[str], length: int, longest: int) -> tuple[str, ...]:
+    """Check an input's column names and its length in bars, and give the names as a tuple."""
     if not names or length is True or not isinstance(length, int | np.integer) or not 1 <= length <= longest:
         raise FeaturestoreError(
             f"An input needs at least one column, and a length from 1 to {longest:,}; got {length!r}."

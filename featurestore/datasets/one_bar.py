@@ -40,16 +40,15 @@ def written_texts(index: BarIndex, row: int) -> dict[str, str | None]:
 
 
 def bar_graphs(index: BarIndex, row: int) -> dict[str, tuple[Array, Array]]:
-    """Read one graph from each table of graphs, that of the close if it has one, over the bars up to `row`.
+    """Read every stored graph over the bars up to `row`.
 
-    Each is the series, of shape (bars,), and the adjacency matrix. A series that is not stored is all zeros.
+    Each is the series, of shape (bars,), and the adjacency matrix. A series that is not stored is all NaN.
     """
     rows, columns = np.arange(row - min(GRAPH_BARS - 1, index.age[row]), row + 1), list(index.manifest.columns("bar"))
-    graphs = sorted((pair for pair in columns if pair[1].kind == "graph"), key=lambda pair: pair[1].name != "close")
     found = {}
-    for table, column in dict(reversed(graphs)).items():
+    for table, column in (pair for pair in columns if pair[1].kind == "graph"):
         masks = index.take(table, [column.name], rows)[0].fill_null(0).to_numpy().astype(np.uint64)
-        edges, series = np.empty((1, 1, len(rows), len(rows)), np.float32), np.zeros(len(rows))
+        edges, series = np.empty((1, 1, len(rows), len(rows)), np.float32), np.full(len(rows), np.nan)
         gather.adjacency(masks.reshape(-1, 1), np.array([len(rows) - 1]), edges)
         for home, number in columns:
             spellings = {number.name, f"{home}.{number.name}", *number.aliases}

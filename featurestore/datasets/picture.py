@@ -8,39 +8,38 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
+from matplotlib.gridspec import GridSpec
 from PIL import Image
 
 from featurestore.datasets import tables
 from featurestore.datasets.columns import embedded_text
+from featurestore.datasets.events import EventReader
 from featurestore.datasets.images import ImageReader
 from featurestore.datasets.index import BarIndex
 from featurestore.datasets.one_bar import bar_graphs, bar_texts, bar_values
-from featurestore.datasets.readers import GraphReader, Reader, WindowReader
+from featurestore.datasets.readers import Reader, WindowReader
 from featurestore.datasets.samples import Samples
-from featurestore.datasets.vectors import PooledVectorReader, VectorReader
+from featurestore.datasets.vectors import VectorReader
 from featurestore.numeric.arrays import Array
 from featurestore.png.decoding import open_image
 
-MOST_VALUES, MOST_LINES, PANELS_ACROSS = 90, 12, 3
+MOST_VALUES, MOST_LINES, IMAGES_ACROSS, GRAPHS_ACROSS = 90, 12, 3, 4
 MONOSPACE: dict[str, Any] = {"family": "monospace", "fontsize": 8, "va": "top", "parse_math": False}
 
 
 def draw_bar(index: BarIndex, row: int) -> Image.Image:
     """Draw a bar's images and graphs, and below them its numbers and texts."""
     images, graphs = bar_values(index, row, "image"), bar_graphs(index, row)
-    panels = len(images) + len(graphs)
-    lines = -(-panels // PANELS_ACROSS)
-    figure = Figure(figsize=(12, 4.2 * (lines + 1)), layout="constrained")
-    grid = figure.add_gridspec(lines + 1, 1)
-    if panels:
-        pictures = list(figure.add_subfigure(grid[:-1]).subplots(lines, -(-panels // lines), squeeze=False).flat)
-        for name, file in images.items():
-            _picture(pictures.pop(0), name, np.asarray(open_image(file, name).convert("RGB")) if file else None)
-        for name, (series, edges) in graphs.items():
-            _arcs(pictures.pop(0), name, series, edges)
-        for unused in pictures:
-            unused.set_axis_off()
+    image_lines, graph_lines = -(-len(images) // IMAGES_ACROSS), -(-len(graphs) // GRAPHS_ACROSS)
+    heights = [3.6] * image_lines + [2.0] * graph_lines + [4.2]
+    figure = Figure(figsize=(12, sum(heights)), layout="constrained")
+    grid = figure.add_gridspec(len(heights), 1, height_ratios=heights)
+    for axes, (name, file) in zip(_panels(figure, grid, 0, image_lines, len(images)), images.items(), strict=True):
+        _picture(axes, name, np.asarray(open_image(file, name).convert("RGB")) if file else None)
+    for axes, name in zip(_panels(figure, grid, image_lines, graph_lines, len(graphs)), graphs, strict=True):
+        _graph(axes, name, *graphs[name])
     numbers, texts = figure.add_subfigure(grid[-1]).subplots(1, 2, width_ratios=[5, 4])
     cells = [
         f"{name[:22]:<22}{'null' if value is None else format(value, '.6g'):>12}"
@@ -81,7 +80,7 @@ class Sample:
         for name, reader in readers.items():
             if isinstance(reader, VectorReader) and embedded_text(index.manifest, *reader.located[0]):
                 facts |= bar_texts(index, row)
-            elif isinstance(reader, PooledVectorReader):
+            elif isinstance(reader, EventReader):
                 facts[f"{name}_pooled"] = "\n".join(reader.texts(row)) or "nothing within the look-back"
         figure = Figure(figsize=(4.2 * max(len(readers), 2), 7), layout="constrained")
         grid = figure.add_gridspec(2, 1, height_ratios=[3, 2])
@@ -111,11 +110,34 @@ def _draw_input(axes: Axes, name: str, reader: Reader, values: Array) -> None:
         axes.legend(fontsize=7)
     elif isinstance(reader, ImageReader):
         _picture(axes, name, values.transpose(1, 2, 0))
-    elif isinstance(reader, GraphReader):
-        _picture(axes, name, np.hstack(list(values)))
+    elif isinstance(reader, EventReader) and values.ndim == 3:
+        _picture(axes, f"{name}: the length of each item's vector", np.linalg.norm(values, axis=2))
+    elif values.ndim == 3:
+        _picture(axes, name, _tiled(values))
     else:
         axes.plot(values, linewidth=0.5)
         axes.set_title(name)
+
+
+def _tiled(matrices: Array) -> Array:
+    """Lay matrices out in a square, each scaled to its own range, with gaps between them."""
+    low, span = matrices.min(axis=(1, 2), keepdims=True), np.ptp(matrices, axis=(1, 2), keepdims=True)
+    across = int(np.ceil(np.sqrt(len(matrices))))
+    scaled = (matrices - low) / np.where(span > 0, span, 1)
+    padded = np.pad(scaled, ((0, -len(scaled) % across), (0, 2), (0, 2)), constant_values=np.nan)
+    return np.vstack([np.hstack(list(padded[at : at + across])) for at in range(0, len(padded), across)])[:-2, :-2]
+
+
+def _panels(figure: Figure, grid: GridSpec, first: int, lines: int, count: int) -> list[Axes]:
+    """Make `count` axes on some lines of a grid."""
+    if not count:
+        return []
+    panels = list(
+        figure.add_subfigure(grid[first : first + lines]).subplots(lines, -(-count // lines), squeeze=False).flat
+    )
+    for unused in panels[count:]:
+        unused.set_axis_off()
+    return panels[:count]
 
 
 def _title(index: BarIndex, row: int) -> str:
@@ -146,12 +168,16 @@ def _picture(axes: Axes, title: str, pixels: Array | None) -> None:
     axes.set_title(title, loc="left")
 
 
-def _arcs(axes: Axes, name: str, values: Array, graph: Array) -> None:
-    bars = np.arange(len(values)) - len(values) + 1
-    for a, b in zip(*np.nonzero(np.triu(graph)), strict=True):
-        axes.plot(bars[[a, b]], values[[a, b]], color="tab:blue", linewidth=0.6, alpha=0.6)
-    axes.plot(bars, values, "o", color="black", markersize=3)
-    axes.set_title(f"graph {name}: {int(graph.sum()) // 2} edges", loc="left")
+def _graph(axes: Axes, name: str, values: Array, graph: Array) -> None:
+    """Draw a graph's edges between the points of its series, or its adjacency matrix if the series is not stored."""
+    if np.isnan(values).all():
+        _picture(axes, "", graph)
+    else:
+        points = np.column_stack([np.arange(len(values)) - len(values) + 1, values])
+        axes.add_collection(LineCollection(list(points[np.argwhere(np.triu(graph))]), linewidths=0.5, alpha=0.6))
+        axes.plot(*points.T, "o", color="black", markersize=2)
+        axes.tick_params(labelsize=6)
+    axes.set_title(f"{name}: {int(graph.sum()) // 2} edges", loc="left", fontsize=8)
 
 
 def _rendered(figure: Figure, title: str) -> Image.Image:

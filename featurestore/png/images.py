@@ -193,23 +193,3 @@ def height_of(value: float, bottom: float, top: float, panel: tuple[int, int]) -
     """
     share = (value - bottom) / (top - bottom) if top - bottom > 1e-6 * abs(top) else 0.5
     return min(max(panel[1] - int(share * (panel[1] - panel[0]) + 0.500001), panel[0]), panel[1])
-
-
-@kernel
-def column(pixels: Array, x: int, one_end: int, other_end: int, colour: int) -> None:
-    """Draw a vertical line between two pixel rows, both included."""
-    for y in range(min(one_end, other_end), max(one_end, other_end) + 1):
-        pixels[y, x] = colour
-
-
-@kernel
-def polyline(pixels: Array, heights: Array, left: int, pitch: int, colour: int) -> None:
-    """Join points that are `pitch` columns apart with an unbroken line."""
-    y = heights[0]
-    pixels[y, left] = colour
-    for point in range(1, len(heights)):
-        start, rise = heights[point - 1], heights[point] - heights[point - 1]
-        for step in range(1, pitch + 1):
-            reached = int(start + rise * step / pitch + 0.5)
-            column(pixels, left + (point - 1) * pitch + step, y + np.sign(reached - y), reached, colour)
-            y = reached

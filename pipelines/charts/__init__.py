@@ -1,1 +1,1 @@
-"""A candlestick chart for each bar."""
+"""A chart of the bars up to each bar: described once, and then stored or drawn on demand."""

@@ -1,34 +1,33 @@
 """The `charts` table."""
 
-from typing import Literal
-
 import pyarrow as pa
 
-from featurestore.plugin import Array, Column, Context, Frame, Options, Pipeline
+from featurestore.plugin import Array, Context, Frame, Pipeline
 
-from . import plotted, raster
-from .layout import CANDLES, FORMAT, SERIES
+from .drawing import Drawing
+from .options import ChartOptions
 
-WARM_UP = CANDLES - 1 + 19  # The first candle needs its 20-bar average too.
-
-
-class ChartOptions(Options):
-    renderer: Literal["fast", "mplfinance"] = "fast"
+STANDARD = "112x112: 30 candles, SMA20, Bollinger bands, volume and RSI14"
 
 
 class Charts(Pipeline):
+    """A PNG chart of the bars up to each bar, as `ChartOptions` describes it."""
+
     name = "charts"
     Options = ChartOptions
-    columns = (Column("png", "112x112: 30 candles, SMA20, Bollinger bands, volume and RSI14", "image", inputs=SERIES),)
 
     def __init__(self, options: ChartOptions, context: Context) -> None:
         super().__init__(options, context)
-        fast = options.renderer == "fast"
-        self.draw = raster.draw if fast else plotted.draw
-        self.libraries = ("TA-Lib", *(("numba",) if fast else ("mplfinance", "matplotlib")))
+        self.drawing = Drawing(options, context.feature)
+        self.columns = [self.drawing.column("png", self._definition())]
+        self.libraries = ("TA-Lib", *(("numba",) if options.renderer == "fast" else ("mplfinance", "matplotlib")))
 
     def compute(self, frame: Frame, rows: Array) -> dict[str, pa.Array]:
-        series = tuple(frame[name] for name in SERIES)
-        return {
-            "png": FORMAT.render(lambda some, lines: self.draw(series, some, lines), rows, frame.age[rows] >= WARM_UP)
-        }
+        return {"png": self.drawing.stored(frame, rows)}
+
+    def _definition(self) -> str:
+        if self.options == ChartOptions(renderer=self.options.renderer):
+            return STANDARD
+        layout = self.drawing.layout
+        shown = "".join(f", {feature.name}" for feature in layout.features[layout.prices :])
+        return f"{layout.format.height}x{layout.format.width}: {layout.window} bars as {self.options.style}{shown}"

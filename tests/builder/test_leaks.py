@@ -13,7 +13,7 @@ from support.servers import completion
 PLANTED = """
 import numpy as np
 import featurestore as fs
-from featurestore.pipelines.charts import layout, raster
+from featurestore.pipelines.charts.pipeline import Charts
 
 @fs.feature(lookback=5)
 def honest(close):
@@ -43,15 +43,17 @@ def gap_back_fill(volume):
 def understated(close):
     return close.pct_change(10)
 
-class LaterScale(fs.Pipeline):
+class LaterScale(Charts):
     name = "later_scale"
-    columns = (fs.Column("chart", "A chart whose price axis knows the next bar", "image", inputs=layout.SERIES),)
+
+    def __init__(self, options, context):
+        super().__init__(options, context)
+        self.columns = [self.drawing.column("chart", "A chart whose price axis knows the next bar")]
 
     def compute(self, frame, rows):
-        series = [frame[name] for name in layout.SERIES]
-        series[6] = np.maximum(series[6], frame.by_listing(lambda high: np.append(high[1:], 0) * 1.2, frame["high"]))
-        draw = lambda some, lines: raster.draw(tuple(np.array(values) for values in series), some, lines)
-        return {"chart": layout.FORMAT.render(draw, rows, frame.age[rows] >= 48)}
+        series = self.drawing.series(frame)
+        series[5] = np.maximum(series[5], frame.by_listing(lambda high: np.append(high[1:], 0) * 1.2, frame["high"]))
+        return {"chart": self.drawing.files(series, rows, frame.age[rows] >= 48)}
 
 class Sections(fs.Pipeline):
     name = "sections"

@@ -120,4 +120,4 @@ def test_inputs_labels_and_exports_read_any_table(build, encoder, make_encoder, 
     spec = {"inputs": {"v": {"type": "vector", "column": "look"}, "c": {"type": "chart", "column": "look.corner"}}}
     assert list(fs.materialize(spec, snapshot, out="out")["definitions"]) == ["look.mean", "look.corner"]
     assert dataset.sample("AAA", "2020-04-06")["other_pooled"].endswith("UTC: two")
-    assert snapshot.show("AAA", "2020-04-06").size == (1200, 1260)
+    assert snapshot.show("AAA", "2020-04-06").size == (1200, 1380)

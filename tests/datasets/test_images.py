@@ -116,4 +116,4 @@ def test_a_plugins_images_and_vectors_reach_a_batch(build, home):
         snapshot.dataset({"x": fs.Chart("mixed")}).to_numpy()
     with pytest.raises(fs.FeaturestoreError, match=r"charts\.png or mine\.png"):
         snapshot.dataset({"x": fs.Chart("png")})
-    assert snapshot.show("AAA", "2020-02-27").size == (1200, 1260)
+    assert snapshot.show("AAA", "2020-02-27").size == (1200, 1140)

@@ -68,3 +68,35 @@ def test_no_text_falls_between_two_bars(build, encoder, home):
     assert (monday[0], len(monday)) == ("2020-01-03 23:00 UTC: n5", 15)
     with pytest.raises(fs.FeaturestoreError, match=r"fs\.Text\('news'\)"):
         snapshot.dataset({"n": fs.Vector("news_embeddings")})
+
+
+def test_a_sequence_holds_each_bars_latest_events_with_their_ages(build, encoder):
+    rng, bars = np.random.default_rng(0), market(["AAA", "BBB", "CCC"], 12).drop([5, 6])
+    times = pd.Timestamp("2020-01-02", tz="UTC") + pd.to_timedelta(rng.permutation(400)[:120], "h")
+    events = pd.DataFrame({"symbol": rng.choice(["AAA", "BBB"], 120), "at": times, "text": rng.integers(0, 50, 120)})
+    events.assign(text="n" + events.text.astype(str)).to_csv("n.csv", index=False)
+    build(bars, pipelines=[], embeddings={"encoder": encoder})
+    snapshot = fs.add("news", "n.csv", known_at="at", text="text")
+    texts = snapshot.sql("SELECT symbol, known_at, vector FROM news JOIN news_embeddings USING (text_id) ORDER BY 2")
+    dataset = snapshot.dataset({"n": fs.Text("news", bars=3, per_bar=4)})
+    found = dataset.to_numpy()
+    vectors, ages = np.zeros((34, 3, 4, 16), np.float32), np.full((34, 3, 4), np.nan)
+    for at, (symbol, time) in enumerate(zip(found["symbol"], found["time"], strict=True)):
+        closes = [pd.Timestamp("2020-01-01", tz="UTC"), *found["time"][: at + 1][found["symbol"][: at + 1] == symbol]]
+        for back in range(min(3, len(closes) - 1)):
+            own = texts[
+                (texts.symbol == symbol) & texts.known_at.between(closes[-2 - back], closes[-1 - back], "right")
+            ]
+            for slot, item in enumerate(own.tail(4).itertuples()):
+                vectors[at, 2 - back, slot], ages[at, 2 - back, slot] = (
+                    item.vector,
+                    (time - item.known_at) / pd.Timedelta("1D"),
+                )
+    np.testing.assert_array_equal(found["n"], vectors)
+    np.testing.assert_array_equal(found["n_mask"], ~np.isnan(ages))
+    np.testing.assert_allclose(found["n_age"], np.nan_to_num(ages), rtol=1e-6)
+    assert found["n_mask"].all(axis=2).any()
+    assert len(dataset.sample("AAA", "2020-01-17")["n_pooled"].splitlines()) == found["n_mask"][-3].sum()
+    for wrong in ({"bars": 0}, {"per_bar": 2.5}, {"bars": 2, "lookback": "3D"}):
+        with pytest.raises(fs.FeaturestoreError, match="`bars`"):
+            fs.Text("news", **wrong)

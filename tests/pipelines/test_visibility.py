@@ -1,14 +1,15 @@
 from fractions import Fraction
 
+import networkx
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from ts2vg import NaturalVG
+from ts2vg import HorizontalVG, NaturalVG
 
 import featurestore as fs
-from featurestore.pipelines.visibility import visibility_masks
-from support import REAL, market, needs_real_data, table
+from featurestore.pipelines.visibility.masks import visibility_masks
+from support import REAL, market, needs_real_data, table, with_split
 
 
 def edges(masks):
@@ -56,7 +57,7 @@ def test_all_eleven_stored_series_follow_exact_arithmetic(build):
     close = 2000 + np.cumsum(rng.integers(-2, 3, 150) * (np.arange(150) // 30 != 2))
     cents = {"close": close, "open": close + rng.integers(-1, 2, 150) * (np.arange(150) // 30 != 2)}
     cents |= {"high": np.maximum(*cents.values()) + (np.arange(150) % 3 == 0), "low": np.minimum(*cents.values())}
-    volume = rng.integers(0, 4, 150) * 100
+    volume = np.maximum(rng.integers(0, 4, 150), cents["high"] == cents["low"]) * 100  # A halt would be no bar.
     stored = table(
         build(bars.assign(**{name: x / 100 for name, x in cents.items()}, volume=volume), pipelines="visibility"),
         "visibility",
@@ -97,3 +98,53 @@ def test_real_graphs_equal_ts2vg(source):
         bars, stored = (table(snapshot, name, f"symbol = '{symbol}'") for name in ("adjusted_bars", "visibility"))
         for name in ("open", "high", "low", "close", "volume"):
             assert edges(stored[name]) == by_ts2vg(bars[name])
+
+
+@given(st.lists(st.integers(-2, 2), min_size=2, max_size=90), st.sampled_from([0, 700_000]))
+def test_horizontal_graphs_equal_ts2vg_through_ties(steps, level):
+    ticks = level + np.cumsum(steps)
+    expected = {(min(edge), max(edge)) for edge in HorizontalVG().build(ticks.astype(float)).edges}
+    assert edges(visibility_masks(ticks / 100, kind="horizontal")) == {(a, b) for a, b in expected if b - a <= 64}
+
+
+@pytest.fixture(scope="module")
+def kinds(tmp_path_factory):
+    bars = with_split(market(["AAA", "BBB"], 130).round({"close": 0}), "AAA", 100, 3)
+    bars = bars.assign(high=bars[["high", "close"]].max(axis=1), low=bars[["low", "close"]].min(axis=1))
+    measured = {"series": ["close"], "measures": ["degree", "clustering", "mean_degree", "mean_clustering"]}
+    tables = {
+        kind: {"pipeline": "visibility", "kind": kind, "window": window, **measured}
+        for kind, window in (("natural", 64), ("horizontal", 20))
+    }
+    return fs.build(universe="all", source=bars, pipelines=[], tables=tables, store=tmp_path_factory.mktemp("kinds"))
+
+
+def peer_graph(snapshot, kind, length):
+    close = table(snapshot, "adjusted_bars", "symbol = 'AAA'").close[-length:].round(6).to_numpy(copy=True)
+    return {"natural": NaturalVG, "horizontal": HorizontalVG}[kind]().build(close).adjacency_matrix()
+
+
+@pytest.mark.parametrize("kind", ["natural", "horizontal"])
+@pytest.mark.parametrize("length", [65, 120])
+def test_stored_and_made_graphs_of_any_length_equal_ts2vg(kinds, kind, length):
+    inputs = {"stored": fs.Graph([f"{kind}.close"], length), "made": fs.Graph(["close"], length, kind=kind)}
+    found = kinds.dataset(inputs).to_numpy()
+    assert len(found["made"]) == 2 * (131 - length)
+    np.testing.assert_array_equal(found["stored"], found["made"])
+    np.testing.assert_array_equal(found["made"][-2, 0], peer_graph(kinds, kind, length))
+
+
+@pytest.mark.parametrize(("kind", "window"), [("natural", 64), ("horizontal", 20)])
+def test_measures_equal_networkx(kinds, kind, window):
+    stored = table(kinds, f'"{kind}"', "symbol = 'AAA'").iloc[:, 4:]
+    graph, last = networkx.from_numpy_array(peer_graph(kinds, kind, window)), window - 1
+    expected = graph.degree[last], networkx.clustering(graph, last), 2 * len(graph.edges) / window
+    np.testing.assert_allclose(stored.iloc[-1], [*expected, networkx.average_clustering(graph)], rtol=1e-6)
+    assert stored.isna().sum().tolist() == [last] * 4
+
+
+def test_an_edge_list_numbers_the_nodes_of_a_batch():
+    graphs = np.zeros((2, 3, 3), np.float32)
+    graphs[0, 0, 1] = graphs[0, 1, 0] = graphs[1, 0, 2] = graphs[1, 2, 0] = 1
+    edge_index, graph_of = fs.edge_list(graphs)
+    assert (edge_index.tolist(), graph_of.tolist()) == ([[0, 1, 3, 5], [1, 0, 5, 3]], [0, 0, 0, 1, 1, 1])

@@ -1,0 +1,1 @@
+"""Gramian angular fields, Markov transition fields and recurrence plots of any series."""

@@ -1,0 +1,109 @@
+"""Natural and horizontal visibility graphs, as one 64-bit mask a bar.
+
+Whether two bars see each other depends only on the bars between them, so the masks hold the exact graph of
+every window of up to 65 bars. Longer windows are computed one by one, by the same rules.
+"""
+
+from typing import Literal
+
+import numpy as np
+
+from featurestore.plugin import Array, kernel
+
+GraphKind = Literal["natural", "horizontal"]
+REACH = 64
+TOLERANCE = 1e-14
+CHUNK = 512
+
+
+def visibility_masks(
+    values: Array, reach: Array | None = None, scale: Array | None = None, kind: GraphKind = "natural"
+) -> Array:
+    """Find which of the 64 earlier values each value sees.
+
+    Parameters
+    ----------
+    values : ndarray of shape (n,)
+        The series.
+    reach : ndarray of shape (n,), optional
+        How far back each may see.
+    scale : ndarray of shape (n,), optional
+        The size of the numbers that each was computed from, which decides what counts as a tie.
+    kind : {"natural", "horizontal"}
+        Two values see each other if all between lie below the line that joins them, or below them both.
+
+    Returns
+    -------
+    ndarray of shape (n,)
+        uint64, in which bit k-1 is set when a value sees the one k back.
+    """
+    padded, masks = np.concatenate([np.full(REACH, np.nan), values]), np.empty(len(values), np.uint64)
+    sizes = np.zeros(len(padded)) if scale is None else np.concatenate([np.zeros(REACH), scale])
+    (_look_back if kind == "natural" else _look_across)(padded, sizes, masks)
+    if reach is not None:
+        short = np.flatnonzero(reach < REACH)
+        masks[short] &= (np.uint64(1) << reach[short].astype(np.uint64)) - np.uint64(1)
+    return masks
+
+
+@kernel
+def _look_back(values: Array, scale: Array, masks: Array) -> None:
+    """Set bit k-1 where the line to the bar k back is steeper than to every bar between. Collinear points block.
+
+    `values` has REACH rows before those of `masks`. The inner loop runs over bars, so that it vectorises.
+    """
+    steepest, slack = np.empty(CHUNK), np.empty(CHUNK)
+    for start in range(0, len(masks), CHUNK):
+        out = masks[start : start + CHUNK]
+        here, size = values[REACH + start :], scale[REACH + start :]
+        for t in range(len(out)):
+            out[t], steepest[t], slack[t] = 0, -np.inf, max(abs(here[t]), size[t])
+        for k in range(1, REACH + 1):
+            back, bit, per_bar = values[REACH + start - k :], np.uint64(1) << np.uint64(k - 1), 1.0 / k
+            for t in range(len(out)):
+                slope = (back[t] - here[t]) * per_bar
+                sees = slope > steepest[t] + TOLERANCE * max(slack[t], abs(back[t]))
+                out[t] |= bit if sees else np.uint64(0)
+                steepest[t] = slope if sees else steepest[t]
+
+
+@kernel
+def _look_across(values: Array, scale: Array, masks: Array) -> None:
+    """Set bit k-1 where every bar between is lower than both ends. Equal values block. Laid out as `_look_back` is."""
+    highest, slack = np.empty(CHUNK), np.empty(CHUNK)
+    for start in range(0, len(masks), CHUNK):
+        out = masks[start : start + CHUNK]
+        here, size = values[REACH + start :], scale[REACH + start :]
+        for t in range(len(out)):
+            out[t], highest[t], slack[t] = 0, -np.inf, TOLERANCE * max(abs(here[t]), size[t])
+        for k in range(1, REACH + 1):
+            back, bit = values[REACH + start - k :], np.uint64(1) << np.uint64(k - 1)
+            for t in range(len(out)):
+                sees = (back[t] > highest[t]) & (here[t] > highest[t])
+                out[t] |= bit if sees else np.uint64(0)
+                highest[t] = back[t] + slack[t] if sees else highest[t]
+
+
+@kernel
+def window_graphs(values: Array, scale: Array, rows: Array, horizontal: Array, out: Array) -> None:
+    """Fill the zeros `out` [B, S, T, T] with the graphs of `values` [S, rows] in the windows that end on `rows`."""
+    length = out.shape[2]
+    for sample in range(len(rows)):
+        first = rows[sample] - length + 1
+        for series in range(len(values)):
+            window, graph = values[series, first : first + length], out[sample, series]
+            for bar in range(1, length):
+                here, blocking = window[bar], -np.inf
+                slack = max(abs(here), scale[series, first + bar])
+                for k in range(1, bar + 1):
+                    back = window[bar - k]
+                    if horizontal[series]:
+                        if here <= blocking:
+                            break
+                        sees, level = back > blocking, back + TOLERANCE * slack
+                    else:
+                        level = (back - here) * (1.0 / k)
+                        sees = level > blocking + TOLERANCE * max(slack, abs(back))
+                    if sees:
+                        graph[bar, bar - k] = graph[bar - k, bar] = 1
+                        blocking = level
