@@ -9,16 +9,16 @@ from featurestore.datasets.index import BarIndex
 from featurestore.datasets.readers import Batch, Reader
 from featurestore.datasets.scalers import Scaler
 from featurestore.datasets.vectors import read_vectors
+from featurestore.market.events.asof import BEFORE_LISTING
+from featurestore.market.events.settings import EVERY_SYMBOL
 from featurestore.numeric.arrays import Array, runs
 from featurestore.numeric.point_in_time import latest_known
 from featurestore.store.manifest import Column
 from featurestore.store.parts import codes, read_parts
 
-EVERY_SYMBOL = "*"
-
 
 class EventReader(Reader):
-    """Finds the events that became known within each bar's look-back.
+    """Finds the events that became known after each row's time in `since`, and by its close.
 
     Attributes
     ----------
@@ -30,7 +30,7 @@ class EventReader(Reader):
         Each bar has the events from the first number to before the second.
     """
 
-    def __init__(self, index: BarIndex, table: str, column: Column, lookback: np.timedelta64) -> None:
+    def __init__(self, index: BarIndex, table: str, column: Column, since: Array) -> None:
         self.located, self._index, self.ready = [(table, column)], index, np.ones(len(index), bool)
         self.vectors, line_of = read_vectors(index, table, column)
         line, parts = line_of[index.follow_keys(table)], index.manifest.table(index.manifest.root(table)).parts
@@ -40,7 +40,7 @@ class EventReader(Reader):
         order = order[line[order] >= 0]
         of_symbol = {names[code[order[run.start]]]: order[run] for run in runs(code[order])}
         market = of_symbol.get(EVERY_SYMBOL, order[:0])
-        edges = np.column_stack([_lookback_starts(index, lookback), index.time])
+        edges = np.column_stack([_within_listing(index, since), index.time])
         self.spans, pieces, used = np.empty((len(index), 2), np.int64), [market], len(market)
         for number, symbol in enumerate(index.symbols):
             own, start, bars = market, 0, slice(*index.starts[number : number + 2])
@@ -69,7 +69,16 @@ class EventReader(Reader):
 
 
 class EventMeanReader(EventReader):
-    """Averages the vectors of the events within each bar's look-back."""
+    """Averages the vectors of the events within each bar's look-back.
+
+    A look-back reaches at least to the symbol's previous bar, so that no event falls between two bars. A listing's
+    first bar reaches to the calendar's previous bar.
+    """
+
+    def __init__(self, index: BarIndex, table: str, column: Column, lookback: np.timedelta64) -> None:
+        first, previous = np.flatnonzero(index.age == 0), np.roll(index.time, 1)
+        previous[first] = index.step_time(first, index.step[first] - 1)
+        super().__init__(index, table, column, np.minimum(index.time - lookback, previous))
 
     def read(self, name: str, rows: Array, scaler: Scaler | None) -> Batch:
         spans, out = self.spans[rows], np.zeros((len(rows), self.vectors.shape[1]), np.float32)
@@ -78,10 +87,14 @@ class EventMeanReader(EventReader):
 
 
 class EventSequenceReader(EventReader):
-    """Lays out the latest `per_bar` events of each of the last `bars` bars. Bars before a listing's first are empty."""
+    """Lays out the latest `per_bar` events of each of the last `bars` bars. Bars before a listing's first are empty.
+
+    A bar has the events that formulas count and prompts read; see market/events/windows.py.
+    """
 
     def __init__(self, index: BarIndex, table: str, column: Column, bars: int, per_bar: int) -> None:
-        super().__init__(index, table, column, np.timedelta64(0, "us"))
+        since = np.where(index.age == 0, index.time - BEFORE_LISTING, np.roll(index.time, 1))
+        super().__init__(index, table, column, since)
         self.spans[:, 0] = np.maximum(self.spans[:, 0], self.spans[:, 1] - per_bar)
         self._shape, self._age = (bars, per_bar), index.age
 
@@ -101,17 +114,10 @@ class EventSequenceReader(EventReader):
         return {name: out, f"{name}_mask": mask, f"{name}_age": age}
 
 
-def _lookback_starts(index: BarIndex, lookback: np.timedelta64) -> Array:
-    """Find the time after which each bar's events count.
-
-    A look-back reaches at least to the symbol's previous bar, so that no event falls between two bars. A listing's
-    first bar reaches to the calendar's previous bar, and no bar reaches into an earlier listing of its ticker.
-    """
+def _within_listing(index: BarIndex, since: Array) -> Array:
+    """Move times forward where they reach into an earlier listing of the same ticker."""
     first = np.flatnonzero(index.age == 0)
-    previous = np.roll(index.time, 1)
-    previous[first] = index.step_time(first, index.step[first] - 1)
-    starts = np.minimum(index.time - lookback, previous)
     for row, stop in zip(first, [*first[1:], len(index)], strict=True):
         if row > index.starts[index.symbol[row]]:
-            starts[row:stop] = np.maximum(starts[row:stop], index.time[row - 1])
-    return starts
+            since[row:stop] = np.maximum(since[row:stop], index.time[row - 1])
+    return since

@@ -29,7 +29,7 @@ def bar_texts(index: BarIndex, row: int) -> dict[str, str | None]:
     }
     written = written_texts(index, row)
     prompts = {name: text for name, text in bar_values(index, row, "text").items() if text not in written.values()}
-    return constants | bar_values(index, row, "category") | written | prompts
+    return constants | bar_values(index, row, "category", "list") | written | prompts
 
 
 def written_texts(index: BarIndex, row: int) -> dict[str, str | None]:

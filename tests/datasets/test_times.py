@@ -72,8 +72,10 @@ def test_no_text_falls_between_two_bars(build, encoder, home):
 
 def test_a_sequence_holds_each_bars_latest_events_with_their_ages(build, encoder):
     rng, bars = np.random.default_rng(0), market(["AAA", "BBB", "CCC"], 12).drop([5, 6])
-    times = pd.Timestamp("2020-01-02", tz="UTC") + pd.to_timedelta(rng.permutation(400)[:120], "h")
-    events = pd.DataFrame({"symbol": rng.choice(["AAA", "BBB"], 120), "at": times, "text": rng.integers(0, 50, 120)})
+    times = pd.Timestamp("2019-12-29", tz="UTC") + pd.to_timedelta(rng.permutation(500)[:120], "h")
+    events = pd.DataFrame(
+        {"symbol": rng.choice(["AAA", "BBB", "AAA", "BBB", None], 120), "at": times, "text": rng.integers(0, 50, 120)}
+    )
     events.assign(text="n" + events.text.astype(str)).to_csv("n.csv", index=False)
     build(bars, pipelines=[], embeddings={"encoder": encoder})
     snapshot = fs.add("news", "n.csv", known_at="at", text="text")
@@ -82,10 +84,10 @@ def test_a_sequence_holds_each_bars_latest_events_with_their_ages(build, encoder
     found = dataset.to_numpy()
     vectors, ages = np.zeros((34, 3, 4, 16), np.float32), np.full((34, 3, 4), np.nan)
     for at, (symbol, time) in enumerate(zip(found["symbol"], found["time"], strict=True)):
-        closes = [pd.Timestamp("2020-01-01", tz="UTC"), *found["time"][: at + 1][found["symbol"][: at + 1] == symbol]]
+        closes = [pd.Timestamp("2019-12-04", tz="UTC"), *found["time"][: at + 1][found["symbol"][: at + 1] == symbol]]
         for back in range(min(3, len(closes) - 1)):
             own = texts[
-                (texts.symbol == symbol) & texts.known_at.between(closes[-2 - back], closes[-1 - back], "right")
+                texts.symbol.isin([symbol, "*"]) & texts.known_at.between(closes[-2 - back], closes[-1 - back], "right")
             ]
             for slot, item in enumerate(own.tail(4).itertuples()):
                 vectors[at, 2 - back, slot], ages[at, 2 - back, slot] = (
@@ -95,7 +97,8 @@ def test_a_sequence_holds_each_bars_latest_events_with_their_ages(build, encoder
     np.testing.assert_array_equal(found["n"], vectors)
     np.testing.assert_array_equal(found["n_mask"], ~np.isnan(ages))
     np.testing.assert_allclose(found["n_age"], np.nan_to_num(ages), rtol=1e-6)
-    assert found["n_mask"].all(axis=2).any()
+    counts = fs.compute("news.count", snapshot).value[dataset.to_pandas().index]
+    assert found["n_mask"][:, -1].sum(axis=1).tolist() == counts.clip(upper=4).tolist() != counts.tolist()
     assert len(dataset.sample("AAA", "2020-01-17")["n_pooled"].splitlines()) == found["n_mask"][-3].sum()
     for wrong in ({"bars": 0}, {"per_bar": 2.5}, {"bars": 2, "lookback": "3D"}):
         with pytest.raises(fs.FeaturestoreError, match="`bars`"):

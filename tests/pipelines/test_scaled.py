@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 import featurestore as fs
-from support import table
+from support import PRICES, market, table
 
 
 @pytest.fixture(scope="module")
@@ -27,8 +27,10 @@ def test_the_window_is_scaled_as_a_chart_would_be(scaled):
     assert table(scaled, "scaled").filter(regex=r"^s\d").shape[1] == 150
 
 
-def test_a_flat_window_is_a_half_and_no_volume_is_zero(scaled):
-    row = table(scaled, "scaled", "symbol = 'EEE'").iloc[210]
+def test_a_flat_window_is_a_half_and_no_volume_is_zero(build):
+    bars = market(["AAA"], 70).assign(volume=0)
+    bars.loc[25:, PRICES] = bars.close[25]
+    row = table(build(bars, pipelines="scaled"), "scaled").iloc[-1]
     assert (row.s20_close_0, row.s5_mean_4, row.s20_value_3) == (0.5, 0.5, 0)
 
 
