@@ -5,7 +5,20 @@ import os
 import tempfile
 from pathlib import Path
 
-from . import building, data, encoders, everything, factors, formulas, portfolios, reading, scaling, simulated, texts
+from . import (
+    building,
+    data,
+    encoders,
+    everything,
+    factors,
+    formulas,
+    news,
+    portfolios,
+    reading,
+    scaling,
+    simulated,
+    texts,
+)
 from .harness import Bench
 
 JOBS = {
@@ -15,7 +28,7 @@ JOBS = {
         reading.asof, portfolios.backtests, portfolios.qlib_backtest, factors.factors,
         formulas.alpha158, formulas.alpha101, formulas.alpha101_values,
         formulas.formulas, texts.llm, texts.embeddings, encoders.tweets, encoders.images,
-        everything.csv_files,
+        news.events, everything.csv_files,
         scaling.tenfold, scaling.versions, scaling.elsewhere, everything.everything,
     )
 }  # fmt: skip

@@ -62,6 +62,7 @@ class Caller:
 
     def run(self, prompts: Sequence[str], failures: Mapping[str, Failure], advance: Advance) -> None:
         """Ask for each prompt. Those with earlier `failures` go last, so that they cannot hold up the others."""
+        self._dialect = self._dialect.after_faults(self.model, [failure.fault for failure in failures.values()])
         for group in ([p for p in prompts if p not in failures], [p for p in prompts if p in failures]):
             self._run_queue(deque(group), failures, advance)
 
@@ -138,6 +139,7 @@ class Caller:
             with self._lock:
                 self._output_tokens = max(self._output_tokens, most_output_tokens(self.model.max_tokens, [reply]))
                 self._billing_is_known = True
+                self._dialect = self._dialect.after_faults(self.model, [reply.fault])
             return reply.fault
         except openai.APIError as error:
             billed = most if _may_be_billed(error) else None

@@ -1,6 +1,7 @@
 """How a request is spelled for a particular server. The spelling is never part of the cache key."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import urlsplit
@@ -8,6 +9,7 @@ from urllib.parse import urlsplit
 from featurestore.llm.attachments import image_size, prompt_of, split_images
 from featurestore.llm.image_tokens import image_tokens
 from featurestore.llm.model import Model
+from featurestore.llm.replies import OFF_SCHEMA
 from featurestore.llm.schemas import strict_form
 
 OPENAI_DOMAINS = ("api.openai.com", "openai.azure.com", "cognitiveservices.azure.com", "services.ai.azure.com")
@@ -23,10 +25,13 @@ class Dialect:
         OpenAI's reasoning models refuse ``max_tokens``, and other servers may ignore ``max_completion_tokens``.
     takes_schema : bool
         If False, the server is asked for any JSON object, and the schema is put in the system message.
+    ignores_schema : bool
+        If True, the schema is sent as usual and is also put in the system message, where the model can see it.
     """
 
     length_cap: str
     takes_schema: bool
+    ignores_schema: bool = False
 
     @classmethod
     def of(cls, model: Model) -> "Dialect":
@@ -42,6 +47,10 @@ class Dialect:
             return replace(self, takes_schema=False)
         return self
 
+    def after_faults(self, model: Model, faults: Iterable[str | None]) -> "Dialect":
+        """Return the dialect for a server that gave these replies. One that enforces a schema is never off it."""
+        return replace(self, ignores_schema=True) if OFF_SCHEMA in faults and not is_openai(model) else self
+
     def body(self, model: Model, prompt: str) -> dict[str, Any]:
         """Return the request to send."""
         body = model.body(prompt)
@@ -53,12 +62,16 @@ class Dialect:
         if self.takes_schema:
             strict = strict_form(model.schema)
             described = {"name": "reply", "schema": strict or model.schema, "strict": strict is not None}
-            return body | {"response_format": {"type": "json_schema", "json_schema": described}}
+            body["response_format"] = {"type": "json_schema", "json_schema": described}
+            if not self.ignores_schema:
+                return body
+        else:
+            body["response_format"] = {"type": "json_object"}
         *system, question = body["messages"]
         instruction = f"Reply with one JSON object that follows this JSON schema: {json.dumps(model.schema)}"
         content = "\n\n".join([*(message["content"] for message in system), instruction])
         messages = [{"role": "system", "content": content}, question]
-        return body | {"messages": messages, "response_format": {"type": "json_object"}}
+        return body | {"messages": messages}
 
 
 def is_openai(model: Model) -> bool:

@@ -1,11 +1,13 @@
 """Reading a server's reply: its text, whether it finished normally, and the tokens that it bills."""
 
 import json
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 NORMAL_ENDINGS = {"stop", "eos", "eos_token", "end_turn", "stop_sequence", "complete"}
+CODE_BLOCK = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 CUT_OFF, REFUSED, EMPTY, OFF_SCHEMA, UNFINISHED = "cut off", "refused", "empty", "off its schema", "unfinished"
 
 
@@ -43,6 +45,8 @@ def read_reply(raw: str, conforms: Callable[[str], bool] | None = None) -> Reply
     choice = choices[0] if isinstance(choices, list) and choices else None
     content = _field(choice, "message", "content")
     text = content.strip().encode(errors="replace").decode() if isinstance(content, str) else ""
+    if conforms and (fenced := CODE_BLOCK.fullmatch(text)):  # So answers a model whose server ignores schemas.
+        text = fenced[1].strip()
     ending = str(_field(choice, "finish_reason")).lower()
 
     fault = None

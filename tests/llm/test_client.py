@@ -212,3 +212,17 @@ def test_a_cache_of_a_newer_format_is_refused(client, home):
         connection.execute("PRAGMA user_version = 99")
     with pytest.raises(fs.FeaturestoreError, match="format 99"):
         client().cached(PROMPTS)
+
+
+def test_a_server_that_ignores_schemas_has_the_schema_put_in_the_system_message(fake_openai):
+    def reply(body):
+        told = body["messages"][0]["role"] == "system" and '"score"' in body["messages"][0]["content"]
+        return completion('```json\n{"score": 1}\n```' if told else "Quite good.")
+
+    fake_openai.reply = reply
+    schema = {"properties": {"score": {"type": "number"}}}
+    client = fs.llm.Client("m", url=fake_openai.url, schema=schema, concurrency=1)
+    with pytest.raises(fs.FeaturestoreError, match="1 of 3 new prompts"):
+        client.ask(["a", "b", "c"], max_calls=9)
+    assert client.ask(["a", "b", "c"], max_calls=9) == ['{"score": 1}'] * 3
+    assert len(fake_openai.calls) == 4
