@@ -1,10 +1,16 @@
 """Market bars to versioned, leak-free training data of every modality."""
 
+import os as _os
 from typing import TYPE_CHECKING
 
 from featurestore.lazy import lazy_exports
 
 __version__ = "0.1.0"
+
+# OpenMP's idle threads spin by default, which starves any other training or encoding on the machine. It reads these
+# once, when torch or LightGBM is imported. A user's own choice stands.
+if not {"OMP_WAIT_POLICY", "GOMP_SPINCOUNT", "KMP_BLOCKTIME"} & _os.environ.keys():
+    _os.environ.update(GOMP_SPINCOUNT="1000", KMP_BLOCKTIME="0")
 
 if TYPE_CHECKING:
     from featurestore import llm as llm
@@ -61,6 +67,7 @@ if TYPE_CHECKING:
     from featurestore.store.manifest import Column as Column
     from featurestore.training.bundles import bundle as bundle
     from featurestore.training.bundles import reproduce as reproduce
+    from featurestore.training.importance import importance as importance
     from featurestore.training.prediction import predict as predict
     from featurestore.training.runs import train as train
     from featurestore.training.studies import study as study

@@ -94,6 +94,9 @@ if TYPE_CHECKING:
     from featurestore.store.manifest import Unit as Unit
     from featurestore.store.manifest import View as View
     from featurestore.store.manifest import link_column as link_column
+    from featurestore.training.general import GeneralModel as GeneralModel
+    from featurestore.training.general import GeneralSettings as GeneralSettings
+    from featurestore.training.general import Horizons as Horizons
     from featurestore.training.model import Curve as Curve
     from featurestore.training.model import EnsembleFit as EnsembleFit
     from featurestore.training.model import Model as Model
@@ -101,6 +104,9 @@ if TYPE_CHECKING:
     from featurestore.training.neural import Shapes as Shapes
     from featurestore.training.settings import NeuralSettings as NeuralSettings
     from featurestore.training.settings import Settings as Settings
+    from featurestore.training.targets import each_label as each_label
+    from featurestore.training.validation import as_loss as as_loss
+    from featurestore.training.validation import scorer as scorer
 
 if not TYPE_CHECKING:
     __getattr__, __dir__ = lazy_exports(__name__, __file__)

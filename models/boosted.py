@@ -1,15 +1,42 @@
-"""LightGBM on any stored columns, or on the ranks of chart-scaled windows."""
+"""LightGBM on any inputs, or on the ranks of chart-scaled windows."""
 
+import json
 import sys
-from typing import Any, ClassVar, Literal
+from collections import Counter
+from collections.abc import Mapping
+from functools import cache
+from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 from pydantic import Field
 
-from featurestore import FeaturestoreError, Rank, Return, Vector, Window
-from featurestore.plugin import Array, Batch, Curve, Dataset, EnsembleFit, Input, Label, Model, Progress, Settings
+from featurestore import Direction, FeaturestoreError, Vector, Window
+from featurestore.plugin import (
+    Array,
+    Curve,
+    Dataset,
+    EnsembleFit,
+    GeneralModel,
+    GeneralSettings,
+    Horizons,
+    Input,
+    Label,
+    Progress,
+    as_loss,
+    each_label,
+    first_line,
+    scorer,
+)
 
-MODEL_FILE = "model.txt"
+# LightGBM's parameters for its command line, for files and for its own clusters, and those that a run decides itself.
+RESERVED = """config task data valid input_model output_model output_result convert_model convert_model_language
+    forcedsplits_filename forcedbins_filename parser_config_file snapshot_freq save_binary header two_round label_column
+    weight_column group_column ignore_column machines machine_list_filename num_machines local_listen_port time_out
+    seed"""
+RANKING_OBJECTIVES = ("lambdarank", "rank_xendcg")
+GRADES = 5
+GAINS_FILE = "gains.json"
 
 
 def load_lightgbm() -> tuple[Any, dict[str, int]]:
@@ -29,96 +56,182 @@ def load_lightgbm() -> tuple[Any, dict[str, int]]:
     return lightgbm, {"num_threads": 1}
 
 
-class TreeSettings(Settings):
-    """`epochs` are boosting rounds, and `sampling` the share of rows and columns that each round sees."""
-
-    leaves: int = Field(31, gt=1)
-    sampling: float = Field(1, gt=0, le=1)
-    horizon: int = 5
-    epochs: int = Field(500, gt=0)
-    patience: int = Field(50, gt=0)
-    lr: float = Field(0.05, gt=0)
+@cache
+def parameter_names() -> dict[str, str]:
+    """Every spelling of LightGBM's parameters, with the main one. `device` is left to the networks."""
+    aliases = load_lightgbm()[0].basic._ConfigAliases._get_all_param_aliases()
+    spellings = {alias: name for name, own in aliases.items() if name not in RESERVED.split() for alias in own}
+    return {alias: name for alias, name in spellings.items() if alias != "device"}
 
 
-class BoostedSettings(TreeSettings):
-    """Each of `vectors` adds its first `components` principal components to the `columns`, which may be empty."""
+class TreeSettings(GeneralSettings):
+    """`epochs` are boosting rounds, and `sampling` the share of rows and columns that each round sees.
 
-    columns: tuple[str, ...] | str = "indicators.*"
+    Each of `vectors` adds its first `components` principal components to the `columns`, which may then be empty.
+    `parameters` go to LightGBM as they are. Each may also be given as a setting of its own.
+    """
+
     vectors: tuple[str, ...] | str = ()
     components: int = Field(16, gt=0)
-    label: Literal["rank", "return"] = "rank"
+    leaves: int = Field(31, gt=1)
+    sampling: float = Field(1, gt=0, le=1)
+    horizon: Horizons = 5
+    epochs: int = Field(500, gt=0)
+    patience: int = Field(50, gt=0)
+    stop_on: str = "loss"
+    lr: float = Field(0.05, gt=0)
+    parameters: dict[str, Any] = Field(default_factory=dict)
 
 
-class Boosted(Model):
-    """Gradient-boosted trees on the latest value of some columns."""
+class Boosted(GeneralModel):
+    """Gradient-boosted trees on the flattened inputs, with one booster for each label."""
 
     name = "lightgbm"
     libraries = ("lightgbm",)
-    Settings: ClassVar[Any] = BoostedSettings
+    Settings: ClassVar[Any] = TreeSettings
+    defaults: ClassVar[Mapping[str, Any]] = {}
+    """LightGBM's parameters that a subclass starts from."""
+
+    @classmethod
+    def parameter_names(cls) -> Mapping[str, str]:
+        return parameter_names()
+
+    def default_label(self) -> str:
+        return "rank"
+
+    def window(self, columns: list[str]) -> Input:
+        return Window(columns, scale=None, nulls="keep")
 
     def inputs(self) -> dict[str, Input]:
-        columns, vectors = _names(self.settings.columns), _names(self.settings.vectors)
-        inputs: dict[str, Input] = {"x": Window(columns, scale=None, nulls="keep")} if columns or not vectors else {}
+        inputs, given = super().inputs(), self.settings.vectors
+        vectors = [name for name in (given.split(",") if isinstance(given, str) else given) if name]
+        alone = bool(vectors) and self.settings.columns in ("", ()) and not self.settings.inputs
         for number, name in enumerate(vectors):
-            inputs[f"vector{number}"] = Vector(name, mask=bool(columns), components=self.settings.components)
-        return inputs
+            inputs[f"vector{number}"] = Vector(name, mask=not alone, components=self.settings.components)
+        return {name: spec for name, spec in inputs.items() if not (alone and name == "x")}
+
+    def flattened(self, batch: Mapping[str, Array]) -> Array:
+        """Trees take a missing value as it is, so what a mask marks as missing becomes NaN."""
+        missing = {
+            name: np.where(batch[f"{name}_mask"].T, batch[name].T, np.nan).T
+            for name in self.input_names()
+            if f"{name}_mask" in batch
+        }
+        return super().flattened({**batch, **missing})
 
     def unused_settings(self) -> dict[str, str]:
-        unused = {} if getattr(self.settings, "vectors", ()) else {"components": "without `vectors`"}
-        return super().unused_settings() | unused
+        same = {
+            "leaves": "num_leaves",
+            "lr": "learning_rate",
+            "epochs": "num_iterations",
+            "patience": "early_stopping_round",
+        }
+        replaced = {ours: f"beside {theirs}" for ours, theirs in same.items() if theirs in self.settings.parameters}
+        replaced |= {} if self.settings.vectors else {"components": "without `vectors`"}
+        return super().unused_settings() | replaced
 
-    def label(self) -> Label:
-        return (Rank if self.settings.label == "rank" else Return)(self.settings.horizon)
+    @property
+    def whole_dates(self) -> bool:
+        return self.settings.parameters.get("objective") in RANKING_OBJECTIVES
 
     def fit(self, train: Dataset, valid: Dataset, fit: EnsembleFit, progress: Progress) -> Curve:
-        lightgbm, threads = load_lightgbm()
-        settings = self.settings
-        history: dict[str, Any] = {}
-        sets = [
-            lightgbm.Dataset(self._matrix(batch), fit.target.encode(batch))
-            for batch in map(Dataset.to_numpy, (train, valid))
-        ]
-        parameters = {
-            "objective": "l2",
-            "num_leaves": settings.leaves,
-            "learning_rate": settings.lr,
-            "seed": fit.seed,
-        }
-        parameters |= {"feature_fraction": settings.sampling, "bagging_fraction": settings.sampling, "bagging_freq": 1}
-        parameters |= {"deterministic": True, "force_col_wise": True, "verbosity": -1, **threads}
-        with progress.stage("rounds", settings.epochs) as advance:
-            callbacks = [
-                lightgbm.early_stopping(settings.patience, verbose=False),
-                lightgbm.record_evaluation(history),
-                lambda _: advance(1),
-            ]
-            booster = lightgbm.train(
-                parameters, sets[0], settings.epochs, sets, ["train", "valid"], callbacks=callbacks
-            )
-        fit.write(MODEL_FILE, booster.model_to_string().encode())
-        return [{"train": a, "valid": b} for a, b in zip(history["train"]["l2"], history["valid"]["l2"], strict=True)]
+        lightgbm, parts, curves = load_lightgbm()[0], (train, valid), []
+        batches = [part.values(part.ordered) for part in parts]
+        matrices = list(map(self.flattened, batches))
+        for number, label in enumerate(each_label(self.label())):
+            sets = []
+            for part, batch, x in zip(parts, batches, matrices, strict=True):
+                y, dates = fit.target.encode(batch).reshape(len(x), -1)[:, number], None
+                if self.whole_dates:
+                    y, dates = _grades(part, y)
+                sets.append(lightgbm.Dataset(x, y, weight=self.weights(batch), group=dates))
+            try:
+                booster, curve = self._boost(
+                    sets, self._parameters(label, fit.seed), None if number else valid, fit, progress
+                )
+            except lightgbm.basic.LightGBMError as error:
+                raise FeaturestoreError(
+                    f"LightGBM refused to train ({first_line(error)}); check its parameters."
+                ) from None
+            fit.write(_model_file(number), booster.model_to_string().encode())
+            curves.append(curve)
+            if not number:
+                gains = Counter[str]()
+                for name, gain in zip(self.feature_names(train), booster.feature_importance("gain"), strict=True):
+                    gains[name] += float(gain)
+                fit.write(GAINS_FILE, json.dumps(dict(gains.most_common())).encode())
+        return curves[0]
 
     def predict(self, dataset: Dataset, fit: EnsembleFit) -> Array:
         lightgbm, threads = load_lightgbm()
-        text = fit.read(MODEL_FILE)
-        if not text.rstrip().endswith((b"pandas_categorical:null", b"pandas_categorical:[]")):
-            raise fit.damaged(MODEL_FILE)  # LightGBM aborts the process on a file that was cut short.
-        if not len(dataset):
-            return np.zeros(0)
-        booster = lightgbm.Booster(model_str=text.decode())
-        return fit.target.decode(booster.predict(self._matrix(dataset.to_numpy()), **threads), {})
+        x, outputs = self.flattened(dataset.values(dataset.ordered)), []
+        for name in map(_model_file, range(len(each_label(self.label())))):
+            if not (text := fit.read(name)).rstrip().endswith((b"pandas_categorical:null", b"pandas_categorical:[]")):
+                raise fit.damaged(name)  # LightGBM aborts the process on a file that was cut short.
+            outputs.append(lightgbm.Booster(model_str=text.decode()).predict(x, **threads) if len(x) else np.zeros(0))
+        return fit.target.decode(np.column_stack(outputs) if outputs[1:] else outputs[0], {})
 
-    def _matrix(self, batch: Batch) -> Array:
-        """Put the inputs side by side, as (samples, features). The components of a missing vector are NaN."""
-        blocks = [
-            batch[name][:, 0] if name == "x" else np.where(np.c_[batch.get(f"{name}_mask", True)], batch[name], np.nan)
-            for name in self.inputs()
-        ]
-        return np.hstack(blocks) if blocks[1:] else blocks[0]
+    def gains(self, fit: EnsembleFit) -> dict[str, float]:
+        gains = json.loads(fit.read(GAINS_FILE)) if (fit.folder / GAINS_FILE).exists() else {}
+        total = sum(gains.values())
+        return {name: gain / total for name, gain in gains.items() if gain}
+
+    def _parameters(self, label: Label, seed: int) -> dict[str, Any]:
+        settings = self.settings
+        return {
+            "objective": "binary" if isinstance(label, Direction) else "regression",
+            "num_leaves": settings.leaves,
+            "learning_rate": settings.lr,
+            "num_iterations": settings.epochs,
+            "early_stopping_round": settings.patience,
+            "feature_fraction": settings.sampling,
+            "bagging_fraction": settings.sampling,
+            "bagging_freq": 1,
+            "deterministic": True,
+            "force_col_wise": not settings.parameters.get("force_row_wise"),
+            "verbosity": -1,
+            **self.defaults,
+            **settings.parameters,
+            **load_lightgbm()[1],
+            "seed": seed,
+        }
+
+    def _boost(
+        self, sets: list[Any], parameters: dict[str, Any], valid: Dataset | None, fit: EnsembleFit, progress: Progress
+    ) -> tuple[Any, Curve]:
+        """Add trees until validation stops improving: by `stop_on` if `valid` is given, and else by the loss."""
+        lightgbm, metric = load_lightgbm()[0], self.settings.stop_on
+        measure = scorer(metric, valid) if valid and metric != "loss" else None
+        rounds, patience = parameters.pop("num_iterations"), parameters.pop("early_stopping_round")
+        booster, curve, losses = lightgbm.Booster(parameters, sets[0]._update_params(parameters)), [], []
+        booster.add_valid(sets[1]._update_params(parameters).set_reference(sets[0]), "valid")
+        shift, scale = (np.ravel(value)[0] for value in (fit.target.shift, fit.target.scale))
+
+        def chosen_metric(output: Array, _: Any) -> tuple[str, float, bool]:
+            assert measure
+            return metric, measure(output * scale + shift), False
+
+        with progress.stage("rounds", rounds) as advance:
+            while len(curve) < rounds and not (losses and 0 < patience < len(losses) - np.argmin(losses)):
+                booster.update()
+                found = booster.eval_valid(chosen_metric if measure else None)
+                (_, _, value, higher_is_better, *_), last = found[0], float(found[-1][2])
+                step: dict[str, Any] = {"train": booster.eval_train()[0][2], "valid": value}
+                curve.append(step | ({metric: None if np.isnan(last) else last} if measure else {}))
+                losses.append(as_loss(metric, last) if measure else -value if higher_is_better else value)
+                advance(1)
+        booster.best_iteration = int(np.argmin(losses)) + 1
+        return booster, curve
 
 
-def _names(given: tuple[str, ...] | str) -> list[str]:
-    return [name for name in (given.split(",") if isinstance(given, str) else given) if name]
+def _model_file(number: int) -> str:
+    return f"model-{number + 1}.txt" if number else "model.txt"
+
+
+def _grades(samples: Dataset, y: Array) -> tuple[Array, Array]:
+    """What a ranking objective needs: each label's fifth within its date, and how many samples each date has."""
+    dates = pd.Series(y).groupby(samples.index.moment[samples.ordered])
+    return ((dates.rank() - 0.5) / dates.transform("size") * GRADES).to_numpy().astype(int), dates.size().to_numpy()
 
 
 class ScaledTreeSettings(TreeSettings):
@@ -132,12 +245,9 @@ class ScaledTrees(Boosted):
     name, recipe = "scaled-trees", "scaled"
     Settings = ScaledTreeSettings
 
-    def inputs(self) -> dict[str, Input]:
-        return {
-            "x": Window(
-                ["scaled_ranks.*" if self.settings.windows else "scaled_ranks.rank_base_*"], scale=None, nulls="keep"
-            )
-        }
+    def unused_settings(self) -> dict[str, str]:
+        replaced = self.settings.columns or self.settings.inputs
+        return super().unused_settings() | ({"windows": "beside `columns` or `inputs`"} if replaced else {})
 
-    def label(self) -> Label:
-        return Rank(self.settings.horizon)
+    def default_inputs(self) -> dict[str, Input]:
+        return {"x": self.window(["scaled_ranks.*" if self.settings.windows else "scaled_ranks.rank_base_*"])}

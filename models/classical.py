@@ -34,6 +34,8 @@ class OneStepModel(Baseline):
     """A model that is fitted in one step, on up to `most` windows. The validation rows choose among its candidates."""
 
     most = 200_000
+    from_last = True
+    """Whether the fit in hand measures a price from the last one. Those of release 0.1.0 do not."""
 
     def candidates(self, x: Array, y: Array) -> list[Weights]:
         """Fit windows [samples, length, columns] to labels [samples], once for each choice of hyperparameters."""
@@ -67,6 +69,7 @@ class OneStepModel(Baseline):
             weights = load(fit.read(WEIGHTS))
         except SafetensorError:
             raise fit.damaged(WEIGHTS) from None
+        self.from_last = fit.target.from_last
         batches = map(dataset.read, np.array_split(dataset.ordered, 1 + len(dataset) // SCORING_ROWS))
         return np.concatenate([fit.target.decode(self.apply(weights, batch["x"]), batch) for batch in batches])
 
@@ -127,7 +130,7 @@ class Arima(OneStepModel):
         for step in range(LAGS, changes.shape[1] + 1):
             expected = constant + changes[:, step - LAGS : step] @ slopes + moving * error
             error = changes[:, step] - expected if step < changes.shape[1] else error
-        return expected + integrated * series[:, -1]
+        return expected + (integrated and not self.from_last) * series[:, -1]
 
 
 class SupportVectors(OneStepModel):

@@ -15,6 +15,8 @@ from featurestore.formatting import counted, figure, with_spreads
 app = typer.Typer()
 Run = Annotated[Path, typer.Argument(help="A run's folder.")]
 Set = Annotated[list[str] | None, options.text("Change a setting; repeat it for more.", "KEY=VALUE", "--set")]
+Jobs = Annotated[int, options.text("How many fits to make side by side. [default: 1]", "N")]
+Scheduler = Annotated[str | None, options.text("Make the fits on this Dask cluster.", "ADDRESS")]
 
 
 def settings(given: list[str] | None) -> dict[str, Any]:
@@ -30,6 +32,14 @@ def settings(given: list[str] | None) -> dict[str, Any]:
     return found
 
 
+def grid_values(given: list[str]) -> dict[str, list[Any]]:
+    """Each setting's values are a JSON list, or are separated by commas."""
+    return {
+        key: values if isinstance(values, list) else [settings([f"_={value}"])["_"] for value in str(values).split(",")]
+        for key, values in settings(given).items()
+    }
+
+
 @app.command()
 def train(
     model: Annotated[
@@ -42,23 +52,33 @@ def train(
     epochs: Annotated[int | None, options.text("The most epochs, or boosting rounds.", "N")] = None,
     max_samples: Annotated[int | None, options.text("Train and validate on at most this many each.", "N")] = None,
     changes: Set = None,
+    grid: Annotated[list[str] | None, options.text("Try each value; validation chooses.", "KEY=A,B", "--grid")] = None,
+    jobs: Jobs = 1,
+    scheduler: Scheduler = None,
     out: Annotated[Path | None, options.text("The run's folder. [default: under data/runs]", "DIR")] = None,
     store: options.Store = None,
     cache: options.Cache = None,
 ) -> None:
     """Train a model and score its test dates. The same command resumes it."""
-    chosen: dict[str, Any] = {"epochs": epochs, "max_samples": max_samples} | settings(changes)
+    chosen: dict[str, Any] = {"epochs": epochs, "max_samples": max_samples, "jobs": jobs, "scheduler": scheduler}
+    chosen |= settings(changes) | ({"grid": grid_values(grid)} if grid else {})
     run = fs.train(model, fs.load(at, store=store, cache=cache), out=out, progress=ProgressBars(), **chosen)
     metrics = dict(run.metrics)
+    if grid:
+        print_table(list(run.trials), [map(figure, row) for row in run.trials.itertuples(index=False)])
+        print()
     print(f"{run.title} on {run.record['version']}, tested from {run.folds()[0][1]['dates']['test'][0]}:\n")
     ours, naive, beats = (metrics.pop(key, None) for key in ("model", "last_price", "beats_last_price"))
-    print_table(("metric", ""), [(name, figure(value)) for name, value in metrics.items() if "cutoff" not in name])
+    labels = {"score": metrics} | {name: metrics.pop(name) for name in list(metrics) if name.startswith("score_")}
+    names = dict.fromkeys(name for own in labels.values() for name in own if "cutoff" not in name)
+    rows = [(name, *(figure(own.get(name)) for own in labels.values())) for name in names]
+    print_table(("metric", *(labels if len(labels) > 1 else [""])), rows)
     if "cutoff" in metrics:
         from featurestore.evaluation.metrics import cutoff_rows
 
-        header, *rows = cutoff_rows(metrics)
+        header, *halves = cutoff_rows(metrics)
         print("\nThe LLM may remember what followed the dates up to its knowledge cutoff:")
-        print_table(header, [map(figure, row) for row in rows])
+        print_table(header, [map(figure, row) for row in halves])
     if ours:
         print()
         print_table(
@@ -99,6 +119,23 @@ def predict(
     print_table(list(scored), [map(figure, row) for row in scored.head(20 if out else None).itertuples(index=False)])
     for reason, symbols in found[found.reason != ""].groupby("reason").symbol:
         print(f"Not scored ({reason}): {', '.join(symbols.unique())}")
+
+
+@app.command()
+def importance(
+    run: Run,
+    metric: Annotated[str | None, options.text("Such as rank_ic, auc or rmse. [default: by the label]", "NAME")] = None,
+    columns: Annotated[bool, typer.Option("--columns", help="Also each column of a window of over 20.")] = False,
+    as_json: options.Json = False,
+    store: options.Store = None,
+    cache: options.Cache = None,
+) -> None:
+    """Tell what a run loses on its test dates when each input is shuffled."""
+    found = fs.importance(run, metric=metric, columns=columns or None, store=store, cache=cache)
+    if as_json:
+        print(found.to_json(orient="index", indent=2))
+    else:
+        print_table(("input", *found), [map(figure, row) for row in found.itertuples()])
 
 
 @app.command()
@@ -182,6 +219,8 @@ def study(
     repeats: Annotated[int | None, options.text("How many seeds.", "N")] = None,
     arms: Annotated[list[str] | None, options.text("Run only this arm; repeat it for more.", "NAME", "--arm")] = None,
     changes: Set = None,
+    jobs: Jobs = 1,
+    scheduler: Scheduler = None,
     as_json: options.Json = False,
     store: options.Store = None,
     cache: options.Cache = None,
@@ -193,6 +232,8 @@ def study(
         full=full,
         repeats=repeats,
         arms=arms,
+        jobs=jobs,
+        scheduler=scheduler,
         progress=ProgressBars(),
         **settings(changes),
     )

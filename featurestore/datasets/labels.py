@@ -6,7 +6,7 @@ halted or delisted when the horizon ends is valued at its last price, so that lo
 
 from dataclasses import KW_ONLY, dataclass
 from itertools import pairwise
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,7 @@ from featurestore.numeric.sections import Sections
 
 STATUSES = ("ok", "halted", "delisted", "pending")
 OK, HALTED, DELISTED, PENDING = range(4)
+Entry = Literal["close", "next_open", "next_close"]
 
 
 @dataclass(frozen=True)
@@ -47,20 +48,20 @@ class Label:
     ----------
     horizon : int
         How many bars of the symbol's own calendar the label looks ahead.
-    entry : {"close", "next_open"}
-        Enter at the sample's own close, or at the next bar's open. A position that cannot be opened because of a halt
-        earns nothing.
+    entry : {"close", "next_open", "next_close"}
+        Enter at the sample's own close, or at the next bar's open or close. From the next close, the horizon starts
+        there, so the label ends a bar later. A position that cannot be opened because of a halt earns nothing.
     """
 
     horizon: int
     _: KW_ONLY
-    entry: Literal["close", "next_open"] = "close"
+    entry: Entry = "close"
 
     def __post_init__(self) -> None:
         if not isinstance(self.horizon, int | np.integer) or not 1 <= self.horizon <= 1_000_000:
             raise FeaturestoreError(f"A label's horizon is a whole number of bars, from 1; got {self.horizon!r}.")
-        if self.entry not in ("close", "next_open"):
-            raise unknown("entry", self.entry, ("close", "next_open"))
+        if self.entry not in get_args(Entry):
+            raise unknown("entry", self.entry, get_args(Entry))
 
     def compute(self, index: BarIndex) -> Outcome:
         """Compute the label of every row. A pending label is NaN."""
@@ -75,12 +76,13 @@ class Label:
     def path(self, index: BarIndex) -> Path:
         """Find where each row's position is entered and left."""
         first, step = index.age == 0, index.step
-        end, exit_row = step + self.horizon, _last_within(index, self.horizon)
+        reach = self.horizon + (self.entry == "next_close")
+        end, exit_row = step + reach, _last_within(index, reach)
         ended = np.where(np.roll(first, -1)[exit_row], np.int8(DELISTED), np.int8(HALTED))
         status, entry = np.where(step[exit_row] == end, np.int8(OK), ended), index.adjusted("close")
-        if self.entry == "next_open":
+        if self.entry != "close":
             opens = np.append((step[1:] == step[:-1] + 1) & ~first[1:], False)
-            np.copyto(entry[:-1], index.adjusted("open")[1:], where=opens[:-1])
+            np.copyto(entry[:-1], index.adjusted(self.entry.removeprefix("next_"))[1:], where=opens[:-1])
             exit_row[~opens] = np.flatnonzero(~opens)
             status[~opens & (status == OK)] = HALTED
         status[end > index.known_until] = PENDING
@@ -107,8 +109,8 @@ class Return(Label):
     ----------
     horizon : int
         How many bars of the symbol's own calendar the label looks ahead.
-    entry : {"close", "next_open"}
-        Enter at the sample's own close, or at the next bar's open.
+    entry : {"close", "next_open", "next_close"}
+        Enter at the sample's own close, or at the next bar's open or close.
 
     Examples
     --------
@@ -126,8 +128,8 @@ class LogReturn(Label):
     ----------
     horizon : int
         How many bars of the symbol's own calendar the label looks ahead.
-    entry : {"close", "next_open"}
-        Enter at the sample's own close, or at the next bar's open.
+    entry : {"close", "next_open", "next_close"}
+        Enter at the sample's own close, or at the next bar's open or close.
 
     Examples
     --------
@@ -138,6 +140,7 @@ class LogReturn(Label):
         return np.log(self.growth(index, path))
 
 
+@dataclass(frozen=True)
 class Direction(Label):
     """1 if the return is positive, else 0.
 
@@ -145,16 +148,35 @@ class Direction(Label):
     ----------
     horizon : int
         How many bars of the symbol's own calendar the label looks ahead.
-    entry : {"close", "next_open"}
-        Enter at the sample's own close, or at the next bar's open.
+    entry : {"close", "next_open", "next_close"}
+        Enter at the sample's own close, or at the next bar's open or close.
+    dead_zone : float or (float, float), optional
+        Returns that count as neither: those within this much of 0, or between two bounds. Their label is NaN. A split
+        leaves them out of every part but the last, where leaving them out would select samples by their future.
 
     Examples
     --------
-    >>> snap.dataset(inputs, fs.Direction(5))
+    >>> snap.dataset(inputs, fs.Direction(1, dead_zone=(-0.005, 0.0055)))
     """
 
+    _: KW_ONLY
+    dead_zone: float | tuple[float, float] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (zone := self.dead_zone) is not None:
+            bounds = (-zone, zone) if isinstance(zone, int | float) else zone
+            numbers = isinstance(bounds, tuple | list) and all(isinstance(bound, int | float) for bound in bounds)
+            if not (numbers and len(bounds) == 2 and bounds[0] <= 0 <= bounds[1]):
+                raise FeaturestoreError(f"A dead zone is like 0.005 or (-0.005, 0.0055); got {zone!r}.")
+            object.__setattr__(self, "dead_zone", tuple(bounds))
+
     def value(self, index: BarIndex, path: Path) -> Array:
-        return self.growth(index, path) > 1 + 1e-12
+        change = self.growth(index, path) - 1
+        if not isinstance(self.dead_zone, tuple):
+            return change > 1e-12
+        low, high = self.dead_zone
+        return np.select([change > high + 1e-12, change < low - 1e-12], [1.0, 0.0], np.nan)
 
 
 class Price(Label):
@@ -164,8 +186,8 @@ class Price(Label):
     ----------
     horizon : int
         How many bars of the symbol's own calendar the label looks ahead.
-    entry : {"close", "next_open"}
-        Enter at the sample's own close, or at the next bar's open.
+    entry : {"close", "next_open", "next_close"}
+        Enter at the sample's own close, or at the next bar's open or close.
 
     Examples
     --------
@@ -183,8 +205,8 @@ class Rank(Label):
     ----------
     horizon : int
         How many bars of the symbol's own calendar the label looks ahead.
-    entry : {"close", "next_open"}
-        Enter at the sample's own close, or at the next bar's open.
+    entry : {"close", "next_open", "next_close"}
+        Enter at the sample's own close, or at the next bar's open or close.
 
     Examples
     --------
@@ -221,8 +243,8 @@ class TripleBarrier(Label):
         How many bars of the symbol's own calendar the label looks ahead.
     up, down : float
         The barriers, as fractions of the entry price. The label ends when one is touched.
-    entry : {"close", "next_open"}
-        Enter at the sample's own close, or at the next bar's open.
+    entry : {"close", "next_open", "next_close"}
+        Enter at the sample's own close, or at the next bar's open or close.
 
     Examples
     --------

@@ -96,7 +96,9 @@ def purged_parts(samples: Samples, bounds: list[np.datetime64], embargo: int) ->
         rows = samples.rows[(date >= first) & (date < after)]
         if name != names[-1]:
             rows = rows[_ends_before(samples, rows, embargo, _first_bar_time(samples, after))]
-            rows = rows[~np.isnan(outcome.value[rows])] if outcome else rows
+            rows = (
+                rows[~np.isnan(outcome.value[rows]).any(axis=tuple(range(1, outcome.value.ndim)))] if outcome else rows
+            )
         if not len(rows):
             raise FeaturestoreError(
                 f"The {name} part, from {first} to before {after}, has no samples; "

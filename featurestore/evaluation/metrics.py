@@ -31,15 +31,17 @@ def forward_returns(index: BarIndex, horizon: int, entry: Any = "close") -> Arra
     return np.where(path.status == PENDING, np.nan, label.value(index, path).round(13))
 
 
-def outcomes(predictions: pd.DataFrame, index: BarIndex, horizon: int) -> pd.DataFrame:
+def outcomes(predictions: pd.DataFrame, index: BarIndex, horizon: int, *, next_close: bool = False) -> pd.DataFrame:
     """Return the members' scores whose horizon has ended.
 
-    Each has its bar's `symbol`, `time`, `date` and `close`, and the returns `realised` and `realised_next_open`.
+    Each has its bar's `symbol`, `time`, `date` and `close`, and the returns `realised` and `realised_next_open`,
+    and on request `realised_next_close`, whose horizon ends a bar later.
     The number of scores that were not a member's is in `attrs["left_out"]`.
     """
     table = as_table(predictions)
     scores = match_scores(table, index)
-    returns = {f"realised{end}": forward_returns(index, horizon, entry)[scores.row] for end, entry in ENTRIES.items()}
+    entries = ENTRIES | ({"_next_close": "next_close"} if next_close else {})
+    returns = {f"realised{end}": forward_returns(index, horizon, entry)[scores.row] for end, entry in entries.items()}
     known = table.iloc[scores.source].assign(
         symbol=index.names[index.symbol[scores.row]],
         time=pd.DatetimeIndex(index.time[scores.row], tz="UTC"),
@@ -48,7 +50,7 @@ def outcomes(predictions: pd.DataFrame, index: BarIndex, horizon: int) -> pd.Dat
         close=index.bars("close")[scores.row],
         **returns,
     )
-    known = known[~np.isnan(returns["realised"])].reset_index(drop=True)
+    known = known[~np.isnan(sum(returns.values()))].reset_index(drop=True)
     if known.empty:
         raise FeaturestoreError(f"No score is {horizon} bars old yet; build later bars, or shorten the horizon.")
     known.attrs["left_out"] = scores.left_out
@@ -75,10 +77,14 @@ def correlations(known: pd.DataFrame) -> pd.DataFrame:
     scores = both("score")
     found = {
         name + end: np.bincount(group, scores[name] * returns)
-        for end in ENTRIES
+        for end in _suffixes(known)
         for name, returns in both(f"realised{end}").items()
     }
     return pd.DataFrame(found, times)
+
+
+def _suffixes(known: pd.DataFrame) -> list[str]:
+    return [end for end in (*ENTRIES, "_next_close") if f"realised{end}" in known]
 
 
 def errors(forecast: pd.Series, actual: pd.Series, symbol: pd.Series) -> dict[str, float | None]:
@@ -99,6 +105,7 @@ def evaluate(
     horizon: int | None = None,
     top: int = 10,
     cutoff: str | datetime.date | None = None,
+    next_close: bool = False,
 ) -> dict[str, Any]:
     """Compare scores with the returns that followed them, among each date's members.
 
@@ -117,6 +124,8 @@ def evaluate(
     cutoff : date, optional
         The last date that an LLM behind the scores may remember. By default it is the latest knowledge cutoff that
         the version's recipe states. The figures are then also given for the dates up to it and after it.
+    next_close : bool, default False, or True for a run whose label starts there
+        Also give the four correlations with the return from the next close, with the suffix `_next_close`.
 
     Returns
     -------
@@ -131,6 +140,7 @@ def evaluate(
     """
     if isinstance(predictions, Run):
         snapshot = snapshot or predictions.snapshot()
+        next_close = next_close or predictions.record.get("entry") == "next_close"
         predictions, horizon = predictions.predictions, predictions.record["horizon"] if horizon is None else horizon
     if snapshot is None:
         raise FeaturestoreError("Give the version to test the scores on, as in fs.evaluate(scores, fs.load(NAME)).")
@@ -138,7 +148,7 @@ def evaluate(
         raise FeaturestoreError(f"top is a whole number of symbols, from 1; got {top!r}.")
     horizon = 1 if horizon is None else horizon
     version = opened(snapshot)
-    known = outcomes(predictions, version.index, horizon)
+    known = outcomes(predictions, version.index, horizon, next_close=next_close)
     found = {"horizon": horizon} | _figures(known, top)
     if known.attrs["left_out"]:
         found["left_out"] = known.attrs["left_out"]
@@ -163,8 +173,11 @@ def _figures(known: pd.DataFrame, top: int) -> dict[str, Any]:
     daily = correlations(known)
     found: dict[str, Any] = {"samples": len(known), "times": len(daily)}
     for name in ("ic", "rank_ic"):
-        found |= {name + end: number(daily[name + end].mean()) for end in ENTRIES}
-        found |= {f"{name}ir{end}": number(ratio(daily[name + end].mean(), daily[name + end].std())) for end in ENTRIES}
+        found |= {name + end: number(daily[name + end].mean()) for end in _suffixes(known)}
+        found |= {
+            f"{name}ir{end}": number(ratio(daily[name + end].mean(), daily[name + end].std()))
+            for end in _suffixes(known)
+        }
     found |= _precision(known, top)
     if "forecast" in known:
         actual, known = known["close"] * (1 + known["realised"]), known.assign(forecast=numbers(known, "forecast"))

@@ -96,7 +96,9 @@ class Run:
     def title(self) -> str:
         """The model's name and the settings that were changed, but for the seed. A user's model adds a code hash."""
         name, code = self.record["name"], self.record["code"]
-        if code:
+        if "object" in self.record:
+            name += "#" + self.record["code_hash"][:4]
+        elif code:
             name += "#" + hash_bytes("".join([code, *self.record.get("helpers", {}).values()]).encode())[:4]
         return " ".join([name, *(f"{key}={value}" for key, value in self.record["changed"].items() if key != "seed")])
 
@@ -132,6 +134,12 @@ class Run:
             return pd.read_parquet(path, page_checksum_verification=True)
         except (OSError, ValueError):
             raise damaged_run_file(path, self.folder) from None
+
+    @property
+    def trials(self) -> pd.DataFrame:
+        """For a run that a grid chose: each trial's settings, validation figure and folder name."""
+        path = self.folder / "trials.json"
+        return pd.DataFrame(_read_json(path, self.folder) if path.exists() else [])
 
     def folds(self) -> list[tuple[Path, dict[str, Any]]]:
         """Each fold's folder and its fold.json, which has its `dates`, `scalers` and `target`, oldest first."""

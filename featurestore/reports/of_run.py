@@ -11,7 +11,10 @@ from featurestore.evaluation.records import Run
 from featurestore.reports import of_scores
 from featurestore.reports.page import Section, plotted
 from featurestore.snapshot import Snapshot
+from featurestore.training.importance import importance
 from featurestore.training.prediction import last_ensemble, restore_model
+
+MOST_FEATURES, SHUFFLED_SAMPLES = 20, 3000
 
 
 def summary(run: Run, snapshot: Snapshot) -> Iterator[str]:
@@ -33,11 +36,34 @@ def sections(run: Run, snapshot: Snapshot) -> Iterator[Section]:
             f"The loss at each step of {name}.",
             lambda axes: axes.plot(curve.index + 1, curve[["train", "valid"]], label=["train", "valid"]),
         )
-    if ":" not in run.record["model"]:  # A report runs no user's code.
-        for title, (names, matrix) in (
-            restore_model(run).explain(snapshot, run.folds()[-1][1], last_ensemble(run)[0]).items()
-        ):
-            yield plotted(title, "", partial(_heat_map, names=names, matrix=matrix), height=4.4)
+    if "majority_accuracy" in (metrics := run.metrics):
+        majority = {"accuracy": metrics["majority_accuracy"], "mcc": 0, "f1": metrics["majority_f1"], "auc": 0.5}
+        rows = [
+            ("metric", "model", "majority class"),
+            *((name, metrics[name], naive) for name, naive in majority.items()),
+        ]
+        yield Section("Classification", f"On {metrics['classified']:,} samples.", rows=rows)
+    if len(trials := run.trials):
+        yield Section(
+            "Trials", "The grid's runs, chosen on validation alone.", rows=[list(trials), *trials.to_numpy().tolist()]
+        )
+    if ":" in run.record["model"] or "object" in run.record:  # A report runs no user's code.
+        yield Section("Shuffled inputs", "`featurestore importance` runs your model, and tells what each input adds.")
+        return
+    model, fit = restore_model(run), last_ensemble(run)[0]
+    for title, (names, matrix) in model.explain(snapshot, run.folds()[-1][1], fit).items():
+        yield plotted(title, "", partial(_heat_map, names=names, matrix=matrix), height=4.4)
+    if gains := pd.Series(model.gains(fit), dtype=float).nlargest(MOST_FEATURES)[::-1].to_dict():
+        note = "Each column's share of the trees' gain in training."
+        yield plotted("Feature importance", note, lambda axes: axes.barh(list(gains), list(gains.values())), height=4.4)
+    lost = importance(
+        run, max_samples=SHUFFLED_SAMPLES, repeats=1, store=snapshot.store.root, cache=snapshot.store.cache
+    )
+    note = (
+        f"The {lost['metric'].iloc[0]} of up to {SHUFFLED_SAMPLES:,} test samples, with one input shuffled at a time."
+    )
+    rows = [("input", "intact", "shuffled", "lost"), *lost[["intact", "shuffled", "lost"]].itertuples()]
+    yield Section("Shuffled inputs", note, rows=rows)
 
 
 def _heat_map(axes: Any, names: list[str], matrix: Any) -> None:

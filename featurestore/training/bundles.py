@@ -82,6 +82,11 @@ def bundle(
     run, out = Run.open(run), Path(out)
     if out.exists():
         raise FeaturestoreError(f"{out} exists; choose a new name.")
+    if "object" in run.record and not run.record["code"]:
+        raise FeaturestoreError(
+            "This run's model was given as an object that no file defines, so it cannot be packed; "
+            "train it from a class at the top level of a .py file."
+        )
     snapshot = run.snapshot(store, cache)
     files, tables = snapshot.store.files, snapshot.manifest.tables
     manifest = json.loads(files.read(snapshot.store.manifest_key(snapshot.name, snapshot.version)) or b"")

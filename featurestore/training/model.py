@@ -10,7 +10,7 @@ import numpy as np
 from featurestore import disk
 from featurestore.datasets.dataset import Dataset
 from featurestore.datasets.inputs import Input
-from featurestore.datasets.labels import Direction, Label, Price
+from featurestore.datasets.labels import Label
 from featurestore.errors import FeaturestoreError, unknown
 from featurestore.evaluation.records import damaged_run_file
 from featurestore.numeric.arrays import Array
@@ -18,52 +18,11 @@ from featurestore.progress import Progress
 from featurestore.snapshot import Snapshot
 from featurestore.training.needs import require_recipe
 from featurestore.training.settings import NeuralSettings, Settings
+from featurestore.training.targets import Target
+from featurestore.training.validation import require_metric
 
 Curve = list[dict[str, float]]
 """For each epoch or round, its `train` and `valid` loss."""
-
-
-@dataclass(frozen=True)
-class Target:
-    """Puts labels on the scale that a model learns on, and turns its outputs back into labels.
-
-    Parameters
-    ----------
-    channel : int, optional
-        For a price label: the column of the input `x` whose mean and deviation, within each window, scale it.
-    shift, scale : float
-        For any other label: the mean and deviation of the training rows.
-    """
-
-    channel: int | None = None
-    shift: float = 0.0
-    scale: float = 1.0
-
-    @classmethod
-    def fit(cls, train: Dataset, channel: int) -> "Target":
-        """The scaling for a training set's label. A direction is left as it is."""
-        label, outcome = train.loaded.label, train.loaded.outcome
-        if isinstance(label, Price):
-            return cls(channel)
-        assert outcome
-        values = outcome.value[train.rows].astype(float)
-        return cls() if isinstance(label, Direction) else cls(None, float(values.mean()), float(values.std()) or 1.0)
-
-    def encode(self, batch: Mapping[str, Any]) -> Any:
-        """A batch's labels on the learning scale, as an array or tensor of the shape of `batch["y"]`."""
-        shift, scale = self._shift_and_scale(batch)
-        return ((batch["y"] - shift) / scale).clip(-20, 20)  # After a flat window, any move is a vast one.
-
-    def decode(self, output: Any, batch: Mapping[str, Any]) -> Any:
-        """A model's outputs for a batch, in the label's own units."""
-        shift, scale = self._shift_and_scale(batch)
-        return output * scale + shift
-
-    def _shift_and_scale(self, batch: Mapping[str, Any]) -> tuple[Any, Any]:
-        if self.channel is None:
-            return self.shift, self.scale
-        mean = batch["x_mean"][..., self.channel]
-        return mean, batch["x_std"][..., self.channel] + 1e-7 * mean + 1e-30
 
 
 @dataclass(frozen=True)
@@ -141,28 +100,45 @@ class Model:
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:
         """The model with some settings changed. A setting that it does not have, or would ignore, is refused."""
+        valid = {**cls.Settings.model_fields, **cls.parameter_names()}
         for name in given:
-            if name in NeuralSettings.model_fields and name not in cls.Settings.model_fields:
+            if name in NeuralSettings.model_fields and name not in valid:
                 raise FeaturestoreError(f"The model {cls.name} does not use the setting {name}; leave it out.")
-            if name not in cls.Settings.model_fields:
-                raise unknown("setting", name, cls.Settings.model_fields, f"the model {cls.name}")
+            if name not in valid:
+                raise unknown("setting", name, valid, f"the model {cls.name}")
         model = cls(cls.parse_settings(given))
         for name, reason in model.unused_settings().items():
             if given.get(name) is not None:
                 raise FeaturestoreError(f"The model {cls.name} does not use {name} {reason}; leave it out.")
+        if (metric := getattr(model.settings, "stop_on", "loss")) != "loss":
+            require_metric(metric, model.label())
         return model
+
+    @classmethod
+    def parameter_names(cls) -> Mapping[str, str]:
+        """For a model with the setting `parameters`: each name that its library takes, with its main spelling."""
+        return {}
 
     @classmethod
     def applicable(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
         """Those of some settings that the model would use, such as a study's shared ones or a saved run's."""
-        known = {name: value for name, value in settings.items() if name in cls.Settings.model_fields}
+        valid = {*cls.Settings.model_fields, *cls.parameter_names()}
+        known = {name: value for name, value in settings.items() if name in valid}
         unused = cls(cls.parse_settings(known)).unused_settings()
         return {name: value for name, value in known.items() if name not in unused}
 
     @classmethod
     def parse_settings(cls, given: Mapping[str, Any]) -> Any:
-        """Validate some settings, and fill in the defaults of the others."""
-        return cls.Settings.parse(given, cls.name)
+        """Validate some settings, and fill in the defaults of the others. A library's own go under `parameters`."""
+        own = {name: value for name, value in given.items() if name in cls.Settings.model_fields}
+        if (names := cls.parameter_names()) and isinstance(own.get("parameters", {}), Mapping):
+            flat = {**own.get("parameters", {}), **{name: given[name] for name in given.keys() - own.keys()}}
+            for name in flat.keys() - names.keys():
+                raise unknown("parameter", name, names, f"the model {cls.name}")
+            own["parameters"] = {names[name]: flat[name] for name in sorted(flat)}
+            if len(own["parameters"]) < len(flat):
+                raise FeaturestoreError(f"Two of {', '.join(sorted(flat))} are the same parameter; give only one.")
+        return cls.Settings.parse(own, cls.name)
 
     def unused_settings(self) -> dict[str, str]:
         """The settings that have no effect given the others, each with the reason, such as "with ablation=1"."""
@@ -175,6 +151,15 @@ class Model:
     def label(self) -> Label:
         """What it learns to forecast."""
         raise NotImplementedError
+
+    def input_names(self) -> list[str]:
+        """The inputs that it forecasts from."""
+        return list(self.inputs())
+
+    @property
+    def whole_dates(self) -> bool:
+        """Whether it learns from whole dates, so that a subsample must not split one."""
+        return self.by_date
 
     def fit(self, train: Dataset, valid: Dataset, fit: EnsembleFit, progress: Progress) -> Curve:
         """Train, and save with `fit.write` all that `predict` needs.
@@ -202,6 +187,10 @@ class Model:
         """Square matrices for a report to draw, by title, each with the names of its rows."""
         return {}
 
+    def gains(self, fit: EnsembleFit) -> dict[str, float]:
+        """For a model that keeps such a count: each column's share of the gain in training, for a report."""
+        return {}
+
     def dataset(self, snapshot: Snapshot) -> Dataset:
         """Its samples in a version. If columns are missing, the error gives the command that builds them."""
         with require_recipe(snapshot, self.recipe):
@@ -212,7 +201,7 @@ class Model:
         most, rng = self.settings.max_samples, np.random.default_rng(seed)
         if most is None or len(dataset) <= most:
             return dataset
-        if not self.by_date:
+        if not self.whole_dates and "ic" not in getattr(self.settings, "stop_on", ""):
             return dataset.only(np.sort(rng.choice(dataset.rows, most, replace=False)))
         times = dataset.index.time[dataset.rows]
         distinct = np.unique(times)

@@ -1,7 +1,6 @@
 """The training loop that every network shares."""
 
 import inspect
-import json
 import math
 import time
 from collections.abc import Iterator, Mapping
@@ -9,20 +8,24 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from featurestore.datasets.dataset import Dataset
+from featurestore.datasets.labels import Direction
 from featurestore.errors import FeaturestoreError
+from featurestore.evaluation.statistics import number
+from featurestore.formatting import figure
 from featurestore.numeric.arrays import Array
 from featurestore.progress import Progress
+from featurestore.training.checkpoints import load_tensors, resume, save_checkpoint, save_tensors
 from featurestore.training.model import Curve, EnsembleFit, Model
 from featurestore.training.settings import NeuralSettings, Settings
+from featurestore.training.targets import each_label
+from featurestore.training.validation import as_loss, scorer
 
 Batch = dict[str, Any]
 Shapes = Mapping[str, list[int]]
-WEIGHTS, CHECKPOINT = "weights.safetensors", "checkpoint.safetensors"
+WEIGHTS = "weights.safetensors"
 SCORING_BATCH = 256
 
 
@@ -43,6 +46,8 @@ class Neural(Model):
 
     Settings: ClassVar[type[Settings]] = NeuralSettings
     libraries: ClassVar[tuple[str, ...]] = ("torch",)
+    facts: dict[str, Any]
+    """What is saved beside the weights of the fit in hand: the inputs' `shapes`, and the `symbols`."""
 
     def network(self, shapes: Shapes, fitted: Mapping[str, Tensor]) -> nn.Module:
         """Make the untrained network.
@@ -68,27 +73,34 @@ class Neural(Model):
         """One number for each sample [samples] from the network's outputs, such as a probability from logits."""
         return output
 
+    def objective(self, network: nn.Module, output: Tensor, target: Tensor, batch: Batch) -> Tensor:
+        """The scalar to minimise, for a loss that needs the network or the batch. By default it is `loss`."""
+        return self.loss(output, target)
+
+    def optimiser(self, network: nn.Module) -> torch.optim.Optimizer:
+        """What takes the steps. By default it is Adam."""
+        return torch.optim.Adam(network.parameters(), self.settings.lr, weight_decay=self.settings.weight_decay)
+
+    def inspect_output(self, output: Tensor) -> dict[str, Any]:
+        """For a classifier: plain data to keep in `facts`, from the untrained network's output for one batch."""
+        return {}
+
     def fit(self, train: Dataset, valid: Dataset, fit: EnsembleFit, progress: Progress) -> Curve:
-        """Train with Adam until the validation loss stops improving, and save the weights of the best epoch.
+        """Train until the validation part stops improving, and save the weights of the best epoch.
 
         Each epoch is seeded by its number and ends in a checkpoint, so a resumed run equals an unbroken one.
         """
-        settings, device = self.settings, self.device()
-        fitted = {name: torch.as_tensor(values).contiguous() for name, values in self.prepare(train).items()}
-        shapes = {name: list(values.shape[1:]) for name, values in train.read(train.rows[:1]).items()}
-        described = {"shapes": shapes, "symbols": train.index.symbols}
-        torch.manual_seed(fit.seed)
-        network = self.network(shapes, fitted).to(device)
-        optimiser = torch.optim.Adam(network.parameters(), settings.lr, weight_decay=settings.weight_decay)
-        scaler = torch.amp.GradScaler(device.type, enabled=self._half(device) == torch.float16)
-        curve = _resume(fit, network, optimiser)
-        size = settings.batch_size
-        while len(curve) < settings.epochs and not _stalled(curve, settings.patience):
+        settings, metric = self.settings, self.settings.stop_on
+        network, fitted = self._start(train, fit)
+        optimiser, measure = self.optimiser(network), None if metric == "loss" else scorer(metric, valid)
+        scaler = torch.amp.GradScaler(self.device().type, enabled=self._half(self.device()) == torch.float16)
+        curve = resume(fit, network, optimiser)
+        while len(curve) < settings.epochs and not _stalled(_losses(curve, metric), settings.patience):
             torch.manual_seed(seed := fit.seed * 100_003 + len(curve))
             network.train()
             started, waited, losses = time.perf_counter(), [0.0], []
             with progress.stage(f"epoch {len(curve) + 1}", len(train)) as advance:
-                for batch in self._batches(train, size, described["symbols"], waited, shuffle=True, seed=seed):
+                for batch in self._batches(train, settings.batch_size, waited, shuffle=True, seed=seed):
                     loss, count = self._batch_loss(network, batch, fit)
                     optimiser.zero_grad()
                     scaler.scale(loss).backward()
@@ -100,53 +112,71 @@ class Neural(Model):
                     losses.append(loss.detach())
                     advance(count)
             took = time.perf_counter() - started
-            score = self._validate(network, valid, described["symbols"], fit)
-            if not math.isfinite(score):
-                raise FeaturestoreError(
-                    f"The loss of {self.name} is {score}; lower lr, or look for nulls in its inputs."
-                )
-            if score < min((epoch["valid"] for epoch in curve), default=math.inf):
-                tensors = network.state_dict() | {f"fitted/{name}": values for name, values in fitted.items()}
-                _save(fit, WEIGHTS, tensors, described)
-            curve.append(
-                {"train": float(torch.stack(losses).mean()), "valid": score, "seconds": took, "loading": waited[0]}
-            )
-            progress.say(f"epoch {len(curve)}: train {curve[-1]['train']:.4f}, valid {score:.4f}, {took:.1f} s")
-            state = {
-                f"adam/{at}/{key}": value
-                for at, own in optimiser.state_dict()["state"].items()
-                for key, value in own.items()
+            epoch: dict[str, Any] = {
+                "train": float(torch.stack(losses).mean()),
+                "valid": self._validate(network, valid, fit),
             }
-            _save(fit, CHECKPOINT, network.state_dict() | state, curve)
+            if not math.isfinite(epoch["train"] + epoch["valid"]):
+                raise FeaturestoreError(
+                    f"The loss of {self.name} is not finite; lower lr, or look for nulls in its inputs."
+                )
+            if measure:
+                epoch[metric] = number(measure(self._forecasts(network, valid, fit)))
+            figures = ", ".join(f"{name} {figure(value)}" for name, value in epoch.items())
+            progress.say(f"epoch {len(curve) + 1}: {figures}, {took:.1f} s")
+            curve.append(epoch | {"seconds": took, "loading": waited[0]})
+            if np.argmin(_losses(curve, metric)) == len(curve) - 1:
+                tensors = network.state_dict() | {f"fitted/{name}": values for name, values in fitted.items()}
+                save_tensors(fit, WEIGHTS, tensors, self.facts)
+            save_checkpoint(fit, network, optimiser, curve)
         return curve
 
     def predict(self, dataset: Dataset, fit: EnsembleFit) -> Array:
         """Forecast each sample, in full precision. With `by_date`, a symbol that is new since training gets NaN."""
-        network, symbols = self.load(fit)
-        found = []
+        return self._forecasts(self.load(fit)[0], dataset, fit)
+
+    def _start(self, train: Dataset, fit: EnsembleFit) -> tuple[nn.Module, dict[str, Tensor]]:
+        """The untrained network, and the constants that it was made with."""
+        fitted = {name: torch.as_tensor(values).contiguous() for name, values in self.prepare(train).items()}
+        shapes = {name: list(values.shape[1:]) for name, values in train.read(train.rows[:1]).items()}
+        self.facts = {"shapes": shapes, "symbols": train.index.symbols}
+        torch.manual_seed(fit.seed)
+        network, labels = self.network(shapes, fitted).to(self.device()), each_label(train.loaded.label)
+        if fit.target.from_last:
+            _start_at_zero(network)
+        if isinstance(labels[0], Direction):
+            batch = next(self._batches(train.only(train.rows[:2]), 2, [0.0]))
+            self.facts |= self.inspect_output(self._forward(network.eval(), batch))
+        return network, fitted
+
+    def _forecasts(self, network: nn.Module, dataset: Dataset, fit: EnsembleFit) -> Array:
+        found, width = [], len(each_label(dataset.loaded.label))
+        network.eval()
         with torch.inference_mode():
-            for batch in self._batches(dataset, self._scoring_size, symbols, [0.0]):
+            for batch in self._batches(dataset, self._scoring_size, [0.0]):
                 values = fit.target.decode(self.forecast(self._forward(network, batch, precise=True)), batch)
                 found.append((values[batch["mask"]] if self.by_date else values).cpu().numpy())
-        result = np.full(len(dataset), np.nan, np.float32)
-        known = np.isin(dataset.index.names, symbols)[dataset.index.symbol[dataset.ordered]] | (not self.by_date)
-        result[known] = np.concatenate([result[:0], *found])
+        result = np.full((len(dataset), width) if width > 1 else len(dataset), np.nan, np.float32)
+        trained = np.isin(dataset.index.names, self.facts["symbols"])
+        result[trained[dataset.index.symbol[dataset.ordered]] | (not self.by_date)] = np.concatenate(
+            [result[:0], *found]
+        )
         return result
 
     def load(self, fit: EnsembleFit) -> tuple[nn.Module, list[str]]:
         """The network at its best epoch, and the symbols that it was trained with."""
-        tensors, described = _load(fit, WEIGHTS)
+        tensors, self.facts = load_tensors(fit, WEIGHTS)
         fitted = {
             name.removeprefix("fitted/"): tensors.pop(name) for name in list(tensors) if name.startswith("fitted/")
         }
-        network = self.network(described["shapes"], fitted)
+        network = self.network(self.facts["shapes"], fitted)
         try:
             network.load_state_dict(tensors)
         except RuntimeError:
             raise FeaturestoreError(
                 f"The network of {self.name} has changed since this run, and its weights no longer fit; train again."
             ) from None
-        return network.to(self.device()).eval(), described["symbols"]
+        return network.to(self.device()).eval(), self.facts["symbols"]
 
     def device(self) -> torch.device:
         """The device that the setting `device` means on this machine."""
@@ -188,29 +218,27 @@ class Neural(Model):
             output, target = output[batch["mask"]], target[batch["mask"]]
         if self.forecast(output).shape != target.shape:
             raise FeaturestoreError(
-                f"{self.name} gave the shape {tuple(output.shape)}; it must give one number for each sample."
+                f"{self.name} gave the shape {tuple(output.shape)}; it must give one number for each sample and label."
             )
-        return self.loss(output, target), len(target)
+        return self.objective(network, output, target, batch), len(target)
 
-    def _validate(self, network: nn.Module, valid: Dataset, symbols: Any, fit: EnsembleFit) -> float:
+    def _validate(self, network: nn.Module, valid: Dataset, fit: EnsembleFit) -> float:
         network.eval()
         with torch.inference_mode():
             losses = [
-                self._batch_loss(network, batch, fit)
-                for batch in self._batches(valid, self._scoring_size, symbols, [0.0])
+                self._batch_loss(network, batch, fit) for batch in self._batches(valid, self._scoring_size, [0.0])
             ]
         return sum(float(loss) * count for loss, count in losses) / len(valid)
 
-    def _batches(self, dataset: Dataset, size: int, symbols: Any, waited: list[float], **order: Any) -> Iterator[Batch]:
+    def _batches(self, dataset: Dataset, size: int, waited: list[float], **order: Any) -> Iterator[Batch]:
         """Batches on the device. The time spent getting them is added to `waited[0]`."""
-        device, started = self.device(), time.perf_counter()
+        device, started, symbols = self.device(), time.perf_counter(), self.facts["symbols"]
+        layout: Any = "panel" if self.by_date else "date" if self.whole_dates else "sample"
         where = {symbol: at for at, symbol in enumerate(dataset.index.symbols)}
         columns = (
             torch.tensor([where.get(symbol, -1) for symbol in symbols]) if symbols != dataset.index.symbols else None
         )
-        for given in dataset.batches(
-            size, by="panel" if self.by_date else "sample", pin_memory=device.type == "cuda", **order
-        ):
+        for given in dataset.batches(size, by=layout, pin_memory=device.type == "cuda", **order):
             batch = {name: values for name, values in given.items() if isinstance(values, Tensor)}
             if self.by_date and columns is not None:
                 batch = {name: values[:, columns] for name, values in batch.items()}
@@ -221,32 +249,20 @@ class Neural(Model):
             started = time.perf_counter()
 
 
-def _stalled(curve: Curve, patience: int) -> bool:
-    scores = [epoch["valid"] for epoch in curve]
-    return bool(scores) and len(scores) - 1 - scores.index(min(scores)) >= patience
+def _losses(curve: Curve, metric: str) -> list[float]:
+    """Each epoch's validation figure, with the sign that makes lower better."""
+    if metric == "loss":
+        return [epoch["valid"] for epoch in curve]
+    return [math.inf if epoch[metric] is None else as_loss(metric, epoch[metric]) for epoch in curve]
 
 
-def _save(fit: EnsembleFit, name: str, tensors: Mapping[str, Tensor], facts: object) -> None:
-    copies = {key: values.detach().cpu().contiguous().clone() for key, values in tensors.items()}
-    fit.write(name, save(copies, {"facts": json.dumps(facts)}))
+def _stalled(losses: list[float], patience: int) -> bool:
+    return bool(losses) and len(losses) - 1 - losses.index(min(losses)) >= patience
 
 
-def _load(fit: EnsembleFit, name: str) -> tuple[dict[str, Tensor], Any]:
-    try:
-        with safe_open(fit.folder / name, "pt") as file:
-            return load_file(fit.folder / name), json.loads(file.metadata()["facts"])
-    except (SafetensorError, FileNotFoundError, ValueError, KeyError, TypeError):
-        raise fit.damaged(name) from None
-
-
-def _resume(fit: EnsembleFit, network: nn.Module, optimiser: torch.optim.Optimizer) -> Curve:
-    if not (fit.folder / CHECKPOINT).exists():
-        return []
-    tensors, curve = _load(fit, CHECKPOINT)
-    state: dict[int, dict[str, Tensor]] = {}
-    for name in [name for name in tensors if name.startswith("adam/")]:
-        _, at, key = name.split("/")
-        state.setdefault(int(at), {})[key] = tensors.pop(name).clone()
-    network.load_state_dict(tensors)
-    optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
-    return curve
+def _start_at_zero(network: nn.Module) -> None:
+    """Zero the last layer that has one output, so that an untrained price model forecasts the last price."""
+    layers = [layer for layer in network.modules() if isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d)]
+    for head in [layer for layer in layers if len(layer.weight) == 1][-1:]:
+        for parameter in head.parameters():
+            nn.init.zeros_(parameter)

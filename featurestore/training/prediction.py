@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -16,7 +15,7 @@ from featurestore.numeric.arrays import Array
 from featurestore.snapshot import Snapshot, load
 from featurestore.training.definitions import require_same_inputs
 from featurestore.training.model import EnsembleFit, Model
-from featurestore.training.registry import find_model, helper_texts
+from featurestore.training.registry import recorded_model
 from featurestore.training.scoring import score_samples, verified_ensemble
 
 PERIOD = r"\d{4}(?:-\d\d(?:-\d\d)?|\d{4})?"
@@ -29,6 +28,7 @@ def predict(
     snapshot: Snapshot | None = None,
     *,
     date: object = "latest",
+    model: type | None = None,
     store: Location = None,
     cache: Location = None,
 ) -> pd.DataFrame:
@@ -46,6 +46,8 @@ def predict(
         "latest", a date, a month such as "2024-03", or a year. A range, with both ends included, is a pair of those
         or text such as "2024-01-02:2024-03-28"; an end that is left out reaches as far as the run can score. A
         DatetimeIndex, or a list that is no pair, gives just those dates.
+    model : type, optional
+        The class that was trained, if it came from a notebook and this process does not have it.
     store, cache : str or Path, optional
         Where to find the dataset if no `snapshot` is given. By default, as `Run.store` says.
 
@@ -67,7 +69,7 @@ def predict(
         raise FeaturestoreError(
             'The second argument of predict is a version, such as fs.load("NAME"); dates are `date=`.'
         )
-    model, index, folds = restore_model(run), snapshot.index, run.folds()
+    trained, index, folds = restore_model(run, model), snapshot.index, run.folds()
     starts = np.array([fold["dates"]["test"][0] for _, fold in folds], "M8[D]")
     if isinstance(date, str) and date == "latest":
         # Markets with different calendars have different latest dates. They are listed together, under the last.
@@ -81,8 +83,8 @@ def predict(
         raise FeaturestoreError(
             f"This run was fitted on data from {days[0]} or later; choose a date from {starts[0]} on."
         )
-    dataset = model.dataset(snapshot)
-    require_same_inputs(run, model, dataset)
+    dataset = trained.dataset(snapshot)
+    require_same_inputs(run, trained, dataset)
 
     def listed_day(rows: Array) -> Array:
         return days[days.searchsorted(index.date[rows])]
@@ -92,7 +94,7 @@ def predict(
     for number in np.unique(starts.searchsorted(days, side="right") - 1):
         place, fold = folds[number]
         samples = dataset.with_scalers(fold["scalers"]).latest().only(ready[fold_of_row == number])
-        scores = score_samples(model, samples, verified_ensemble(model, place, fold))
+        scores = score_samples(trained, samples, verified_ensemble(trained, place, fold))
         frames.append(scores.assign(date=listed_day(samples.ordered)))
     found = members.merge(pd.concat(frames), how="outer", on=["symbol", "date"])
     bars = pd.MultiIndex.from_arrays([index.names[index.symbol[rows]], listed_day(rows)])
@@ -102,35 +104,17 @@ def predict(
     return found if is_range else found.drop(columns="date")
 
 
-def restore_model(run: Run) -> Model:
-    """The model that a run trained, with its settings.
-
-    A user's code runs only from the user's own file, never from the run's copy of it. That is the file that it was
-    trained from, or else one of the same name in the working folder, and it must be unchanged.
-    """
-    given, colon, name = run.record["model"].rpartition(":")
-    if colon:
-        file = next((path for path in (Path(given), Path(Path(given).name)) if _is_unchanged(path, run)), None)
-        if file is None:
-            raise FeaturestoreError(
-                f"{given}, or a module that it imports, has changed or gone since this run; "
-                "restore it from the run's run.json, or train again."
-            )
-        name = f"{file}:{name}"
-    kind = find_model(name)
-    return kind.of(kind.applicable(run.record["settings"]))
+def restore_model(run: Run, given: type | None = None) -> Model:
+    """The model that a run trained, with its settings. `given` is its class, if that is in no file."""
+    kind, settings = recorded_model(run.record, given), run.record["settings"]
+    if "code_hash" not in run.record:  # Release 0.1.0 fitted a user's network by MSE, whatever its label.
+        settings = settings | {"loss": "mse"}
+    return kind(kind.parse_settings({name: settings[name] for name in settings.keys() & kind.Settings.model_fields}))
 
 
 def last_ensemble(run: Run) -> list[EnsembleFit]:
     """The fits of a run's last fold."""
     return verified_ensemble(restore_model(run), *run.folds()[-1])
-
-
-def _is_unchanged(file: Path, run: Run) -> bool:
-    if not file.is_file() or file.read_text("utf-8-sig") != run.record["code"]:
-        return False
-    helpers = run.record.get("helpers")  # Release 0.1.0 did not record them.
-    return helpers is None or sorted(helpers.values()) == sorted(helper_texts(file).values())
 
 
 def _chosen_days(date: object, index: BarIndex, first_scored: np.datetime64) -> tuple[Array, bool]:

@@ -73,7 +73,10 @@ class NeuralSettings(Settings):
     epochs : int
         The most passes over the training samples.
     patience : int
-        Stop after this many epochs with no better validation loss.
+        Stop after this many epochs with no gain on the validation part.
+    stop_on : str
+        What measures that gain, and chooses the epoch that is kept: "loss", or one of "ic", "rank_ic", "icir",
+        "rank_icir", "mae", "rmse", "accuracy", "mcc", "f1" and "auc".
     batch_size : int
         Samples in a batch; dates, for a model that looks across a date.
     lr, weight_decay : float
@@ -88,6 +91,7 @@ class NeuralSettings(Settings):
 
     epochs: int = Field(50, gt=0)
     patience: int = Field(10, gt=0)
+    stop_on: str = "loss"
     batch_size: int = Field(256, gt=0)
     lr: float = Field(1e-3, gt=0)
     weight_decay: float = Field(0, ge=0)

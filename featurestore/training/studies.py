@@ -18,12 +18,15 @@ from featurestore.evaluation.settings import Trading, with_horizon
 from featurestore.locations import shipped
 from featurestore.progress import SILENT, Progress
 from featurestore.snapshot import Snapshot
+from featurestore.training.plans import RunPlan, fit_side_by_side
 from featurestore.training.registry import find_model
-from featurestore.training.runs import train
 
 NAIVE = "Naive"
 ERRORS = ("mae", "rmse", "mape", "rae", "rse", "r2")
-METRICS = ("ic", "icir", "rank_ic", "rank_icir", "precision_at_10", "over_last_price", *ERRORS)
+CORRELATIONS = [
+    name + end for name in ("ic", "icir", "rank_ic", "rank_icir") for end in ("", "_next_open", "_next_close")
+]
+METRICS = (*CORRELATIONS, "precision_at_10", "over_last_price", *ERRORS, "accuracy", "mcc", "f1", "auc")
 TESTS = ["gain_t", "first_half", "second_half", "residual_t", "deflated_sharpe"]
 
 
@@ -91,6 +94,8 @@ def study(
     full: bool = False,
     repeats: int | None = None,
     arms: Sequence[str] | None = None,
+    jobs: int = 1,
+    scheduler: str | None = None,
     progress: Progress = SILENT,
     **settings: Any,
 ) -> pd.DataFrame:
@@ -108,6 +113,10 @@ def study(
         How many seeds. By default, the budget's number.
     arms : sequence of str, optional
         Run only these arms, and those that they are tested against.
+    jobs : int
+        How many processes make fits side by side, across all arms, seeds and folds.
+    scheduler : str, optional
+        The address of a Dask cluster that makes the fits.
     progress : Progress
         Where to report progress.
     **settings
@@ -137,12 +146,16 @@ def study(
     others = (_arm_settings(arm, plan.settings, budget, {}) for name, arm in whole.arms.items() if name not in chosen)
     _require_used(plan.settings | budget.shared, chain(chosen.values(), others))
     _validate(plan)
+    planned = {
+        (name, seed): RunPlan.of(arm.model, snapshot, chosen[name] | {"seed": seed})
+        for name, arm in plan.arms.items()
+        for seed in range(count)
+    }
+    fit_side_by_side(list(planned.values()), jobs, scheduler, progress)
     runs: dict[str, list[Run]] = {name: [] for name in plan.arms}
-    for name, arm in plan.arms.items():
-        for seed in range(count):
-            progress.say(f"{name}, seed {seed + 1} of {count}")
-            seeded: dict[str, Any] = chosen[name] | {"seed": seed}
-            runs[name].append(train(arm.model, snapshot, progress=progress, **seeded))
+    for (name, seed), run in planned.items():
+        progress.say(f"{name}, seed {seed + 1} of {count}")
+        runs[name].append(run.finish(progress))
     return _table(plan, runs, snapshot)
 
 
@@ -197,6 +210,8 @@ def _figures(plan: Protocol, run: Run, snapshot: Snapshot) -> tuple[dict[str, An
     model, last = (run.metrics.get(key, {}) for key in ("model", "last_price"))
     ours = run.metrics | model | ({"over_last_price": model["mape"] / last["mape"]} if last.get("mape") else {})
     naive = last | {"precision_at_10": run.metrics["share_rising"], "over_last_price": 1.0 if last else None}
+    if "majority_accuracy" in ours:
+        naive |= {"accuracy": ours["majority_accuracy"], "f1": ours["majority_f1"], "mcc": 0.0, "auc": 0.5}
     found = [{name: figures.get(name) for name in plan.metrics} for figures in (ours, naive)]
     for name, trade in plan.trading.items():
         pieces = [fold for _, fold in run.predictions.groupby("fold")] if trade.by_fold else [run.predictions]

@@ -71,10 +71,11 @@ def test_on_macos_lightgbm_stays_on_one_thread(build, monkeypatch):
     snapshot, limits = build(market()), []
     with monkeypatch.context() as patch:
         patch.setattr(lightgbm.basic._LIB, "LGBM_SetMaxThreads", limits.append)
+        find_model("lightgbm")
         patch.setattr("featurestore.models.boosted.sys", type("System", (), {"platform": "darwin"}))
         run = fs.train("lightgbm", snapshot, epochs=2)
     assert "[num_threads: 1]" in (run.folder / "fold-0/seed-0/model.txt").read_text()
-    assert limits == [1, 1]
+    assert set(limits) == {1}
 
 
 def test_a_missing_openmp_runtime_is_named(full, home, monkeypatch):

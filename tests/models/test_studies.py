@@ -58,7 +58,7 @@ def test_each_shipped_protocol_is_valid_at_both_budgets(protocol, full, monkeypa
     def train(*arguments, **settings):
         raise Training
 
-    monkeypatch.setattr("featurestore.training.studies.train", train)
+    monkeypatch.setattr("featurestore.training.studies.RunPlan.of", train)
     with pytest.raises(Training):
         fs.study(protocol, None, full=full)
 
@@ -68,7 +68,7 @@ def test_a_shared_setting_goes_to_the_arms_that_use_it_and_one_that_none_uses_is
     protocol = {"quick": {"repeats": 1, "epochs": 2, "max_samples": 300}, "arms": arms}
     fs.study(protocol, snapshot)
     titles = sorted(fs.Run.open(path.parent).title for path in home.rglob("run.json"))
-    assert titles == ["lightgbm max_samples=300 epochs=2 columns=log_return", "ridge max_samples=300"]
+    assert titles == ["lightgbm max_samples=300 columns=log_return epochs=2", "ridge max_samples=300"]
     assert list(fs.study(protocol, snapshot, arms=["Ridge"]).index) == ["Ridge", "Naive"]
     with pytest.raises(fs.FeaturestoreError, match="No arm of this study uses the setting batch_size"):
         fs.study(protocol, snapshot, batch_size=8)
