@@ -20,7 +20,7 @@ from .harness import best
 
 TWEETS, TEXT_MODEL = "stocknet/tweets.parquet", "sentence-transformers/all-MiniLM-L6-v2"
 VISION_MODELS = ("facebook/dinov2-small", "microsoft/resnet-50")
-SAMPLE_TWEETS, CHART_BARS = 8000, 112
+SAMPLE_TWEETS, CHART_BARS = 4000, 96
 
 
 def tweets(bench):

@@ -1,7 +1,9 @@
 """What the encoders of texts, images and windows share: the device, the precision, and loading a model."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, ClassVar
 
 import torch
@@ -11,6 +13,7 @@ from featurestore.plugin import Array, FeaturestoreError, first_line
 from .revisions import commit_of
 
 Batches = Iterator[tuple[Sequence[int], Array]]
+MAX_WORKERS = 8
 
 
 def best_device() -> str:
@@ -32,6 +35,35 @@ def padded(batch: torch.Tensor, size: int) -> torch.Tensor:
     not depend on how many others were new in the same build.
     """
     return torch.cat([batch, batch[-1:].expand(size - len(batch), *batch.shape[1:])])
+
+
+def side_by_side(embed: Callable[[Sequence[int]], Array], batches: Iterable[Sequence[int]]) -> Batches:
+    """Give each batch of positions with its vectors, in order. On a CPU, each core embeds a batch of its own.
+
+    Cores that share one batch wait for each other after every operation, which is ruinous when one of them is busy.
+    """
+    threads = torch.get_num_threads()
+    workers = min(threads, MAX_WORKERS) if best_device() == "cpu" else 1
+    if workers == 1:
+        yield from ((batch, embed(batch)) for batch in batches)
+        return
+    pool = ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(threads // workers,))
+    running: deque[tuple[Sequence[int], Future[Array]]] = deque()
+    try:
+        for batch in batches:
+            running.append((batch, pool.submit(embed, batch)))
+            if len(running) > 2 * workers:
+                first, future = running.popleft()
+                yield first, future.result()
+        yield from ((batch, future.result()) for batch, future in running)
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(threads)
+
+
+def runs_of(positions: Sequence[int], size: int) -> Iterator[Sequence[int]]:
+    """Cut some positions into batches of at most `size`."""
+    return (positions[start : start + size] for start in range(0, len(positions), size))
 
 
 class Encoder:

@@ -10,11 +10,10 @@ from PIL import Image
 
 from featurestore.plugin import Array, FeaturestoreError, open_image
 
-from .encoder import Batches, Encoder, best_device, padded
+from .encoder import Batches, Encoder, best_device, padded, runs_of, side_by_side
 
 # On a CPU, a small batch keeps the activations in the cache.
 BATCH_IMAGES = {"cpu": 4, "mps": 32, "cuda": 64}
-GROUP_IMAGES = 64
 
 Inputs = dict[str, torch.Tensor]
 
@@ -46,21 +45,19 @@ class ImageEncoder(Encoder):
         self.width = self._run(dict(example)).shape[1]
 
     def encode(self, values: Sequence[bytes]) -> Batches:
-        size = BATCH_IMAGES[best_device()]
-        for first in range(0, len(values), GROUP_IMAGES):
-            positions = range(first, min(first + GROUP_IMAGES, len(values)))
-            inputs = {at: self._preprocess(values[at]) for at in positions}
-            by_shape = defaultdict(list)
-            for at in positions:
-                by_shape[inputs[at]["pixel_values"].shape].append(at)
-            vectors = np.empty((len(positions), self.width), np.float32)
-            for alike in by_shape.values():
-                for start in range(0, len(alike), size):
-                    batch = alike[start : start + size]
-                    stacked = {name: torch.cat([inputs[at][name] for at in batch]) for name in inputs[batch[0]]}
-                    found = self._run({name: padded(tensor, size) for name, tensor in stacked.items()})
-                    vectors[np.subtract(batch, first)] = found[: len(batch)]
-            yield positions, vectors
+        batches = runs_of(range(len(values)), BATCH_IMAGES[best_device()])
+        return side_by_side(lambda batch: self._embed([values[at] for at in batch]), batches)
+
+    def _embed(self, files: list[bytes]) -> Array:
+        """A processor that keeps each image's proportions can give several shapes, and these are run apart."""
+        inputs, by_shape = list(map(self._preprocess, files)), defaultdict(list)
+        for at, one in enumerate(inputs):
+            by_shape[one["pixel_values"].shape].append(at)
+        vectors, size = np.empty((len(files), self.width), np.float32), BATCH_IMAGES[best_device()]
+        for alike in by_shape.values():
+            batch = {name: padded(torch.cat([inputs[at][name] for at in alike]), size) for name in inputs[0]}
+            vectors[alike] = self._run(batch)[: len(alike)]
+        return vectors
 
     def _preprocess(self, file: bytes) -> Inputs:
         image = open_image(file, f"The input of {self.name}").convert(self._mode)

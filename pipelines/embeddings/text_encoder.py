@@ -11,7 +11,7 @@ import torch
 
 from featurestore.plugin import Array
 
-from .encoder import Batches, Encoder, best_device
+from .encoder import Batches, Encoder, best_device, runs_of, side_by_side
 
 BATCH_TOKENS = {"cpu": 2048, "mps": 8192, "cuda": 65_536}
 # The tokenizer holds about 100 bytes for each character that it is given.
@@ -99,11 +99,12 @@ class TextEncoder(Encoder):
     def _encode_tokens(self, tokens: list[list[int]]) -> Batches:
         """A batch holds texts of one length, so there is no padding to compute or to change a result."""
         order = sorted(range(len(tokens)), key=lambda at: len(tokens[at]))
-        for length, group in groupby(order, lambda at: len(tokens[at])):
-            positions, size = list(group), max(1, BATCH_TOKENS[best_device()] // max(length, 1))
-            for start in range(0, len(positions), size):
-                batch = positions[start : start + size]
-                yield batch, self._run(torch.tensor([tokens[at] for at in batch]))
+        batches = (
+            batch
+            for length, group in groupby(order, lambda at: len(tokens[at]))
+            for batch in runs_of(list(group), max(1, BATCH_TOKENS[best_device()] // max(length, 1)))
+        )
+        return side_by_side(lambda batch: self._run(torch.tensor([tokens[at] for at in batch])), batches)
 
     def _tokenize(self, texts: list[str], **options: Any) -> list[list[int]]:
         return self._tokenizer(texts, return_attention_mask=False, return_token_type_ids=False, **options)["input_ids"]

@@ -8,10 +8,9 @@ import torch
 
 from featurestore.plugin import Array, FeaturestoreError
 
-from .encoder import Batches, Encoder, best_device, padded
+from .encoder import Batches, Encoder, best_device, padded, runs_of, side_by_side
 
 BATCH_VALUES = {"cpu": 8192, "mps": 32_768, "cuda": 262_144}
-BATCHES_SAVED_TOGETHER = 8
 
 
 class WindowEncoder(Encoder):
@@ -35,10 +34,12 @@ class WindowEncoder(Encoder):
 
     def encode(self, values: Sequence[Sequence[float | None]]) -> Batches:
         size = max(1, BATCH_VALUES[best_device()] // self.settings["window"])
-        for start in range(0, len(values), size * BATCHES_SAVED_TOGETHER):
-            windows = torch.from_numpy(np.array(values[start : start + size * BATCHES_SAVED_TOGETHER], np.float32))
-            vectors = [self._run(padded(batch, size))[: len(batch)] for batch in windows.split(size)]
-            yield range(start, start + len(windows)), np.concatenate(vectors)
+
+        def embed(batch: Sequence[int]) -> Array:
+            windows = torch.from_numpy(np.array([values[at] for at in batch], np.float32))
+            return self._run(padded(windows, size))[: len(batch)]
+
+        return side_by_side(embed, runs_of(range(len(values)), size))
 
     def _run(self, windows: torch.Tensor) -> Array:
         with torch.inference_mode():

@@ -1,5 +1,6 @@
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import huggingface_hub
 import numpy as np
@@ -195,3 +196,18 @@ def test_a_new_headline_embeds_and_stores_one_vector_and_a_duplicate_none(news, 
     found = after.sql(NEWS)
     assert found.text.tolist() == texts
     np.testing.assert_allclose(np.stack(found.vector), plainly(encoder, texts).last_hidden_state[:, 0], atol=1e-4)
+
+
+def test_batches_on_several_cores_give_the_same_vectors_and_restore_torchs_threads(embed, make_encoder, home):
+    folder, threads = str(make_encoder(["up", "down"])), torch.get_num_threads()
+    expected = embed(encoder=folder).sql(JOINED)
+    shutil.rmtree(home / "cache")
+    shutil.rmtree(home / "store")
+    torch.set_num_threads(2)
+    try:
+        found = embed(encoder=folder).sql(JOINED)
+        assert ThreadPoolExecutor().submit(torch.get_num_threads).result() == 2
+    finally:
+        torch.set_num_threads(threads)
+    np.testing.assert_allclose(np.stack(found.vector), np.stack(expected.vector), atol=1e-5)
+    np.testing.assert_allclose(found.p_up, expected.p_up, atol=1e-6)
