@@ -64,11 +64,20 @@ if TYPE_CHECKING:
     from featurestore.locations import Location as Location
     from featurestore.locations import shipped as shipped
     from featurestore.market.calendars import Sessions as Sessions
+    from featurestore.market.events import EventColumn as EventColumn
     from featurestore.market.events import EventOptions as EventOptions
     from featurestore.market.events import StoredEvents as StoredEvents
     from featurestore.market.events import read_events as read_events
     from featurestore.market.events import update_events as update_events
-    from featurestore.market.events import values_at_bars as values_at_bars
+    from featurestore.market.events.units import given_unit as given_unit
+    from featurestore.market.fundamentals import DAILY_ITEMS as DAILY_ITEMS
+    from featurestore.market.fundamentals import FILED_COLUMNS as FILED_COLUMNS
+    from featurestore.market.fundamentals import STATEMENT_ITEMS as STATEMENT_ITEMS
+    from featurestore.market.fundamentals import Loaded as Loaded
+    from featurestore.market.fundamentals import load_daily_basic as load_daily_basic
+    from featurestore.market.fundamentals import load_sec as load_sec
+    from featurestore.market.fundamentals import load_statements as load_statements
+    from featurestore.market.fundamentals import sec_items as sec_items
     from featurestore.market.symbols import canonical as canonical
     from featurestore.numeric.arrays import Array as Array
     from featurestore.numeric.arrays import ages as ages

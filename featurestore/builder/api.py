@@ -188,6 +188,10 @@ def add(
     period: str | None = None,
     date_format: str | None = None,
     decimal: str | None = None,
+    units: Mapping[str, str] | None = None,
+    year_to_date: bool | None = None,
+    format: str | None = None,
+    tags: Sequence[str] | None = None,
     replace: bool = False,
     remove: bool = False,
     at: str | None = None,
@@ -216,6 +220,14 @@ def add(
         A column of text to embed, and a column that says which period a row is about.
     date_format, decimal : str, optional
         How the file writes dates, and its decimal mark.
+    units : mapping, optional
+        The unit of each column whose name does not show it: `per-share`, `shares`, `money` or `none`.
+    year_to_date : bool, optional
+        Whether the values are sums since the first of January, from which quarters are derived.
+    format : {"sec", "tushare", "tushare-daily"}, optional
+        Fundamentals. For `sec`, `file` is a folder of companyfacts files; without one they are downloaded.
+    tags : sequence of str, optional
+        XBRL tags to add to the SEC's standard items.
     replace, remove : bool
         Drop the stored rows that the file lacks; drop the whole table.
     at : str, optional
@@ -236,7 +248,8 @@ def add(
     """
     settings = {
         "known_at": known_at, "tz": tz, "max_age": max_age, "market_wide": market_wide, "text": text, "period": period,
-        "date_format": date_format, "decimal": decimal,
+        "date_format": date_format, "decimal": decimal, "units": units, "year_to_date": year_to_date,
+        "format": format, "tags": tags and list(tags),
     }  # fmt: skip
     opened = Store.open(store, cache)
     dataset = opened.dataset(at)

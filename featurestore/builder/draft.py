@@ -1,7 +1,7 @@
 """The first half of a build: its graph, its bars, and a draft manifest whose computed tables have no parts yet."""
 
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pyarrow as pa
@@ -72,6 +72,11 @@ def read_inputs(store: Store, request: Request, downloads: Path, pool: Executor,
                 f"The table {table} works within sectors, and the dataset has none; give --sectors FILE."
             )
     given = {stage.table: stage.load(_facts(market)) for stage in graph.stages if isinstance(stage, StaticTable)}
+    market = replace(
+        market,
+        problems=[*market.problems, *(problem for rows in given.values() for problem in rows.problems)],
+        repeatable=market.repeatable and not any(rows.downloaded for rows in given.values()),
+    )
     return Inputs(graph, market, given, base, intact, hashes)
 
 
@@ -108,4 +113,6 @@ def write_draft(store: Store, request: Request, inputs: Inputs, pool: Executor) 
 
 def _facts(market: Market) -> MarketFacts:
     zones = {symbol: market.calendars.of(symbol).zone for symbol in market.series}
-    return MarketFacts(zones, market.calendars.main.zone, renames.from_json(market.facts["renames"]))
+    return MarketFacts(
+        zones, market.calendars.main.zone, renames.from_json(market.facts["renames"]), market.series.__getitem__
+    )

@@ -41,8 +41,12 @@ def settle(store: Store, head: Manifest, request: object, hashes: dict[Path, str
 
 
 def file_hashes(paths: Iterable[Path]) -> dict[Path, str]:
-    """Hash some files. One that is absent counts too, so that its return is seen."""
-    return {path: hash_file(path) if path.is_file() else "" for path in paths}
+    """Hash some files. One that is absent counts too, so that its return is seen, and a folder stands for its files."""
+    return {path: _folder_hash(path) if path.is_dir() else hash_file(path) if path.is_file() else "" for path in paths}
+
+
+def _folder_hash(folder: Path) -> str:
+    return hash_values([(path.name, hash_file(path)) for path in sorted(folder.iterdir()) if path.is_file()])
 
 
 def _key(head: Manifest, request: object, hashes: dict[Path, str], libraries: Iterable[str]) -> str:

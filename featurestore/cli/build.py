@@ -106,6 +106,10 @@ def add(
     period: Annotated[str | None, text("The column that says which period a row is about.", "COLUMN")] = None,
     date_format: Annotated[str | None, text("The file's dates, such as %d/%m/%Y.", "FORMAT")] = None,
     decimal: Annotated[str | None, text("The file's decimal mark.", ".|,")] = None,
+    unit: Annotated[list[str] | None, text("A column's unit: per-share, shares, money or none.", "COLUMN=UNIT")] = None,
+    year_to_date: Annotated[bool | None, typer.Option("--year-to-date", help="Values are sums since January.")] = None,
+    format: Annotated[str | None, text("Fundamentals: sec, tushare or tushare-daily.", "NAME")] = None,
+    tag: Annotated[list[str] | None, text("With --format sec, one more XBRL tag.", "TAG")] = None,
     encoder: Annotated[str | None, text("The dataset's encoder. [default: ProsusAI/finbert]", "NAME")] = None,
     replace: Annotated[bool, typer.Option("--replace", help="Drop the stored rows that the file lacks.")] = False,
     remove: Annotated[bool, typer.Option("--remove", help="Drop the table.")] = False,
@@ -115,7 +119,9 @@ def add(
 ) -> None:
     """Bring your own data into a dataset, joined as of when each row was known."""
     arguments = dict(locals())
-    arguments["text"] = arguments.pop("text_column")
+    arguments["text"], arguments["tags"] = arguments.pop("text_column"), arguments.pop("tag") or None
+    pairs = [given.rpartition("=") for given in arguments.pop("unit") or ()]
+    arguments["units"] = {column: value for column, _, value in pairs} or None
     _run(lambda: fs.add(**arguments, progress=ProgressBars()), store)
 
 

@@ -24,7 +24,7 @@ from featurestore.plugin import (
 )
 
 from ..indicators import by_name
-from . import alpha101, syntax, terms, traps, units
+from . import alpha101, periods, syntax, terms, traps, units
 from .calendar_fields import CALENDAR_FIELDS, calendar_field
 from .cross_sections import STATISTICS, CrossSectional
 from .frequencies import FREQUENCY_OPERATORS, over_period
@@ -112,7 +112,9 @@ class _Resolver:
             case ast.BinOp(op=ast.BitXor()):
                 raise FormulaError(node, 'Write a power as x ** 2, or give dialect="alpha101".')
             case ast.BinOp(left, sign, right) if type(sign) in SIGNS:
-                return _apply(SIGNS[type(sign)], values(left, right))
+                return _apply(
+                    SIGNS[type(sign)], periods.with_unit_checks([left, right], values(left, right), self.context)
+                )
             case ast.BoolOp(sign, operands):
                 return reduce(lambda a, b: _apply(SIGNS[type(sign)], [a, b]), values(*operands))
             case ast.Compare(left, _, rights) if any(
@@ -120,7 +122,7 @@ class _Resolver:
             ):
                 raise FormulaError(node, "& and | bind tighter than a comparison; write `and` and `or`.")
             case ast.Compare(left, signs, rights) if all(type(sign) in SIGNS for sign in signs):
-                sides = values(left, *rights)
+                sides = periods.with_unit_checks([left, *rights], values(left, *rights), self.context)
                 tests = [_apply(SIGNS[type(sign)], sides[at : at + 2]) for at, sign in enumerate(signs)]
                 return reduce(lambda a, b: _apply("and", [a, b]), tests)
             case ast.IfExp(test, yes, no):
@@ -152,6 +154,8 @@ class _Resolver:
 
     def _call(self, name: str, call: ast.Call, depth: int) -> Value:
         ours = name.lower()
+        if ours in periods.USAGE:
+            return periods.period_operator(ours, call, self.context)
         if ours in ("ln", "log10") and len(call.args) == 1 and not call.keywords:
             natural = _apply("log", [self.value(call.args[0], depth)])
             return natural if ours == "ln" else _apply("div", [natural, _number(math.log(10))])

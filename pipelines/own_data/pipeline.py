@@ -2,36 +2,30 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
-import numpy as np
 from pydantic import ConfigDict
 
 from featurestore.plugin import (
-    Array,
     Column,
     Context,
     EventOptions,
-    Feature,
     FeaturestoreError,
-    FeatureTable,
-    Frame,
     GivenRows,
     MarketFacts,
     Options,
-    Requirements,
     Stage,
     StaticTable,
     StoredEvents,
     duration,
     read_events,
     update_events,
-    values_at_bars,
 )
 
 from ..embeddings.embedder import EncoderOptions
 from ..embeddings.pipeline import Embeddings
+from .as_of import AsOf
+from .fundamentals import Fundamentals, FundamentalsOptions
 
 
 class Given(Options):
@@ -46,6 +40,8 @@ class Given(Options):
     period: str | None = None
     date_format: str | None = None
     decimal: str | None = None
+    units: dict[str, str] = {}  # noqa: RUF012 - pydantic copies it
+    year_to_date: bool = False
 
 
 class DataOptions(Options):
@@ -71,11 +67,17 @@ class OwnData(StaticTable):
                 raise FeaturestoreError(
                     f"data.{name} must be a table with `file` and `known_at`; see `featurestore add`."
                 )
-            yield (data := cls(Given.parse(settings, f"data.{name}"), replace(context, table=name)))
+            data: OwnData | Fundamentals
+            if "format" in settings:
+                data = Fundamentals(FundamentalsOptions.parse(settings, f"data.{name}"), replace(context, table=name))
+            else:
+                data = cls(Given.parse(settings, f"data.{name}"), replace(context, table=name))
+            yield data
             if data.numbers:
-                yield (as_of := AsOf(data, replace(context, table=f"{name}_asof"), taken))
+                on_bars = replace(context, table=f"{name}_asof")
+                yield (as_of := AsOf(data.numbers, on_bars, taken, data.options.max_age, data.spellings))
                 taken |= {column.name for column in as_of.columns}
-            if data.options.text:
+            if settings.get("text"):
                 yield Embeddings(
                     EncoderOptions.parse({"input": f"{name}.text"}), replace(context, table=f"{name}_embeddings")
                 )
@@ -83,6 +85,8 @@ class OwnData(StaticTable):
     def __init__(self, given: Given, context: Context) -> None:
         super().__init__(given, context)
         before, rows = context.previous.lineage(self.table), context.previous.rows(self.table)
+        if rows and "format" in before:
+            raise FeaturestoreError(f"{self.table} holds other data; give another name, or --replace to drop its rows.")
         stored = StoredEvents(rows, EventOptions.of(before), before.get("settled", {})) if rows else None
         source = context.build.frames.get(self.table)
         if given.file:
@@ -93,40 +97,20 @@ class OwnData(StaticTable):
             raise FeaturestoreError(f"[data.{self.table}] needs the key file; add it.")
         self._delivery = read_events(source, EventOptions.of(given.model_dump()), stored)
         kinds, origin = self._delivery.columns, Path(given.file).name if given.file else "a DataFrame"
-        self.numbers = [column for column, kind in kinds.items() if kind == "number"]
+        max_age = duration(given.max_age) if given.max_age else None
+        self.numbers = self._delivery.numbers(self.table, given.units, max_age, year_to_date=given.year_to_date)
+        self.spellings: dict[str, tuple[str, ...]] = {}
         self.columns = [
-            Column(name, f"As given in {origin}", "number" if name in self.numbers else "text") for name in kinds
+            Column(name, f"As given in {origin}", "number" if kinds[name] == "number" else "text") for name in kinds
         ]
         self.caveats = [f"The times in the column {given.known_at} of {self.table} are taken on trust."]
+        if restated := [column.name for column in self.numbers if column.unit in ("per-share", "shares")]:
+            self.caveats = [
+                *self.caveats,
+                f"{self.table} has values per share or numbers of shares ({', '.join(restated)}). They are taken to be "
+                "as first published, and are restated for the splits that the bars show.",
+            ]
 
     def load(self, market: MarketFacts) -> GivenRows:
         update = update_events(self._delivery, zones=market.zones, default_zone=market.zone, renames=market.renames)
         return GivenRows(update.rows, update.notes, {"settled": update.settled})
-
-
-class AsOf(FeatureTable):
-    """Each number's latest known value. A column keeps its name unless that is taken; then its table's is put first."""
-
-    def __init__(self, data: OwnData, context: Context, taken: set[str]) -> None:
-        super().__init__(Options(), context)
-        age = data.options.max_age
-        self.store_features(
-            [
-                Feature(
-                    f"{data.table}_{column}" if context.is_built_in(column) or column in taken else column,
-                    f"The latest known {column} of {data.table}" + (f", up to {age} old" if age else ""),
-                    partial(_latest, data.table, column, duration(age) if age else None),
-                    requires=Requirements(events=frozenset([data.table])),
-                    table=self.table,
-                )
-                for column in data.numbers
-            ]
-        )
-        self.columns = [
-            replace(column, aliases=(f"{data.table}.{given}",))
-            for column, given in zip(self.columns, data.numbers, strict=True)
-        ]
-
-
-def _latest(table: str, column: str, max_age: np.timedelta64 | None, frame: Frame) -> Array:
-    return values_at_bars(frame.events(table), column, frame.symbols, frame.bars, max_age)

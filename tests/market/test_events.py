@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import featurestore as fs
-from featurestore.market.events import EventOptions, StoredEvents, read_events, update_events, values_at_bars
+from featurestore.market.events import EventColumn, EventOptions, StoredEvents, read_events, update_events
 from featurestore.market.renames import Rename
 
 NEW_YORK = "America/New_York"
@@ -174,7 +174,9 @@ def test_a_value_does_not_cross_into_a_later_listing():
     )
     times = np.array(["2019-12-31", "2022-06-02", "2022-06-06"], "M8[us]")
     bars = {"symbol": np.zeros(3, int), "listing": np.array([0, 1, 1]), "time": times}
-    np.testing.assert_equal(values_at_bars(table.stored.rows, "x", ["AAA"], bars), [1, np.nan, 3])
+    np.testing.assert_equal(
+        EventColumn("e", "x", period_months=3).latest(table.stored.rows, ["AAA"], bars), [1, np.nan, 3]
+    )
 
 
 ROW = st.tuples(st.sampled_from(["AAA", "BBB"]), st.integers(1, 3), st.integers(0, 2))

@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 
 from featurestore.builder.bars.blocks import bucket_of
 from featurestore.builder.jobs import shuffle
+from featurestore.builder.jobs.event_keys import event_keys
 from featurestore.builder.jobs.runner import TaskRunner
 from featurestore.builder.jobs.shuffle import Shuffle
 from featurestore.builder.jobs.stored import INCOMPLETE, Guessed, StoredColumns
@@ -176,7 +177,13 @@ def _tasks(worker: WorkerContext, name: str) -> list[Task]:
     """Chain each key through the earlier periods: those of its bucket or, for a cross-section, of every bucket."""
     draft, across = worker.draft, worker.graph.pipelines[name].scope == "date"
     bars, since = draft.table("bars").parts, draft.table(name).lineage.get(INCOMPLETE)
-    names = _with_sources(draft, worker.graph.nodes[name].requires.tables)
+    requires = worker.graph.nodes[name].requires
+    by_key = _with_sources(draft, [table for table, _ in requires.columns])
+    events = [table for table in sorted(requires.events) if draft.table(table).grain == "event" and table not in by_key]
+    known = [
+        event_keys(worker.store, draft.table(table).parts, bucket_count(draft.table("bars").rows)) for table in events
+    ]
+    names = _with_sources(draft, [table for table in requires.tables if table not in events])
     read = [draft.table(table) for table in names]
     per_block = [dict(zip(bars, table.parts, strict=True)) for table in read if table.grain == "bar"]
     # Any event may be known to a bar of any period, whereas a key's row lies in the period of its first bar.
@@ -195,6 +202,8 @@ def _tasks(worker: WorkerContext, name: str) -> list[Task]:
             inputs = [*blocks, *(table[block] for table in per_block for block in blocks)]
             inputs += [part for part in shared if part.period <= period]
             chain = hash_values(chain, period, [part.path for part in inputs], provisional)
+            for key in known:
+                chain = hash_values(chain, key(None if across else blocks[0].bucket, period))
             for block in blocks:
                 tasks[block] = Task(name, block, hash_values(chain, block.path) if across else chain, provisional)
     return [tasks[block] for block in bars]

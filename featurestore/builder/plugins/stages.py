@@ -224,20 +224,29 @@ class Lookup(Stage):
 
 @dataclass(frozen=True)
 class MarketFacts:
-    """What ingest found: each symbol's time zone, the dataset's main zone, and the ticker changes that were applied."""
+    """What ingest found: each symbol's time zone, the dataset's main zone, and the ticker changes that were applied.
+
+    `bars_of` gives the stored columns of a symbol's bars.
+    """
 
     zones: Mapping[str, str]
     zone: str
-    renames: Sequence[Any] = ()
+    renames: Sequence[Any]
+    bars_of: Callable[[str], dict[str, Array]]
 
 
 @dataclass(frozen=True)
 class GivenRows:
-    """A static table's rows, with notes for the user, and state that the next build finds in the table's lineage."""
+    """A static table's rows, with notes for the user, and state that the next build finds in the table's lineage.
+
+    `problems` make the build exit with 1. Rows that were `downloaded` may differ next time, whatever the files say.
+    """
 
     rows: pa.Table
     notes: Sequence[str] = ()
     state: Mapping[str, Any] = field(default_factory=dict)
+    problems: Sequence[str] = ()
+    downloaded: bool = False
 
 
 class StaticTable(Stage):

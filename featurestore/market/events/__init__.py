@@ -3,10 +3,10 @@
 1. `read_events` reads the file. It needs no bars, and tells the table's columns (reading.py, columns.py).
 2. `update_events` turns the file's times into instants once each symbol's exchange is known, and lays the rows over
    the stored ones (updating.py, merging.py).
-3. `values_at_bars` gives a column's latest known value on each bar (asof.py).
+3. `EventColumn` puts a column's values on the bars, in its unit and for its periods (asof.py, units.py, periods.py).
 """
 
-from featurestore.market.events.asof import values_at_bars
+from featurestore.market.events.asof import EventColumn
 from featurestore.market.events.reading import EventDelivery, StoredEvents, read_events
 from featurestore.market.events.settings import EVERY_SYMBOL, KEYS, EventOptions
 from featurestore.market.events.updating import EventUpdate, update_events
@@ -14,11 +14,11 @@ from featurestore.market.events.updating import EventUpdate, update_events
 __all__ = [
     "EVERY_SYMBOL",
     "KEYS",
+    "EventColumn",
     "EventDelivery",
     "EventOptions",
     "EventUpdate",
     "StoredEvents",
     "read_events",
     "update_events",
-    "values_at_bars",
 ]

@@ -13,8 +13,11 @@ import pyarrow.compute as pc
 
 from featurestore.errors import FeaturestoreError, unknown
 from featurestore.hashing import text_id
+from featurestore.market.events.asof import EventColumn
 from featurestore.market.events.columns import as_text, column_names, holds_numbers, plain_name
+from featurestore.market.events.periods import usual_months
 from featurestore.market.events.settings import EVERY_SYMBOL, KEYS, EventOptions, Settled
+from featurestore.market.events.units import given_unit, implied_unit
 from featurestore.market.reading.dates import Stamps, parse_stamps
 from featurestore.market.reading.headers import plain
 from featurestore.market.reading.numbers import blanked, decimal_mark, is_text, read_numbers
@@ -84,6 +87,49 @@ class EventDelivery:
         return {
             name: "number" if pa.types.is_floating(kind) else "text" for name, kind in types.items() if name not in KEYS
         }
+
+    def numbers(
+        self, table: str, units: Mapping[str, str], max_age: np.timedelta64 | None, *, year_to_date: bool = False
+    ) -> list[EventColumn]:
+        """Describe the columns of numbers.
+
+        Parameters
+        ----------
+        table : str
+            The table's name.
+        units : mapping
+            The units that the user gave, by column or header. The others follow from the columns' names, if they can.
+        max_age : timedelta64, optional
+            How long a value holds.
+        year_to_date : bool
+            Whether the values are sums since the first of January.
+
+        Returns
+        -------
+        list of EventColumn
+        """
+        names = [name for name, kind in self.columns.items() if kind == "number"]
+        headers = self.file.settled.names if self.file else self.stored.settled.get("names", {}) if self.stored else {}
+        given = {headers.get(name, name): given_unit(unit) for name, unit in units.items()}
+        for name in given.keys() - set(names):
+            raise unknown("column of numbers", name, names, table)
+        if year_to_date and not self.options.period:
+            raise FeaturestoreError("--year-to-date needs --period, the column that says where each sum ends.")
+        months = self._period_months() if "period" in self.columns else None
+        implied = {name: "none" if self.options.market_wide else implied_unit(name) for name in names}
+        return [
+            EventColumn(table, name, given.get(name, implied[name]), max_age, months, year_to_date)  # type: ignore[arg-type]
+            for name in names
+        ]
+
+    def _period_months(self) -> int:
+        symbols, periods = [], []
+        if self.stored and "period" in self.stored.rows.column_names:
+            symbols, periods = (self.stored.rows[name].to_pylist() for name in ("symbol", "period"))
+        if self.file and "period" in self.file.values:
+            symbols += [self.file.symbols[code] for code in self.file.codes]
+            periods += self.file.values["period"].to_pylist()
+        return usual_months(symbols, periods)
 
 
 def read_events(

@@ -45,10 +45,10 @@ class Tushare(Source):
         """Download a symbol's bars from `start` to now, with volume in shares and amount in yuan."""
         index, fund = is_index(symbol), FUND.fullmatch(symbol)
         if interval == "1d":
-            frame = self._paged("index_daily" if index else "fund_daily" if fund else "daily", symbol, start, "1d")
+            frame = self.paged("index_daily" if index else "fund_daily" if fund else "daily", symbol, start, "1d")
             frame = frame.assign(date=frame["trade_date"], volume=frame["vol"] * 100, amount=frame["amount"] * 1000)
         else:
-            frame = self._paged("idx_mins" if index else "stk_mins", symbol, start, interval)
+            frame = self.paged("idx_mins" if index else "stk_mins", symbol, start, interval)
             frame = frame.assign(date=frame["trade_time"], volume=frame["vol"])
         columns = ["open", "high", "low", "close", "volume", "amount", *(["pre_close"] if "pre_close" in frame else [])]
         frame = frame[columns].astype(float).round(4).assign(date=pd.to_datetime(frame["date"]).dt.as_unit("us"))
@@ -71,16 +71,17 @@ class Tushare(Source):
 
     def _factors(self, symbol: str, start: date) -> pd.Series:
         if not FUND.fullmatch(symbol):
-            rows = self._paged("adj_factor", symbol, start, "1d")
+            rows = self.paged("adj_factor", symbol, start, "1d")
         elif len(rows := self.query("fund_adj", ts_code=symbol)) >= FUND_ROWS:  # Most funds fit in one reply.
-            rows = self._paged("fund_adj", symbol, start, "1d")
+            rows = self.paged("fund_adj", symbol, start, "1d")
         if rows.empty:
             return pd.Series()
         by_date = pd.Series(rows["adj_factor"].to_numpy(float), pd.to_datetime(rows["trade_date"])).sort_index()
         by_date = by_date[~by_date.index.duplicated()]
         return by_date[(by_date != 1) | (by_date.cummax() == 1)]  # Stretches are sometimes reset to 1 in error.
 
-    def _paged(self, endpoint: str, symbol: str, start: date, interval: str) -> pd.DataFrame:
+    def paged(self, endpoint: str, symbol: str, start: date, interval: str) -> pd.DataFrame:
+        """Call an endpoint for one symbol, in windows of dates from `start` to today."""
         today, days = _today(), FUND_PAGE_DAYS if endpoint.startswith("fund_") else PAGE_DAYS[interval]
         pages = []
         for offset in range(0, max((today - start).days, 0) + 1, days):
