@@ -11,6 +11,7 @@ import pyarrow as pa
 from featurestore.llm import with_images
 from featurestore.plugin import FACTORS, Array, Context, Feature, FeaturestoreError, Frame, Reference, text_id
 
+from ..own_data.as_of import LatestValue
 from .items import Items
 from .masking import Mask
 from .state import STATES
@@ -150,7 +151,7 @@ def _nested(arguments: dict[str, object]) -> dict[str, object]:
 
 def _is_level(feature: Feature | Reference, context: Context) -> bool:
     """Say whether a number depends on the size of prices or volumes, whatever unit it declares."""
-    if isinstance(feature, Reference):
+    if isinstance(feature, Reference) or isinstance(feature.compute, LatestValue):  # Added data is no price.
         return False
     if feature.unit != "none" or feature.scope == "date":
         return feature.unit != "none"

@@ -41,7 +41,7 @@ def test_values_expire_and_serve_in_formulas_prompts_and_datasets(dataset, home,
     fs.add("earnings", "e.csv", known_at="Announced", max_age="10D")
     (home / "p.j2").write_text("Yield {{ '%.1f' | format(earnings_yield) }}, EPS {{ eps_adj }}")
     llm = {"llm": "m", "llm_url": fake_openai.url, "prompt": "p.j2", "max_calls": 99}
-    snapshot = fs.build(formulas={"earnings_yield": "eps_adj / (close / price_factor)"}, pipelines="analyses", **llm)
+    snapshot = fs.build(formulas={"earnings_yield": "eps_adj / close"}, pipelines="analyses", **llm)
     assert on(snapshot, "AAA", "01-17", "01-21") == [1.5, None]
     assert on(snapshot, "AAA", "01-17", name="formulas", column="earnings_yield") == [
         round(1.5 / market().close[11], 3)
