@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from featurestore.builder.plugins.features import Feature, Frame
 from featurestore.builder.plugins.requirements import Reference, Requirements
-from featurestore.market.events.asof import values_at_bars
+from featurestore.market.events.asof import EventColumn
 from featurestore.market.events.windows import EventWindows, Statistic, event_windows
 from featurestore.numeric.arrays import Array
 
@@ -42,7 +42,7 @@ def event_statistic(events: str, reference: Reference, statistic: Statistic | No
         numbers = rows[column].cast(pa.float64(), safe=False)
         if statistic is None:
             rows = rows.set_column(2, column, numbers).set_column(0, "symbol", rows["symbol"].cast(pa.string()))
-            return values_at_bars(rows, column, frame.symbols, frame.bars)
+            return EventColumn(table, column).latest(rows, frame.symbols, frame.bars)
         return windows_of(frame, events).aggregate(np.asarray(numbers.to_numpy()), statistic)
 
     return Feature(
