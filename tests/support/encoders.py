@@ -1,6 +1,7 @@
 """Tiny vision and time-series models with random weights, and a plug-in that draws few distinct images."""
 
 DOTS = """
+import functools
 import io
 
 import numpy as np
@@ -9,6 +10,7 @@ from PIL import Image
 import featurestore as fs
 
 
+@functools.cache
 def drawn(seed):
     file, pixels = io.BytesIO(), np.random.default_rng(seed).integers(0, 256, (20 + seed, 30, 3), np.uint8)
     Image.fromarray(pixels).convert(["RGB", "L", "P"][seed % 3]).save(file, "JPEG" if seed == 1 else "PNG")
@@ -20,9 +22,8 @@ class Dots(fs.Pipeline):
     columns = (fs.Column("png", "One of nine pictures", "image", inputs=("open", "close"), lookback=0),)
 
     def compute(self, frame, rows):
-        pictures = [drawn(seed) for seed in range(9)]
         moves = frame["close"][rows] / frame["open"][rows] - 1
-        return {"png": [pictures[int(abs(move) * 1000) % 9] if move else None for move in moves]}
+        return {"png": [drawn(int(abs(move) * 1000) % 9) if move else None for move in moves]}
 """
 
 
