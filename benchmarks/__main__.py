@@ -12,10 +12,12 @@ from . import (
     everything,
     factors,
     formulas,
+    images,
     news,
     portfolios,
     reading,
     scaling,
+    sequences,
     simulated,
     texts,
 )
@@ -24,7 +26,8 @@ from .harness import Bench
 JOBS = {
     job.__name__: job
     for job in (
-        building.charts, building.graphs, building.build, building.commands, reading.batches, reading.windows,
+        images.charts, images.drawn_charts, images.big_charts, images.fields, images.graphs, sequences.text_sequences,
+        building.build, building.commands, reading.batches, reading.windows,
         reading.asof, portfolios.backtests, portfolios.qlib_backtest, factors.factors,
         formulas.alpha158, formulas.alpha101, formulas.alpha101_values,
         formulas.formulas, texts.llm, texts.embeddings, encoders.tweets, encoders.images,

@@ -13,7 +13,7 @@ import typer
 import featurestore as fs
 from featurestore.cli.app import app
 
-from . import building, data, formulas
+from . import data, formulas, images
 from .harness import FAST, best, llm_server, measured
 from .simulated import write_bars
 
@@ -157,8 +157,8 @@ def _peers():
     snap = fs.load("main")
     bars = snap.sql("SELECT * FROM adjusted_bars ORDER BY symbol, time")
     pairs = {
-        "Charts, times Pillow's rate": building.chart_rates(building.chart_series(bars[-400_000:])),
-        "Graphs, times ts2vg's": building.graph_rates(bars.close.to_numpy(copy=True)),
+        "Charts, times Pillow's rate": images.chart_rates(bars[-400_000:]),
+        "Graphs, times ts2vg's": images.graph_rates(bars.close.to_numpy(copy=True)),
         "30 formulas, times Polars'": formulas.unseen_rates(snap),
     }
     return {job: f"{ours / theirs:.1f}x" for job, (ours, theirs) in pairs.items()}

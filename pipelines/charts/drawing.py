@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from featurestore.plugin import Array, Column, Feature, Frame, widest
 
+from ..windows import whole_windows
 from .layout import lay_out
 from .options import ChartOptions
 from .plotted import Plotter
@@ -39,8 +40,8 @@ class Drawing:
         return series
 
     def ready(self, series: Array, age: Array) -> Array:
-        """Mark the rows that have a chart: those that have their prices, and enough earlier bars."""
-        return (age >= self.layout.warm_up) & ~np.isnan(series[: self.layout.prices]).any(axis=0)
+        """Mark the rows that have a chart: those with enough earlier bars, and no null price in their window."""
+        return (age >= self.layout.warm_up) & whole_windows(series[: self.layout.prices], age, self.layout.window)
 
     def files(self, series: Array, rows: Array, ready: Array) -> pa.Array:
         """Draw a PNG file for each of `rows` that is `ready`, and give null for the others."""

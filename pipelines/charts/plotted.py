@@ -49,9 +49,8 @@ def plot(layout: Layout, window: Array) -> Array:
 
     height, width = layout.format.height, layout.format.width
     colour = ["#{:02x}{:02x}{:02x}".format(*rgb) for rgb in layout.format.palette]
-    prices = np.where(np.isnan(window[: layout.prices]).any(axis=0), np.nan, window[: layout.prices])
     bars = pd.DataFrame(
-        np.broadcast_to(prices, (4, layout.window)).T,
+        np.broadcast_to(window[: layout.prices], (4, layout.window)).T,
         pd.date_range("2000-01-01", periods=layout.window),
         ["open", "high", "low", "close"],
     )

@@ -13,7 +13,10 @@ NOTHING = -1  # The pixel row of a null.
 
 
 class Rasteriser:
-    """Draws one layout. `series` has shape (series, rows), in adjusted units, and a chart ends on each of `rows`."""
+    """Draws one layout. `series` has shape (series, rows), in adjusted units, and a chart ends on each of `rows`.
+
+    The prices in a chart's window must not be null.
+    """
 
     def __init__(self, layout: Layout) -> None:
         self._format = form = layout.format
@@ -114,8 +117,6 @@ def _paint(
                     _box(flat, width, x - bar_before, x + bar_after, ys[day], ys[window], ink)
                 continue
             opened, high, low, closed = ys[day], heights[1, day], heights[2, day], heights[3, day]
-            if min(opened, high, low, closed) == NOTHING:
-                continue
             colour = ink if series[3, first + day] >= series[0, first + day] else inks[marks[mark, 3]]
             _box(flat, width, x, x, high, low, colour)
             if kind == CANDLES:

@@ -144,12 +144,12 @@ def test_any_layout_stays_within_its_panels(described, height, width, window, st
     options = ChartOptions(size=(height, width), window=window, style=style, overlays=["close"], panels=["volume"])
     drawing = Drawing(options, lambda name: fs.Feature(name, "", None, unit="price"))
     series = np.random.default_rng(width).normal(size=(len(drawing.layout.features), window))
-    series[:, ::5] = np.nan
+    series[drawing.layout.prices :, ::5] = np.nan
     image = drawing.renderer.pixels(series, np.array([window - 1]))[0].any(axis=0)
     left, pitch = drawing.layout.left, drawing.layout.pitch
     assert image.any()
     assert not image[int(0.8 * height + 1e-9)].any()
-    assert not image[:, : left + pitch].any()
+    assert not image[:, :left].any()
     assert not image[:, left + window * pitch :].any()
 
 
