@@ -9,6 +9,7 @@ from .formulas.alphas import Alpha158, Alpha360
 from .formulas.pipeline import Formulas
 from .indicators.families import INDICATOR_FAMILY
 from .indicators.pipeline import Indicators
+from .intraday import Intraday
 from .own_data.pipeline import OwnData
 from .plugin_features import PluginFeatures
 from .scaled.images import PriceImages
@@ -19,6 +20,7 @@ __all__ = [  # noqa: RUF022
     "INDICATOR_FAMILY",
     "STATE_FAMILY",
     "OwnData",
+    "Intraday",
     "Indicators",
     "CalendarFeatures",
     "Formulas",

@@ -7,6 +7,7 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 import featurestore
+from featurestore.errors import FeaturestoreError
 from featurestore.hashing import hash_file, hash_values
 from featurestore.locations import shipped
 from featurestore.store.manifest import Manifest
@@ -27,9 +28,13 @@ def package_hash() -> str:
 def is_settled(store: Store, head: Manifest, request: object) -> bool:
     """Say whether this same request, code and files have already given this version."""
     try:
+        for followed in filter(None, (table.lineage.get("follows") for table in head.tables.values())):
+            newest = store.resolve(followed["dataset"])  # Another dataset, from which a table is computed
+            if (newest.ref, newest.created) != (followed["version"], followed["created"]):
+                return False
         note = json.loads(store.files.read(f"{store.folder(head.name)}/settled") or b"")
         return bool(note["key"] == _key(head, request, file_hashes(map(Path, note["files"])), note["libraries"]))
-    except (OSError, ValueError, KeyError, PackageNotFoundError):
+    except (OSError, ValueError, KeyError, PackageNotFoundError, FeaturestoreError):
         return False
 
 

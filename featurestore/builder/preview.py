@@ -51,9 +51,7 @@ class Preview:
 
     def values(self, pipeline: Pipeline) -> Iterator[dict[str, pa.Array]]:
         """Compute a pipeline's columns for all bars, some symbols at a time."""
-        bars, across = self._worker.draft.table("bars").parts, pipeline.scope == "date"
-        for parts in [list(bars)] if across else by_bucket(bars).values():
-            frame, _ = self._worker.frame(parts, across=across)
+        for frame in self.frames(across=pipeline.scope == "date"):
             yield stored_values(pipeline, frame, np.arange(len(frame)))
 
     def requests(self, lookup: Lookup) -> tuple[pa.Table, int]:
@@ -61,6 +59,12 @@ class Preview:
         store, parts = self._worker.store, self._worker.draft.table(lookup.source).parts
         keys = read_parts(store, parts, [lookup.key])[lookup.key]
         return distinct(store, parts, lookup.key, lookup.needs), len(keys) - keys.null_count
+
+    def frames(self, *, across: bool) -> Iterator[Frame]:
+        """Load all bars, some symbols at a time, or all at once with their membership if `across`."""
+        bars = self._worker.draft.table("bars").parts
+        for parts in [list(bars)] if across else by_bucket(bars).values():
+            yield self._worker.frame(parts, across=across)[0]
 
     def bars(self, index: BarIndex) -> Rows:
         """Read all bars, in the order of `snapshot.index`."""

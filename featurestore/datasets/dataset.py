@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,8 @@ from featurestore.datasets.relations import Relations
 from featurestore.datasets.sampler import BatchSampler, Layout
 from featurestore.datasets.samples import LoadedColumns, Samples
 from featurestore.datasets.scalers import Scaler
-from featurestore.errors import FeaturestoreError
+from featurestore.errors import FeaturestoreError, unknown
+from featurestore.market.periods import LONG_INTERVALS, by_period
 from featurestore.numeric.arrays import Array
 
 if TYPE_CHECKING:
@@ -81,6 +82,35 @@ class Dataset(Samples):
         date = self.index.date[self.rows]
         first, last = (splits.as_day(day or default) for day, default in ((start, "1800"), (end, "2200")))
         return self.only(self.rows[(date >= first) & (date <= last)])
+
+    def period_ends(self, period: Literal["week", "month"]) -> "Dataset":
+        """Select the samples at the close of the last session of each week or month.
+
+        Each symbol's calendar says which session that is, so a Thursday before a holiday ends its week. A symbol with
+        no bar at that close has no sample in the period. A label's horizon still counts the dataset's own bars.
+
+        Parameters
+        ----------
+        period : {"week", "month"}
+
+        Returns
+        -------
+        Dataset
+
+        Examples
+        --------
+        >>> ds.period_ends("month")
+        """
+        intervals = {word: interval for interval, word in LONG_INTERVALS.items()}
+        if period not in intervals:
+            raise unknown("period", period, intervals)
+        index, chosen = self.index, np.zeros(len(self), bool)
+        for number, which in index.by_calendar(index.symbol[self.rows]):
+            rows, ends = self.rows[which], by_period(index.calendars[number], intervals[period])
+            chosen[which] = index.time[rows] >= ends.close[ends.date.searchsorted(index.date[rows])]
+        if not chosen.any():
+            raise FeaturestoreError(f"No sample falls on the last session of a {period}; give a longer history.")
+        return self.only(self.rows[chosen])
 
     def only(self, rows: Array) -> "Dataset":
         """Select some of the samples.

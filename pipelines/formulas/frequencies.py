@@ -28,6 +28,7 @@ RUNNING: dict[str, Callable[[Array, Array], Array]] = {
     "session_max": _running("cummax"),
     "session_min": _running("cummin"),
     "session_mean": lambda values, first: _running("cumsum")(values, first) / (ages(first) + 1),
+    "session_ref": lambda values, first: np.where(first, np.nan, np.roll(values, 1)),
     "session_first": lambda values, first: values[np.arange(len(values)) - ages(first)],
 }
 FREQUENCY_OPERATORS = (*INTERVALS, *RUNNING)

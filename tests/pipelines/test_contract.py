@@ -32,6 +32,7 @@ def settings(request, encoder, home, tiny_encoders):
     needs = {
         "formulas": {"formulas": formulas},
         "data": {"data": {"e": {"file": "e.csv", "known_at": "when", "tz": "UTC"}}},
+        "intraday": {"intraday": {"dataset": "minutes"}},
         "features": {"plugins": "p.py"},
         "embeddings": {"pipelines": "analyses,embeddings", "encoder": encoder},
         "image encoder": {"pipelines": "embeddings", "plugins": "dots.py", "tables": {"dots": {"pipeline": "dots"}}}
@@ -43,8 +44,7 @@ def settings(request, encoder, home, tiny_encoders):
 
 
 def test_no_look_ahead_and_true_look_backs(settings, build, world):
-    build(world, **settings)
-    report = fs.check_leaks()
+    report = fs.check_leaks(build(world, **settings).manifest.ref)
     assert report.columns
     assert report.leaks == ()
 

@@ -6,7 +6,7 @@ import pytest
 import talib
 
 import featurestore as fs
-from support import market, minutes, parts, sessions, table, with_split
+from support import half_hours, market, minutes, parts, sessions, table, with_split
 
 FOLDS = {"open": "first", "high": "max", "low": "min", "close": "last", "volume": "sum"}
 
@@ -99,7 +99,7 @@ def test_calendar_fields_equal_pandas(build):
     found = fs.compute(["weekday", "month", "sessions_to_month_end", "minute_of_session"], build(bars, pipelines=[]))
     left = pd.Series(days).groupby(days.to_period("M")).cumcount(ascending=False)[:70]
     length = np.where(bars.date == "2023-11-24", 210, 390)
-    np.testing.assert_array_equal(found.T, [bars.date.dt.weekday, bars.date.dt.month, left, length])
+    np.testing.assert_array_equal(found.T, [bars.date.dt.day_of_week, bars.date.dt.month, left, length])
 
 
 def test_a_users_own_column_keeps_a_calendar_fields_name(build):
@@ -114,3 +114,48 @@ def test_a_users_own_column_keeps_a_calendar_fields_name(build):
 def test_impossible_frequencies_are_refused(text, message, build):
     with pytest.raises(fs.FeaturestoreError, match=message):
         build(market(days=3), pipelines=[], formulas={"x": text})
+
+
+def test_a_daily_dataset_takes_features_from_a_minute_dataset_and_follows_it(build, home):
+    short = half_hours(["AAA", "BBB"], 4, "2023-11-21")  # The 24th closes early.
+    short = short[(short.symbol == "AAA") | (short.date.dt.day != 22)]
+    daily = market(["AAA", "BBB"], 5, "2023-11-20")
+    daily.to_csv("daily.csv", index=False)
+    build(short[short.date < "2023-11-27 17:00Z"], name="minutes", pipelines=[])
+    own = {"pipeline": "intraday", "dataset": "minutes", "top": "session_max(high)"}
+    settings = {"pipelines": [], "intraday": {"dataset": "minutes"}, "tables": {"own": own}}
+    early = build("daily.csv", name="daily", formulas={"x": "2 * realized_volatility"}, **settings)
+    assert table(early, "intraday", "date = '2023-11-27'").realized_volatility.isna().all()  # Half a session
+
+    build(short, name="minutes", pipelines=[])
+    snap = fs.build(name="daily")
+    assert snap.manifest.version == 2
+    assert fs.build(name="daily").manifest.version == 2
+
+    def by_hand(bars):
+        returns = np.diff(np.log([bars.open.iloc[0], *bars.close]))
+        last, first = np.expm1(returns[[-1, 0]])
+        return pd.Series(
+            [np.sqrt((returns**2).sum()), last, first, bars.volume.iloc[-1] / bars.volume.sum(), bars.high.max()]
+        )
+
+    expected = short.groupby(["symbol", short.date.dt.tz_localize(None).dt.normalize()]).apply(by_hand)
+    expected = expected.reindex(pd.MultiIndex.from_frame(daily[["symbol", "date"]]))
+    columns = ["realized_volatility", "last_half_hour_return", "first_half_hour_return", "last_half_hour_volume_share"]
+    np.testing.assert_allclose(table(snap, "intraday")[columns].join(table(snap, "own").top), expected, 1e-5)
+    np.testing.assert_allclose(table(snap, "formulas").x, 2 * expected[0], 1e-5)
+    assert expected[0].count() == 7
+    assert fs.check_leaks("daily").leaks == ()
+    with pytest.raises(fs.FeaturestoreError, match="shorter than a day"):
+        build(daily, name="other", intraday={"dataset": "daily"})
+
+
+@pytest.mark.parametrize(("period", "rule"), [("week", "W"), ("month", "ME")])
+def test_a_dataset_samples_the_ends_of_weeks_or_months(period, rule, build):
+    days = sessions(100, "2024-02-01")
+    samples = build(market(days=58, start="2024-02-01"), pipelines=[]).dataset({"x": fs.Window(["close"], 1)})
+    ends = pd.Series(days, days).resample(rule).last()
+    chosen = samples.period_ends(period)
+    np.testing.assert_array_equal(chosen.days, ends[ends <= days[57]].to_numpy("M8[D]"))
+    assert np.datetime64("2024-03-28") in chosen.days
+    assert len(chosen) == 3 * len(chosen.days)

@@ -78,3 +78,11 @@ def minutes(day):
     """One Shanghai session of minute bars, stamped at their end."""
     stamps = _calendar("XSHG").session_minutes(day).tz_convert("Asia/Shanghai").tz_localize(None) + pd.Timedelta("1min")
     return market(["000001.SH"], len(stamps)).assign(date=stamps)
+
+
+def half_hours(symbols, days, start):
+    """New York sessions of 30-minute bars, stamped in UTC at their start."""
+    every_minute = _calendar("XNYS").sessions_minutes(*sessions(days, start)[[0, -1]])
+    stamps = every_minute[::30]
+    bars = market(symbols, len(stamps))
+    return bars.assign(date=stamps.append([stamps] * (len(symbols) - 1)))

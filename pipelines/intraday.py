@@ -1,0 +1,160 @@
+"""Daily features from a dataset of shorter bars, such as realised volatility.
+
+Each formula is computed on the other dataset, and its value at each session's last bar becomes an event at that
+session's close (`NAME_sessions`). Those events are then put on this dataset's bars by time (`NAME`).
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+from pydantic import ConfigDict
+
+from featurestore.plugin import (
+    FACTORS,
+    Array,
+    Column,
+    Context,
+    Feature,
+    FeaturestoreError,
+    FeatureTable,
+    Frame,
+    GivenRows,
+    MarketFacts,
+    Options,
+    Preview,
+    Requirements,
+    Stage,
+    StaticTable,
+    on_calendars,
+    some,
+    values_at_bars,
+)
+
+from .formulas.frequencies import session_starts
+from .formulas.parser import parse
+from .formulas.program import evaluate
+from .formulas.values import Value
+
+# A bar's log return. The session's first is from its own open, so that the night is left out.
+RETURN = "log(close / fillna(session_ref(close), open))"
+SQUARES = f"session_sum({RETURN} ** 2)"
+STANDARD = {
+    "realized_volatility": f"sqrt({SQUARES})",
+    "downside_share": f"session_sum(less({RETURN}, 0) ** 2) / {SQUARES}",
+}
+HALF_HOURS = {
+    "first_half_hour_return": f"exp(session_sum({RETURN} * (minute_of_session <= 30))) - 1",
+    "last_half_hour_return": f"exp(session_sum({RETURN} * (minutes_to_close < 30))) - 1",
+    "last_half_hour_volume_share": "session_sum(volume * (minutes_to_close < 30)) / session_sum(volume)",
+}
+# A daily bar becomes known less than this after its session closes, and the session before closed earlier still.
+SAME_SESSION = np.timedelta64(14, "h")
+
+
+class IntradayOptions(Options):
+    """`dataset` is `NAME`, `NAME@VERSION` or `NAME@TAG`. Every other key is the name of a formula."""
+
+    model_config = ConfigDict(extra="allow")
+    dataset: str
+
+
+class Intraday(StaticTable):
+    """The values of some formulas at the end of each session of another dataset."""
+
+    name = "intraday"
+    Options = IntradayOptions
+
+    @classmethod
+    def implied(cls, context: Context) -> bool:
+        return cls.name in context.options
+
+    @classmethod
+    def tables(cls, options: IntradayOptions, context: Context) -> Iterator[Stage]:
+        yield (sessions := cls(options, replace(context, table=f"{context.table}_sessions")))
+        yield OnBars(sessions, context)
+
+    def __init__(self, options: IntradayOptions, context: Context) -> None:
+        super().__init__(options, context)
+        self._previous, self._values = context.previous, dict[str, Value]()
+        stored, store = context.previous.lineage(self.table), context.previous.store
+        unchanged = stored.get("options") == options.model_dump()
+        self.lineage = {"options": options.model_dump()}
+        if unchanged and (context.previous.frozen or not store.versions(options.dataset.partition("@")[0])):
+            assert context.previous.manifest
+            self.columns, self._source = context.previous.manifest.table(self.table).columns, None
+            return
+        self._source = store.resolve(options.dataset)
+        if (interval := self._source.market["interval"]) in ("1d", "1w", "1mo"):
+            raise FeaturestoreError(
+                f"[{context.table.removesuffix('_sessions')}] needs a dataset of bars shorter than a day, and "
+                f"{options.dataset} has {interval} ones; name another."
+            )
+        formulas = options.model_extra or STANDARD | (HALF_HOURS if interval != "1h" else {})
+        self._preview = Preview(store, self._source)
+        for name, text in formulas.items():
+            self._values[name] = parse(name, text, self._preview.context, self._values)
+        self.columns = [Column(name, formulas[name], unit=value.unit) for name, value in self._values.items()]
+
+    def load(self, market: MarketFacts) -> GivenRows:
+        stored, rows = self._previous.lineage(self.table), self._previous.rows(self.table)
+        if self._source is None:
+            if rows is None:
+                raise FeaturestoreError(f"The table {self.table} is damaged; build again with {self.options.dataset}.")
+            gone = f"There is no dataset {self.options.dataset} now, so the stored rows of {self.table} were kept."
+            return GivenRows(rows, [] if self._previous.frozen else [gone], {"follows": stored["follows"]})
+        follows = {"dataset": self.options.dataset, "version": self._source.ref, "created": self._source.created}
+        if rows is None or stored.get("follows") != follows or stored.get("options") != self.lineage["options"]:
+            frames = self._preview.frames(across=any(value.across for value in self._values.values()))
+            until = np.datetime64(self._source.market["last_time"])
+            rows = pa.concat_tables(_at_session_ends(self._values, frame, until) for frame in frames)
+            rows = rows.sort_by([("symbol", "ascending"), ("known_at", "ascending")]).combine_chunks()
+        theirs = rows["symbol"].unique().to_pylist()
+        if theirs and market.zones.keys().isdisjoint(theirs):
+            raise FeaturestoreError(
+                f"{self.options.dataset} has {some(theirs, 3)}, and none of this dataset's symbols "
+                f"({some(sorted(market.zones), 3)}); name another dataset."
+            )
+        return GivenRows(rows, state={"follows": follows})
+
+
+def _at_session_ends(values: Mapping[str, Value], frame: Frame, until: np.datetime64) -> pa.Table:
+    """Compute formulas, in traded units, at each symbol's last bar of each session that had closed by `until`."""
+    dates = frame.bars["date"]
+    closes = on_calendars(frame, lambda sessions, rows: sessions.close[sessions.find(dates[rows])])
+    lasts = np.flatnonzero(np.roll(session_starts(frame), -1) & (closes <= until))
+    with np.errstate(all="ignore"):
+        computed = evaluate([value.traded().term for value in values.values()], frame, lasts)
+    keys = {
+        "symbol": pa.array(frame.symbols).take(frame.bars["symbol"][lasts]),
+        "known_at": pa.array(closes[lasts], pa.timestamp("us", "UTC")),
+    }
+    return pa.table(keys | {name: pa.array(x, mask=~np.isfinite(x)) for name, x in zip(values, computed, strict=True)})
+
+
+class OnBars(FeatureTable):
+    """Each session's values, on the bar that ends with it. A session that the other dataset lacks is null."""
+
+    def __init__(self, sessions: Intraday, context: Context) -> None:
+        super().__init__(Options(), context)
+        requires = Requirements(events=frozenset([sessions.table]))
+        self.store_features(
+            [
+                Feature(
+                    column.name,
+                    f"{column.definition}, at the end of the session in {sessions.options.dataset}",
+                    partial(_on_bars, sessions.table, column),
+                    unit=column.unit,
+                    requires=requires,
+                    table=self.table,
+                )
+                for column in sessions.columns
+            ]
+        )
+
+
+def _on_bars(table: str, column: Column, frame: Frame) -> Array:
+    values = values_at_bars(frame.events(table), column.name, frame.symbols, frame.bars, SAME_SESSION)
+    return values * frame.bars[FACTORS[column.unit]] if column.unit in FACTORS else values
