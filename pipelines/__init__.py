@@ -5,6 +5,7 @@ from .analyses.state import STATE_FAMILY
 from .calendar_features import CalendarFeatures
 from .charts.pipeline import Charts
 from .embeddings.pipeline import Embeddings
+from .fields.pipeline import Fields
 from .formulas.alphas import Alpha158, Alpha360
 from .formulas.pipeline import Formulas
 from .indicators.families import INDICATOR_FAMILY
@@ -32,6 +33,7 @@ __all__ = [  # noqa: RUF022
     "Visibility",
     "Charts",
     "PriceImages",
+    "Fields",
     "Analyses",
     "Embeddings",
 ]

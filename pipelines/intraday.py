@@ -17,6 +17,7 @@ from featurestore.plugin import (
     Array,
     Column,
     Context,
+    EventColumn,
     Feature,
     FeaturestoreError,
     FeatureTable,
@@ -30,7 +31,6 @@ from featurestore.plugin import (
     StaticTable,
     on_calendars,
     some,
-    values_at_bars,
 )
 
 from .formulas.frequencies import session_starts
@@ -99,18 +99,17 @@ class Intraday(StaticTable):
         self.columns = [Column(name, formulas[name], unit=value.unit) for name, value in self._values.items()]
 
     def load(self, market: MarketFacts) -> GivenRows:
-        stored, rows = self._previous.lineage(self.table), self._previous.rows(self.table)
         if self._source is None:
-            if rows is None:
+            if (rows := self._previous.rows(self.table)) is None:
                 raise FeaturestoreError(f"The table {self.table} is damaged; build again with {self.options.dataset}.")
             gone = f"There is no dataset {self.options.dataset} now, so the stored rows of {self.table} were kept."
-            return GivenRows(rows, [] if self._previous.frozen else [gone], {"follows": stored["follows"]})
+            follows = self._previous.lineage(self.table)["follows"]
+            return GivenRows(rows, [] if self._previous.frozen else [gone], {"follows": follows})
         follows = {"dataset": self.options.dataset, "version": self._source.ref, "created": self._source.created}
-        if rows is None or stored.get("follows") != follows or stored.get("options") != self.lineage["options"]:
-            frames = self._preview.frames(across=any(value.across for value in self._values.values()))
-            until = np.datetime64(self._source.market["last_time"])
-            rows = pa.concat_tables(_at_session_ends(self._values, frame, until) for frame in frames)
-            rows = rows.sort_by([("symbol", "ascending"), ("known_at", "ascending")]).combine_chunks()
+        frames = self._preview.frames(across=any(value.across for value in self._values.values()))
+        until = np.datetime64(self._source.market["last_time"])
+        rows = pa.concat_tables(_at_session_ends(self._values, frame, until) for frame in frames)
+        rows = rows.sort_by([("symbol", "ascending"), ("known_at", "ascending")]).combine_chunks()
         theirs = rows["symbol"].unique().to_pylist()
         if theirs and market.zones.keys().isdisjoint(theirs):
             raise FeaturestoreError(
@@ -156,5 +155,7 @@ class OnBars(FeatureTable):
 
 
 def _on_bars(table: str, column: Column, frame: Frame) -> Array:
-    values = values_at_bars(frame.events(table), column.name, frame.symbols, frame.bars, SAME_SESSION)
+    values = EventColumn(table, column.name, max_age=SAME_SESSION).latest(
+        frame.events(table), frame.symbols, frame.bars
+    )
     return values * frame.bars[FACTORS[column.unit]] if column.unit in FACTORS else values

@@ -44,6 +44,7 @@ def build(
     end: str | datetime.date | None = None,
     interval: str | None = None,
     calendar: str | None = None,
+    keep_columns: Names = None,
     pipelines: Names = None,
     plugins: Names = None,
     formulas: Mapping[str, str] | None = None,
@@ -87,6 +88,8 @@ def build(
         The first date, and the last date of this run.
     interval, calendar : str, optional
         The length of a bar, and the exchange's calendar. By default they are found from the source.
+    keep_columns : str or list of str, optional
+        A file's other columns to keep as features, each as `HEADER` or `NAME=HEADER`.
     pipelines, plugins : str or list of str, optional
         The pipelines to run under their own names, and the plug-ins to load.
     formulas : mapping, optional
@@ -131,7 +134,8 @@ def build(
     settings = {
         "name": name, "universe": universe, "source": source, "members": members, "sectors": sectors, "start": start,
         "interval": interval, "calendar": calendar, "pipelines": pipelines, "plugins": plugins, "formulas": formulas,
-        "tables": tables, "llm": llm, "prompt": prompt, "encoder": encoder, "dialect": dialect, **recipe_keys,
+        "tables": tables, "llm": llm, "prompt": prompt, "encoder": encoder, "dialect": dialect,
+        "keep_columns": keep_columns, **recipe_keys,
     }  # fmt: skip
     frame = source if _is_frame(source) else None
     settings, event_frames = _without_frames(settings)

@@ -22,6 +22,9 @@ Settings = dict[str, Any]
 BUILT_IN = read_toml(shipped("pipelines") / "recipe_keys.toml")
 DEFAULT_PIPELINES = tuple(BUILT_IN["default"])
 GROUPS = ("tables", *BUILT_IN["groups"])
+# The columns of the tables `bars` and `corrections`
+TAKEN_NAMES = """symbol time date open high low close volume amount price_factor volume_factor adjustment split listing
+    source position""".split()  # noqa: SIM905
 NAMED_SOURCES = ("yahoo", "tushare", SAMPLE, STORED)
 
 
@@ -35,13 +38,15 @@ class Recipe(Options):
     renames: str | None = None
     top: int | None = Field(None, gt=0)
     start: datetime.date | None = None
-    interval: Literal["1d", "1h", "30m", "15m", "5m", "1m"] | None = None
+    interval: Literal["1mo", "1w", "1d", "1h", "30m", "15m", "5m", "1m"] | None = None
     calendar: str | None = None
     columns: str | None = None
     date_format: str | None = None
     decimal: Literal[".", ","] | None = None
     tz: str | None = None
     stamp: Literal["start", "end"] | None = None
+    series: Literal["price", "rate"] | None = None
+    keep_columns: tuple[str, ...] = ()
     pipelines: tuple[str, ...] = DEFAULT_PIPELINES
     plugins: tuple[str, ...] = ()
     options: dict[str, Settings] = Field(default_factory=dict)
@@ -51,6 +56,18 @@ class Recipe(Options):
         """The sources that every build reads. With none, the market's default service is used."""
         return (self.source,) if isinstance(self.source, str) else self.source or ()
 
+    @property
+    def kept(self) -> dict[str, str]:
+        """The header of each kept column, by its name in the dataset. An entry is `HEADER` or `NAME=HEADER`."""
+        kept: dict[str, str] = {}
+        for entry in self.keep_columns:
+            name, _, header = (piece.strip() for piece in entry.partition("="))
+            name, header = name if header else re.sub(r"\W+", "_", name).strip("_").lower(), header or name
+            if not name.isidentifier() or name.lower() in (*map(str.lower, kept), *TAKEN_NAMES):
+                raise FeaturestoreError(f"A kept column cannot be named {name!r}; give --keep-columns 'NAME={header}'.")
+            kept[name] = header
+        return kept
+
     def option_files(self) -> list[str]:
         """The files that the pipelines' options name."""
         named = [table[key] for table, key, form in _path_options(self.options) if form != "folder"]
@@ -58,7 +75,8 @@ class Recipe(Options):
 
     def settings(self) -> Settings:
         """The recipe as a TOML file would give it: each pipeline's options in a table of its name."""
-        return self.model_dump(mode="json", exclude_none=True, exclude={"options"}) | self.options
+        unset = {"options"} if self.keep_columns else {"options", "keep_columns"}
+        return self.model_dump(mode="json", exclude_none=True, exclude=unset) | self.options
 
     @classmethod
     def of(cls, settings: Settings) -> "Recipe":
@@ -108,7 +126,7 @@ def normalised(given: Mapping[str, Any], base: Path = Path()) -> Settings:
             check_key_variable(table.get("llm_key_env"))  # A key given by mistake must never reach the store.
     if isinstance(settings.get("universe"), list | tuple):
         settings["universe"] = ",".join(map(str, settings["universe"]))
-    for key in ("pipelines", "plugins"):
+    for key in ("pipelines", "plugins", "keep_columns"):
         if isinstance(settings.get(key), str):
             settings[key] = [name.strip() for name in settings[key].split(",") if name.strip()]
     if isinstance(settings.get("plugins"), list | tuple):

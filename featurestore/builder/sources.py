@@ -17,7 +17,7 @@ from featurestore.store.manifest import Manifest
 DEFAULT_SERVICE = "default service"
 FRAME = "DataFrame"
 FILE_OPTIONS = ("columns", "date_format", "decimal")
-READING_OPTIONS = (*FILE_OPTIONS, "tz", "stamp", "calendar")
+READING_OPTIONS = (*FILE_OPTIONS, "tz", "stamp", "calendar", "series")
 
 
 @dataclass(frozen=True)

@@ -38,13 +38,17 @@ def build(
     top: Annotated[int | None, text("Keep each month's N most traded members.", "N")] = None,
     start: Annotated[str | None, text("The first date.", "DATE")] = None,
     end: Annotated[str | None, text("The last date, for this run only.", "DATE")] = None,
-    interval: Annotated[str | None, text("1d, 1h, 30m, 15m, 5m or 1m. [default: the source's]")] = None,
+    interval: Annotated[str | None, text("1mo, 1w, 1d, 1h, 30m, 15m, 5m or 1m. [default: the source's]")] = None,
     calendar: Annotated[str | None, text("XNYS, XSHG, 24/7, weekdays, or another exchange's code.", "NAME")] = None,
     columns: Annotated[str | None, text("A file's columns: date,open,high,... or close=Last,date=Day.")] = None,
     date_format: Annotated[str | None, text("A file's dates, such as %d/%m/%Y.", "FORMAT")] = None,
     decimal: Annotated[str | None, text("A file's decimal mark.", ".|,")] = None,
     tz: Annotated[str | None, text("The zone of a file's times. [default: the exchange's]", "ZONE")] = None,
     stamp: Annotated[str | None, text("Which end of a bar a file's times mark.", "start|end")] = None,
+    series: Annotated[str | None, text("Whether a source's values may be zero or negative.", "price|rate")] = None,
+    keep_columns: Annotated[
+        str | None, text("A file's other columns to keep as features: pe,cap=Mkt Cap.", "LIST")
+    ] = None,
     pipelines: Annotated[
         str | None, text("[default: indicators,visibility,charts,analyses,embeddings]", "LIST")
     ] = None,

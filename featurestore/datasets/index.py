@@ -93,7 +93,7 @@ class BarIndex(BarRows):
     @cached_property
     def step(self) -> Array:
         """Each row's position among the bar times of its own calendar."""
-        step, daily = np.empty(len(self), np.int32), self.manifest.market["interval"] == "1d"
+        step, daily = np.empty(len(self), np.int32), not timing.is_intraday(self.manifest.market["interval"])
         for number, which in self.by_calendar(self.symbol):
             sessions, grid = self.calendars[number], self.grids[number]
             step[which] = sessions.find(self.date[which]) if daily else grid.searchsorted(self.time[which])
@@ -127,7 +127,7 @@ class BarIndex(BarRows):
         """For daily bars, the position of each row's date among all calendars' dates. Otherwise its `moment`."""
         if len(self.calendars) == 1:
             return self.step
-        if self.manifest.market["interval"] != "1d":
+        if timing.is_intraday(self.manifest.market["interval"]):
             return self.moment
         dates = np.unique(np.concatenate([sessions.date for sessions in self.calendars]))
         return dates.searchsorted(self.date).astype(np.int32)

@@ -17,6 +17,7 @@ from featurestore.store.manifest import FACTORS, qualified
 
 DEVICES = re.compile(r"CON|PRN|AUX|NUL|(COM|LPT)\d")
 FREQUENCIES = {"1d": "day", "1h": "60min", "30m": "30min", "15m": "15min", "5m": "5min", "1m": "1min"}
+FREQUENCIES |= {"1w": "week", "1mo": "month"}
 BAR_FIELDS = ("open", "high", "low", "close", "volume")
 
 
@@ -29,10 +30,10 @@ def write_qlib(splits: Mapping[str, Samples], folder: Path, advance: Advance) ->
     index, frequency = loaded.index, FREQUENCIES[loaded.index.manifest.market["interval"]]
     fields, calendar = _fields(loaded), _one_calendar(index, splits)
     included = index.calendar_number == calendar
-    keys = index.date if frequency == "day" else index.time
+    keys = index.date if "min" not in frequency else index.time
     times = np.unique(keys[included[index.symbol]])
     slot, stamps = times.searchsorted(keys), times.astype(str)
-    if frequency != "day":
+    if "min" in frequency:
         local = pd.DatetimeIndex(times, tz="UTC").tz_convert(index.calendars[calendar].zone)
         stamps = local.strftime("%Y-%m-%d %H:%M:%S").to_numpy()
     names = [re.sub(r'[\\/:*?"<>|\s]|^\.', "_", symbol) for symbol in index.symbols]

@@ -6,6 +6,7 @@ Both are 1 on an ordinary day. Their running products are the factors, so a new 
 
 import numpy as np
 
+from featurestore.market.raw import price
 from featurestore.market.reading.numbers import tick
 from featurestore.numeric.arrays import Array, Rows, changes, lagged
 
@@ -108,7 +109,7 @@ def reconciled(rows: Rows, step: Array, noise: Array) -> tuple[Array, Array]:
     previous, vendor = rows["close"][paid - 1], np.log(step[paid])
     listed, fall = (
         np.log(event_steps({"dividend": rows["dividend"][paid]}, previous)),
-        np.log(previous / rows["open"][paid]),
+        np.log(previous / price(rows, "open", paid)),
     )
     apart, ratio = np.abs(listed - vendor) - 2 * noise[paid], np.maximum(listed / vendor, vendor / listed)
     hundredfold = (ratio > 50) & (apart > 1e-3) & (np.minimum(listed, vendor) * 200 > np.maximum(listed, vendor))
@@ -127,7 +128,7 @@ def confirmed(rows: Rows, step: Array, previous_close: Array, follows: Array) ->
     refused = np.isinf(step)
     judged = np.flatnonzero(follows & (np.abs(step - 1) > 0.08))
     size = np.log(step[judged])
-    shown = np.maximum(*(np.log(previous_close[judged] / rows[name][judged]) / size for name in ("open", "close")))
+    shown = np.fmax(*(np.log(previous_close[judged] / rows[name][judged]) / size for name in ("open", "close")))
     refused[judged] |= np.where(np.abs(size) > LARGE_STEP, shown < 0.5, (np.abs(size) > NOTABLE_STEP) & (shown < 0.25))
     if not refused.any():
         return rows, step, refused

@@ -7,7 +7,7 @@ import numpy as np
 from featurestore.market.adjustment import LARGE_STEP, event_steps, factor_steps, implied_splits, previous_closes
 from featurestore.market.continuation import looks_rescaled
 from featurestore.market.conventions import Conventions
-from featurestore.market.raw import PRICES, Basis
+from featurestore.market.raw import PRICES, Basis, price
 from featurestore.market.reading.numbers import tick
 from featurestore.numeric.arrays import Array, Rows, changes, runs
 
@@ -27,9 +27,9 @@ def shown_by_price(rows: Rows, step: Array) -> bool | None:
         return None
     previous = previous_closes(rows)
     sample = slice(None, None, max(1, len(step) // 20_000))
-    nights = np.abs(np.log(previous[sample] / rows["open"][sample]))
+    nights = np.abs(np.log(previous[sample] / price(rows, "open", sample)))
     spread = max(1.5 * float(np.median(np.nan_to_num(nights))), QUIETEST_NIGHT)
-    size, fall = np.log(step[events]), np.log(previous[events] / rows["open"][events])
+    size, fall = np.log(step[events]), np.log(previous[events] / price(rows, "open", events))
     # Moves have heavy tails, so each is scored by a t distribution with three degrees of freedom.
     score = 2 * np.nansum(np.log((3 + (fall / spread) ** 2) / (3 + ((fall - size) / spread) ** 2)))
     return None if abs(score) < CONVINCING else bool(score > 0)
@@ -120,11 +120,13 @@ def redate_splits(rows: Rows) -> tuple[Rows, Array]:
     for row in np.flatnonzero(np.abs(np.log(split)) > np.log(1.4)).tolist():
         near = np.arange(max(row - MISDATED_BARS, 0), min(row + MISDATED_BARS + 1, len(split)))
         near = near[(rows["symbol"][near] == rows["symbol"][row]) & (near != row)]
-        if (split[near] == split[row]).any() and abs(np.log(previous[row] / rows["open"][row])) < 0.1:
+        if (split[near] == split[row]).any() and abs(
+            np.log(previous[row] / price(rows, "open", np.array([row]))[0])
+        ) < 0.1:
             split[row] = 1.0
             continue
         near = near[split[near] == 1]
-        misses = np.nan_to_num(np.abs(np.log(previous[near] / rows["open"][near] / split[row])), nan=np.inf)
+        misses = np.nan_to_num(np.abs(np.log(previous[near] / price(rows, "open", near) / split[row])), nan=np.inf)
         if len(near) and misses.min() < 0.1 and abs(np.log(previous[row] / rows["open"][row])) < 0.1:
             shown = near[misses.argmin()]
             split[shown], split[row], moved[shown] = split[row], 1.0, True
@@ -161,7 +163,7 @@ def undo_later_splits(rows: Rows, wanted: Array, settled: Conventions) -> Rows:
 def _divided_out(rows: Rows, events: Array, settled: Conventions) -> tuple[Array, Conventions]:
     """Those of the listed splits that the earlier prices already allow for, and what that settles."""
     size = np.log(rows["split"][events])
-    fall = np.log(rows["close"][events - 1] / np.sqrt(rows["open"][events] * rows["close"][events]))
+    fall = np.log(rows["close"][events - 1] / np.sqrt(price(rows, "open", events) * rows["close"][events]))
     unmoved, large = ~(np.abs(fall) > np.abs(fall - size)), np.abs(size) > LARGE_STEP
     claimed = "adjusted" if is_adjusted(settled) else settled.layout.basis
     usually = settled.in_prices.get("split", claimed in ("split-adjusted", "adjusted"))

@@ -7,9 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from featurestore.errors import FeaturestoreError
-from featurestore.market import placement, timing
+from featurestore.market import long_bars, placement, timing
 from featurestore.market.calendars import ROUND_THE_CLOCK, Sessions
 from featurestore.market.conventions import Conventions
+from featurestore.market.periods import LONG_INTERVALS
 from featurestore.market.placement import Candidate, Placed
 from featurestore.market.raw import RawBars, Stamp
 from featurestore.market.symbols import implied_calendar
@@ -33,6 +34,9 @@ def place_rows(raw: RawBars, rows: Rows, settled: Conventions, target: Target) -
     settled = replace(settled, zone=own_zone or settled.zone or target.usual_zone, stamp=stamp)
     if settled.interval == "1d":
         return _on_calendars(raw, rows, settled, target, sure=True), replace(settled, stamp=None)
+    if settled.interval in LONG_INTERVALS:  # Which day stamps a week differs among files with the same headers.
+        settled = replace(settled, stamp=target.stamp or (None if borrowed else stamp))
+        return _on_calendars(raw, rows, settled, target, sure=True), settled
     sure = bool(own_zone) or seen_before or not np.isnan(rows["offset"]).any()
     found = None
     for zone in (settled.zone, None) if settled.zone and not sure else ():
@@ -79,12 +83,15 @@ def _on_calendars(
 
     def time_on(some: Rows, name: str) -> tuple[Sessions, timing.Timed]:
         sessions = target.sessions(name, first, last)
+        if interval in LONG_INTERVALS:
+            return long_bars.place_long(some, sessions, interval, zone, stamp)
         if interval == "1d":
             return sessions, timing.place_daily(some, sessions, zone, stamp, settled.day_starts.get(name))
         return sessions, timing.place_intraday(some, sessions, interval, zone, stamp)
 
     candidates = _candidates(raw, settled, target, can_guess=sure)
-    found = list(placement.place(raw.symbols, rows, candidates, time_on, trust_hours=interval != "1d" and sure))
+    trust_hours = timing.is_intraday(interval) and sure
+    found = list(placement.place(raw.symbols, rows, candidates, time_on, trust_hours=trust_hours))
     if target.calendar and not target.stored and all(placed.guessed for placed in found):
         # The bars have contradicted the user's calendar for every symbol, which is for the user to settle.
         stated = dict.fromkeys(raw.symbols, (Candidate(target.calendar),))
@@ -99,9 +106,10 @@ def _candidates(
     new = {s: raw.calendars.get(s) or implied_calendar(s) for s in raw.symbols if s not in target.stored}
     found = {symbol: (Candidate(target.stored[symbol]),) for symbol in raw.symbols if symbol not in new}
     usual, has_plain = _usual_calendar(settled, target) if new else None, None in new.values()
-    numbered = target.calendar in NUMBERED and any(symbol[0].isdigit() for symbol in (*raw.symbols, *target.stored))
+    home = target.calendar or (usual and usual.name)
+    numbered = home in NUMBERED and any(symbol[0].isdigit() for symbol in (*raw.symbols, *target.stored))
     for symbol, implied in new.items():
-        abroad = (Candidate("XNYS", guess=True),) * (numbered and implied is None and symbol.isalpha())
+        abroad = (Candidate("XNYS", guess=True),) * (numbered and implied is None and not symbol[0].isdigit())
         found[symbol] = abroad + placement.candidates_for(
             symbol, implied, target.calendar, usual, has_plain=has_plain, can_guess=can_guess
         )
@@ -120,6 +128,8 @@ def settle_times(symbols: Sequence[str], placed: Placed, settled: Conventions, t
     name, timed, rows = placed.sessions.name, placed.timed, placed.rows
     if settled.calendar is None and not implied_calendar(symbols[rows["symbol"][0]]):
         settled = replace(settled, calendar=name, guessed=placed.guessed)
+    if settled.interval in LONG_INTERVALS:
+        return replace(settled, stamp=timed.stamp)
     if settled.interval == "1d":
         starts = {} if timed.day_start is None else {name: timed.day_start}
         return replace(settled, day_starts={**settled.day_starts, **starts})

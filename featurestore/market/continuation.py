@@ -110,7 +110,7 @@ def hides_a_split(overlap: Overlap, found: Seams) -> bool:
 
 def looks_rescaled(previous_close: float, opened: float, close: float) -> bool:
     """Whether a bar opens or closes at a common split ratio of the close before, and stays far from it."""
-    moves = previous_close / np.array([opened, close])
+    moves = previous_close / np.array([close if np.isnan(opened) else opened, close])
     sizes = np.maximum(moves, 1 / moves)
     if sizes.min() < 1.4:
         return False

@@ -4,7 +4,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from featurestore.market.raw import Basis, Layout, Stamp
+from featurestore.market.raw import PRICES, Basis, Layout, SeriesKind, Stamp
+from featurestore.market.timing import is_intraday
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,8 @@ class Conventions:
         The columns of actions that the numbers contradict.
     rebased : bool
         Whether the source rescales its factors so that the newest is 1.
+    series : {"price", "rate"} or None
+        Whether the values must be positive, if the user or the headers have said.
     """
 
     layout: Layout = field(default_factory=Layout)
@@ -51,6 +54,7 @@ class Conventions:
     in_prices: Mapping[str, bool] = field(default_factory=dict)
     ignored: tuple[str, ...] = ()
     rebased: bool = False
+    series: SeriesKind | None = None
 
     def is_restated(self, columns: Collection[str]) -> bool:
         """Whether the source rewrites its history at each action, so that only an overlap shows its present units."""
@@ -71,17 +75,23 @@ class Conventions:
         used = {ours: theirs for ours, theirs in layout.columns.items() if ours not in self.ignored}
         columns = ", ".join(ours if theirs.lower() == ours else f"{ours}={theirs}" for ours, theirs in used.items())
         unused = [*layout.unused, *(layout.columns.get(name, name) for name in self.ignored)]
+        columns += "".join(
+            f", {name}={header}" if name != header else f", {name}" for name, header in layout.kept.items()
+        )
+        lacking = [name for name in PRICES if used and name not in used]
+        columns += f"; with no {', '.join(lacking)}" if lacking else ""
         columns += "; no volume column was found" if "volume" not in used else ""
         columns += f"; unused: {', '.join(unused)}" if unused else ""
         times = [f"{self.interval} bars", *([f"dates are {layout.date_order}"] if layout.date_order else [])]
         times += [f"stamped at their {self.stamp}"] if self.stamp else []
         times += ["taken to be stamped at their start (--stamp end if not)"] * (self.assumed_start and not self.stamp)
-        if self.zone or self.interval != "1d":
+        if self.zone or is_intraday(self.interval):
             times.append(f"the default zone is {self.zone or 'local to the market'}")
         times += [f"the {self.calendar} calendar{' (chosen by the dates)' * self.guessed}"] if self.calendar else []
         shares, currency = self.units or (1, 1)
         prices = [f"basis {self.basis}", "volume in shares" if shares == 1 else f"volume in lots of {shares:,.0f}"]
         prices += [f"amount in units of {currency:,.0f}"] if currency != 1 else []
+        prices += ["these are rates, which may be zero or negative"] if self.series == "rate" else []
         if done := [name for name, allowed in sorted(self.in_prices.items()) if allowed]:
             prices.append(f"already adjusted for {' and '.join(done)}")
         return [f"columns: {columns}", f"times: {', '.join(times)}", f"prices: {', '.join(prices)}"]

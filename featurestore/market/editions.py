@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from featurestore.market import renames
-from featurestore.market.raw import VALUES, RawBars
+from featurestore.market.raw import VALUES, RawBars, kept_columns
 from featurestore.market.renames import Rename
 from featurestore.numeric.arrays import Array, Rows, changes, take
 
@@ -44,7 +44,7 @@ def _disputed(rows: Rows, edition: Array, symbols: int) -> Array:
     order = np.lexsort((rows["stamp"], rows["symbol"]))
     again = np.flatnonzero(~changes(rows["symbol"][order], rows["stamp"][order]))
     first, second = order[again - 1], order[again]
-    for name in (name for name in (*VALUES, "adj_close", "adj_factor") if name in rows):
+    for name in (name for name in (*VALUES, "adj_close", "adj_factor", *kept_columns(rows)) if name in rows):
         differs = (np.abs(rows[name][first] - rows[name][second]) > 0) & (edition[first] != edition[second])
         disputed[rows["symbol"][first[differs]]] = True
     return disputed

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from featurestore.market.calendars import last_close
+from featurestore.market import calendars
+from featurestore.market.periods import by_period
 
 
 def staleness(market: Mapping[str, Any]) -> list[str]:
@@ -22,7 +23,7 @@ def staleness(market: Mapping[str, Any]) -> list[str]:
     """
     problems = []
     for calendar, reached in market.get("reached", {}).items():
-        day, close = last_close(calendar)
+        day, close = _last_due(calendar, market.get("interval", "1d"))
         members, priced = reached["members"], reached["priced"]
         if np.datetime64(reached["time"]) < close:
             problems.append(
@@ -33,3 +34,11 @@ def staleness(market: Mapping[str, Any]) -> list[str]:
                 f"{members - priced} of {members} members have no bar on {day}; run again once the source has them."
             )
     return problems
+
+
+def _last_due(calendar: str, interval: str) -> tuple[np.datetime64, np.datetime64]:
+    """The date and close of the latest finished session or, for longer bars, week or month."""
+    day, close = calendars.last_close(calendar)
+    periods = by_period(calendars.sessions(calendar, day - 40, day), interval)
+    last = periods.close.searchsorted(close, side="right") - 1
+    return periods.date[last], periods.close[last]

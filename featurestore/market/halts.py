@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from featurestore.market.raw import price
 from featurestore.numeric.arrays import Array, Rows, changes, lagged
 
 SHORT_RUN = 5
@@ -45,4 +46,4 @@ def find_halts(rows: Rows, has_volume: Array) -> Array:
 def repeats_last_price(rows: Rows, which: Array) -> Array:
     """Whether each of the rows at `which` is flat at the close of the row before, with no volume."""
     last = rows["close"][which - 1]
-    return (rows["high"][which] == last) & (rows["low"][which] == last) & ~(rows["volume"][which] > 0)
+    return (price(rows, "high", which) == last) & (price(rows, "low", which) == last) & ~(rows["volume"][which] > 0)

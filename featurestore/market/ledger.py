@@ -58,7 +58,7 @@ REASONS = {
     "negative price": Reason(
         "prices are negative, as when dividends have been subtracted from them, which makes every return wrong",
         serious=True,
-        cure="export unadjusted prices, or prices that are adjusted by ratio",
+        cure="export unadjusted prices, or prices that are adjusted by ratio; for a rate, give --series rate",
     ),
     "unsteady factor": Reason(
         "the adjustment factor steps on most rows, which no splits and dividends do",

@@ -75,10 +75,17 @@ def _is_level(closes: Array, earlier: Array) -> Array:
     real = (closes <= 0) & np.isfinite(closes) & ~np.isin(closes, MISSING_CODES)
     for row in np.flatnonzero(real) if not (earlier <= 0).any() else ():
         recent = np.append(earlier, closes[:row][closes[:row] > 0])[-RECENT:]
-        if not len(recent) or recent[-1] < max(HIGH_LEVEL, PLUNGE * np.median(np.abs(np.diff(recent, prepend=recent[0])))):
+        if not len(recent) or recent[-1] < max(
+            HIGH_LEVEL, PLUNGE * np.median(np.abs(np.diff(recent, prepend=recent[0])))
+        ):
             break
         real[row] = False
     return real
+
+
+def may_double(symbol: str, kind: SeriesKind | None, rows: Rows) -> bool:
+    """Whether the rows could be those of a low rate, which can halve or double overnight with no split."""
+    return kind is None and rows["close"][0] < HIGH_LEVEL and np.isnan(rows["high"][0]) and _may_be_rate(symbol, rows)
 
 
 def is_rate(symbol: str, kind: SeriesKind | None, *bars: Rows | None) -> bool:

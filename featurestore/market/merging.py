@@ -14,7 +14,7 @@ from featurestore.market import continuation, corrections
 from featurestore.market.calendars import Sessions
 from featurestore.market.continuation import Factor, Seams
 from featurestore.market.overlap import SAME, Overlap, Scale, Verdict, classify, quantity_scale
-from featurestore.market.raw import PRICES, VALUES
+from featurestore.market.raw import PRICES, VALUES, kept_columns, price
 from featurestore.market.series import STORED, as_stored, with_factors
 from featurestore.numeric.arrays import Array, Rows, concat, take
 
@@ -36,7 +36,9 @@ class Background:
     listed : numpy.datetime64 or None
         When the ticker's present holder began to trade, if the source says.
     trusted : bool
-        Whether the rows are stored ones, which need no overlap to vouch for them.
+        Whether the rows need no overlap to vouch for them, as stored ones do not.
+    rate : bool
+        Whether the values are no prices. Any difference is then a correction, and no jump is suspect.
     """
 
     sessions: Sessions
@@ -47,6 +49,7 @@ class Background:
     replaced: Rows | None = None
     listed: np.datetime64 | None = None
     trusted: bool = False
+    rate: bool = False
 
 
 @dataclass(frozen=True)
@@ -87,9 +90,9 @@ def merge(stored: Rows | None, new: Rows, background: Background) -> Merged:
     if stored is None:
         return Merged(with_factors(as_stored(new)), new["date"][0], added=len(new["time"]))
     overlap = Overlap.of(stored, new)
-    known = _nearest_scale(overlap, background.scales)
+    known = Scale() if background.rate else _nearest_scale(overlap, background.scales)
     verdict = Verdict(known.price)
-    if overlap.matched.any():
+    if overlap.matched.any() and not background.rate:
         verdict = classify(_without_old_errors(overlap, known, background), known.price, traded=background.traded)
     if verdict.doubt:
         return Merged(stored, held_back=verdict.doubt, scale=known)
@@ -97,7 +100,7 @@ def merge(stored: Rows | None, new: Rows, background: Background) -> Merged:
 
     seams = continuation.seams(overlap, background.sessions, background.factor)
     new_listing = background.listed is not None and background.listed > stored["date"][-1]
-    if not (overlap.matched.any() or background.trusted) and (
+    if not (overlap.matched.any() or background.trusted or background.rate) and (
         continuation.needs_overlap(overlap, seams, adjusted=background.adjusted, new_listing=new_listing)
         or (not new_listing and continuation.hides_a_split(overlap, seams))
     ):
@@ -131,7 +134,7 @@ def _nearest_scale(overlap: Overlap, scales: Sequence[Scale]) -> Scale:
     if len(scales) == 1:
         return scales[0]
     nearby = overlap.stored["close"].take(overlap.position - ~overlap.matched, mode="clip")
-    ratio = np.median(overlap.ratios) if overlap.matched.any() else nearby[0] / overlap.new["open"][0]
+    ratio = np.median(overlap.ratios) if overlap.matched.any() else nearby[0] / price(overlap.new, "open")[0]
     # Without an overlap, a day's move hides any small difference in scale.
     margin = 0 if overlap.matched.any() else 0.1
     nearest = min(scales, key=lambda scale: abs(np.log(ratio / scale.price)))
@@ -193,15 +196,15 @@ def _steps(overlap: Overlap, seams: Seams) -> Rows:
 def _changed_values(overlap: Overlap, slack: dict[str, Array], replaced: Rows | None) -> dict[str, Array]:
     """By column, the matched rows whose value is to be corrected. A blank is no claim."""
     changed, times = {}, overlap.new["time"][overlap.matched]
-    for name in VALUES:
+    for name in (*VALUES, *kept_columns(overlap.new)):
         old, given = overlap.pair(name)
-        tolerance = SAME * given + slack.get(name, 0)
+        tolerance = SAME * np.abs(given) + slack.get(name, 0)
         changed[name] = ~(np.abs(old - given) <= tolerance) & ~np.isnan(given)
         if changed[name].any():
             changed[name] &= ~corrections.repeats(replaced, name, times, given, tolerance)
     if "unterminated" in overlap.new:
         for row in np.flatnonzero(overlap.new["unterminated"][overlap.matched]):
-            differing = [name for name in VALUES if changed[name][row]]
+            differing = [name for name in changed if changed[name][row]]
             if len(differing) == 1 and _is_cut(*(values[row] for values in overlap.pair(differing[0]))):
                 changed[differing[0]][row] = False
     return changed
@@ -224,7 +227,7 @@ def _changed_steps(overlap: Overlap, steps: Rows, replaced: Rows | None) -> dict
 
 def _corrected(overlap: Overlap, steps: Rows, changed: dict[str, Array]) -> Rows:
     """The stored rows with the changed values put in."""
-    rows, given = {name: overlap.stored[name] for name in STORED}, overlap.new | steps
+    rows, given = {name: overlap.stored[name] for name in (*STORED, *kept_columns(overlap.stored))}, overlap.new | steps
     for name, which in (changed | {"split": changed["adjustment"]}).items():
         if which.any():
             rows[name] = rows[name].copy()

@@ -64,9 +64,10 @@ class Overlap:
 
     @cached_property
     def prices(self) -> tuple[Array, Array]:
-        """The stored and the new prices, each of shape (4, matched rows)."""
-        old, given = zip(*map(self.pair, PRICES), strict=True)
-        return np.array(old), np.array(given)
+        """The stored and the new prices, each of shape (4, matched rows). If either lacks one, closes stand in."""
+        old, given = map(np.array, zip(*map(self.pair, PRICES), strict=True))
+        lacking = np.isnan(old + given)
+        return np.where(lacking, old[-1], old), np.where(lacking, given[-1], given)
 
     @cached_property
     def ratios(self) -> Array:
@@ -79,7 +80,7 @@ class Overlap:
 
     def slack(self, scale: float | Array) -> Array:
         """How far rounding alone can move a rescaled price from the stored one."""
-        return 1.5 * self.rounding * np.maximum(scale, 1) + FLOAT32_NOISE * self.stored["high"][self.at]
+        return 1.5 * self.rounding * np.maximum(scale, 1) + FLOAT32_NOISE * self.prices[0][1]
 
     def agreeing(self, scale: float | Array) -> Array:
         """How many of each matched row's four prices agree at a scale."""

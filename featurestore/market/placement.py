@@ -107,6 +107,7 @@ def place(
                 complaint = complaint or _misfit(symbols, left, timed, ~fits, sessions.name)
             if fits.any():
                 placed = left | {"date": timed.date, "time": timed.time, "opened": timed.opened}
+                placed |= {} if timed.unfinished is None else {"unfinished": timed.unfinished}
                 yield Placed(sessions, _of_symbols(placed, fits), timed, candidate.guess)
             left = _of_symbols(left, ~fits)
         if complaint and len(left["symbol"]):

@@ -14,6 +14,9 @@ ACTIONS = ("adj_close", "adj_factor", "pre_close", "dividend", "split")
 
 Basis = Literal["traded", "split-adjusted", "adjusted", "unknown"]
 Stamp = Literal["start", "end"]
+SeriesKind = Literal["price", "rate"]
+# Among rows, this begins the name of each of a file's other columns that the user keeps.
+KEPT = "kept "
 
 # Why a reader set a row aside. A row's `rejected` is a position in this tuple, and 0 means that it is usable.
 REJECTIONS = ("", "other series", "revised", "incomplete")
@@ -42,6 +45,10 @@ class Layout:
         The same two units, as the vendor with these headers usually writes them.
     basis, stamp, calendar, zone : str or None
         What the headers suggest about the prices and the times.
+    series : {"price", "rate"} or None
+        What the header of a close that stands alone says that the series are.
+    kept : Mapping[str, str]
+        The header of each other column that is kept, by its name in the dataset.
     borrowed : bool
         True if the layout was settled for another source with the same headers. A file's own proof of its date
         order or decimal mark then wins, and `ends_with_newline` is ignored.
@@ -60,6 +67,8 @@ class Layout:
     stamp: Stamp | None = None
     calendar: str | None = None
     zone: str | None = None
+    series: SeriesKind | None = None
+    kept: Mapping[str, str] = field(default_factory=dict)
     borrowed: bool = False
 
 
@@ -120,6 +129,17 @@ class SkippedFile:
 
     name: str
     reason: str
+
+
+def kept_columns(rows: Mapping[str, object]) -> list[str]:
+    """The keys of the file's other columns that are kept."""
+    return [name for name in rows if name.startswith(KEPT)]
+
+
+def price(rows: Rows, name: str, which: Array | slice = slice(None)) -> Array:
+    """Some rows' open, high or low, or their close if that is all they have. This is for checks, and never stored."""
+    values = rows[name][which]
+    return np.where(np.isnan(values), rows["close"][which], values)
 
 
 def traded_value(bars: Rows) -> Array:

@@ -2,7 +2,8 @@
 
 1. Sort the rows, and settle the length of a bar (timing.py).
 2. Put each symbol on its calendar (clocks.py, placement.py).
-3. Leave out what is unfinished or not asked for, and set aside what is unusable or repeated.
+3. Leave out what is unfinished or not asked for, and set aside what is unusable or repeated (unusable.py,
+   levels.py).
 4. Convert volume and amount to plain units (units.py).
 5. Join short bars into the dataset's longer ones (resampling.py).
 6. Check the listed actions against the prices (basis.py), and give each bar its step (adjustment.py).
@@ -14,12 +15,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from featurestore.errors import FeaturestoreError
-from featurestore.market import adjustment, basis, calendars, clocks, resampling, timing, units, unusable
+from featurestore.market import adjustment, basis, calendars, clocks, levels, resampling, timing, units, unusable
 from featurestore.market.calendars import Sessions
 from featurestore.market.conventions import Conventions
 from featurestore.market.ledger import Ledger, first_reasons
+from featurestore.market.periods import LONG_INTERVALS
 from featurestore.market.placement import Placed
-from featurestore.market.raw import ACTIONS, RawBars
+from featurestore.market.raw import ACTIONS, KEPT, RawBars
 from featurestore.market.target import Target
 from featurestore.numeric.arrays import Array, Rows, changes, take
 
@@ -52,16 +54,25 @@ class Screened:
 def screen(raw: RawBars, settled: Conventions, target: Target) -> Iterator[Screened]:
     """Screen one layout's rows, and give the result for each calendar among them."""
     rows = adjustment.with_plain_actions(sorted_rows(raw.rows))
-    given = raw.interval or timing.source_interval(rows, settled.interval or _expected_interval(rows, target))
+    rows = rows | {KEPT + name: np.full(len(raw), np.nan) for name in target.kept if KEPT + name not in rows}
+    expected = settled.interval or _expected_interval(rows, target)
+    is_newcomer = not settled.interval and bool(target.stored) and target.stored.keys().isdisjoint(raw.symbols)
+    given = raw.interval or timing.source_interval(rows, expected, trust_spacing=is_newcomer)
     interval = target.interval or given
     if timing.MINUTES[given] > timing.MINUTES[interval]:
         raise FeaturestoreError(
             f"The source has {given} bars, which cannot make {interval} ones; give --interval {given}."
         )
+    if interval in LONG_INTERVALS and given != interval:
+        raise FeaturestoreError(
+            f"The source has {given} bars, and a dataset of {interval} ones takes only those; build a dataset with "
+            f"--interval {given}. On daily or shorter bars, formulas can use weekly(x) and monthly(x)."
+        )
+    series = target.series or (None if settled.layout.borrowed else settled.series) or raw.layout.series
     if "unterminated" in rows:
         newest = [target.last_date(symbol) for symbol in raw.symbols] if settled.layout.ends_with_newline else None
         rows["cut"] = unusable.cut_short(rows, newest)
-    found, settled = clocks.place_rows(raw, rows, replace(settled, interval=given), target)
+    found, settled = clocks.place_rows(raw, rows, replace(settled, interval=given, series=series), target)
     if settled.layout.borrowed:  # Another source's units stand unless these rows prove others.
         settled = replace(settled, layout=replace(raw.layout, usual_units=settled.units), units=None)
     else:
@@ -83,7 +94,9 @@ def sorted_rows(rows: Rows) -> Rows:
 
 
 def _expected_interval(rows: Rows, target: Target) -> str | None:
-    """A new source's plain dates are daily bars, and its other stamps probably have the dataset's interval."""
+    """A new source's plain dates are daily or longer bars, and other stamps probably have the dataset's interval."""
+    if target.interval in LONG_INTERVALS:
+        return target.interval
     head = rows["stamp"][:1000]
     return "1d" if target.interval and (head == timing.dates_of(head)).all() else target.interval
 
@@ -104,7 +117,7 @@ def _usable_bars(raw: RawBars, placed: Placed, interval: str, settled: Conventio
         settled = replace(settled, units=chosen)
         rows, converted = units.convert(rows, powers, chosen)
         ledger += Ledger.of(symbols, rows, {"volume unit": converted})
-    if len(rows["time"]) and settled.interval != "1d":
+    if len(rows["time"]) and timing.is_intraday(settled.interval):
         rows, joined = _longer_bars(symbols, rows, sessions, None if interval == settled.interval else interval)
         ledger += joined
     if len(rows["time"]):
@@ -118,9 +131,11 @@ def _usable_bars(raw: RawBars, placed: Placed, interval: str, settled: Conventio
 def _drop_unusable(
     raw: RawBars, rows: Rows, sessions: Sessions, settled: Conventions, target: Target
 ) -> tuple[Rows, Ledger, list[Event]]:
-    symbols, daily = raw.symbols, settled.interval == "1d"
+    symbols, daily = raw.symbols, not timing.is_intraday(settled.interval)
     doubted = settled.guessed and sessions.name == settled.calendar and bool(target.stored)
-    found = unusable.faults(symbols, rows, sessions, target.has_volume, doubt_calendar=doubted)
+    if not (priced := unusable.fully_priced(rows)).all():
+        priced |= levels.also_usable(raw, rows, priced, settled.series, target.stored_bars)
+    found = unusable.faults(symbols, rows, priced, sessions, target.has_volume, doubt_calendar=doubted)
     reasons, keep = first_reasons(found)
     rows, repeated = unusable.duplicates(raw, rows, keep, rows["date"] if daily else timing.in_utc(rows, "UTC"))
     reasons |= repeated

@@ -3,7 +3,7 @@
 import numpy as np
 
 from featurestore.market.calendars import Sessions
-from featurestore.market.raw import VALUES
+from featurestore.market.raw import VALUES, kept_columns
 from featurestore.numeric.arrays import Array, Rows, changes, runs, take
 
 STORED = ("time", "date", *VALUES, "price_factor", "volume_factor", "adjustment", "split", "listing")
@@ -13,7 +13,7 @@ NEW_LISTING_GAP = np.timedelta64(365, "D")
 def as_stored(new: Rows) -> Rows:
     """Screened rows with the stored columns. An unknown step is 1, and the factors are yet to be accumulated."""
     count = len(new["time"])
-    rows = {name: new[name] for name in ("time", "date", *VALUES)}
+    rows = {name: new[name] for name in ("time", "date", *VALUES, *kept_columns(new))}
     rows |= {name: np.ones(count) for name in ("price_factor", "volume_factor")}
     rows["adjustment"] = np.where(np.isnan(new["adjustment"]), 1.0, new["adjustment"])
     rows["split"] = new["split"] if "split" in new else np.ones(count)

@@ -8,7 +8,8 @@ import numpy as np
 from featurestore.market import calendars
 from featurestore.market.calendars import Sessions
 from featurestore.market.members import ALWAYS
-from featurestore.market.raw import Stamp
+from featurestore.market.raw import SeriesKind, Stamp
+from featurestore.numeric.arrays import Rows
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,12 @@ class Target:
         The calendar of each symbol that already has bars.
     has_volume, last_date : callable
         Whether a symbol's stored bars have any volume, and the date of the last one.
+    stored_bars : callable
+        A symbol's stored bars, or None.
+    series : {"price", "rate"} or None
+        The user's `--series` for this source.
+    kept : tuple of str
+        The names of the other columns that the dataset keeps.
     """
 
     sessions: Callable[[str, np.datetime64, np.datetime64], Sessions] = calendars.sessions
@@ -43,3 +50,6 @@ class Target:
     stored: Mapping[str, str] = field(default_factory=dict)
     has_volume: Callable[[str], bool] = lambda symbol: False
     last_date: Callable[[str], np.datetime64] = lambda symbol: ALWAYS
+    stored_bars: Callable[[str], Rows | None] = lambda symbol: None
+    series: SeriesKind | None = None
+    kept: tuple[str, ...] = ()

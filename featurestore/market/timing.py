@@ -16,6 +16,8 @@ MINUTE = np.timedelta64(60_000_000, "us")
 DAY = 1440 * MINUTE
 NEVER = np.datetime64("NaT", "us")
 FEW_STEPS = 10
+# The days between two weekly or monthly bars, which holidays and weekends can move.
+SPACINGS = {"1w": (5, 9), "1mo": (25, 36)}
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,8 @@ class Timed:
         Which end of a bar the stamps mark, if the rows or the user have shown it.
     day_start : int or None
         For daily bars that are stamped with a time, the minutes from UTC midnight of a bar's date to its stamp.
+    unfinished : numpy.ndarray of bool or None
+        For weekly and monthly bars, those whose stamps show that they cover only a part of their period.
     """
 
     date: Array
@@ -37,6 +41,7 @@ class Timed:
     opened: Array
     stamp: Stamp | None = None
     day_start: int | None = None
+    unfinished: Array | None = None
 
 
 def is_intraday(interval: str | None) -> bool:
@@ -44,13 +49,23 @@ def is_intraday(interval: str | None) -> bool:
     return MINUTES[interval or "1d"] < MINUTES["1d"]
 
 
-def source_interval(rows: Rows, expected: str | None) -> str:
-    """The spacing of rows sorted by symbol and stamp. Too few rows to show it are taken to have the `expected` one."""
+def source_interval(rows: Rows, expected: str | None, *, trust_spacing: bool = False) -> str:
+    """The spacing of rows sorted by symbol and stamp. Too few rows to show it are taken to have the `expected` one.
+
+    Rows a week or a month apart are sparse bars of the `expected` length, unless `trust_spacing`.
+    """
     stamps = rows["stamp"][:200_000]
     steps = np.diff(stamps)[~changes(rows["symbol"][:200_000])[1:]] // MINUTE
     steps = steps[steps > 0]
     if not len(steps):
         return expected or "1d"
+    for name, (least, most) in SPACINGS.items():
+        if expected == name and np.median(steps) >= (least - 3) * 1440:
+            return name
+        enough = len(steps) >= (FEW_STEPS if expected else 3) and (trust_spacing or not expected)
+        if enough and ((least * 1440 <= steps) & (steps <= most * 1440)).mean() >= 0.8:
+            return name
+    expected = None if expected in SPACINGS else expected
     lengths, counts = np.unique(steps, return_counts=True)
     if (
         expected
@@ -61,13 +76,15 @@ def source_interval(rows: Rows, expected: str | None) -> str:
     if (usual := lengths[counts.argmax()]) >= 20 * 60:
         if expected is None and len(steps) >= FEW_STEPS and np.median(steps) >= 6 * 1440:
             raise FeaturestoreError(
-                f"These bars are {np.median(steps) / 1440:.0f} days apart; export daily or finer ones."
+                f"These bars are {np.median(steps) / 1440:.0f} days apart; export monthly, weekly, daily or finer ones."
             )
         return "1d"
     for name, minutes in MINUTES.items():
         if minutes == usual:
             return name
-    raise FeaturestoreError(f"These bars are {usual} minutes apart; export them at one of {', '.join(MINUTES)}.")
+    raise FeaturestoreError(
+        f"These bars are {usual} minutes apart; export them at one of {', '.join(list(MINUTES)[:6])}."
+    )
 
 
 def dates_of(stamps: Array) -> Array:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from featurestore.market.raw import Layout
+from featurestore.market.raw import Layout, price
 from featurestore.numeric.arrays import Array, Rows, ages, changes
 
 Units = tuple[float, float]  # The shares in one unit of volume, and the currency in one unit of amount.
@@ -16,6 +16,7 @@ USUAL: dict[int, Units] = {
 }
 EDGE_ROWS = 5
 ROUNDING = 0.005
+WITHOUT_RANGE = 0.2  # How far from a close that stands alone the average price may lie
 
 
 def powers_of_ten(rows: Rows) -> Array:
@@ -25,9 +26,9 @@ def powers_of_ten(rows: Rows) -> Array:
     average = rows["amount"] / rows["volume"]
     power = np.round(np.log10(average / rows["close"]))
     average = average / 10.0**power
-    return np.where(
-        (average >= rows["low"] * (1 - ROUNDING)) & (average <= rows["high"] * (1 + ROUNDING)), power, np.nan
-    )
+    slack = np.where(np.isnan(rows["low"] + rows["high"]), WITHOUT_RANGE, ROUNDING)
+    inside = (average >= price(rows, "low") * (1 - slack)) & (average <= price(rows, "high") * (1 + slack))
+    return np.where(inside, power, np.nan)
 
 
 def choose_units(rows: Rows, powers: Array, layout: Layout) -> Units:

@@ -7,7 +7,7 @@ import numpy as np
 from featurestore.errors import FeaturestoreError
 from featurestore.market.calendars import Sessions
 from featurestore.market.halts import find_halts, repeats_last_price
-from featurestore.market.raw import ACTIONS, PRICES, REJECTIONS, VALUES, RawBars
+from featurestore.market.raw import ACTIONS, PRICES, REJECTIONS, VALUES, RawBars, kept_columns
 from featurestore.numeric.arrays import Array, Rows, changes
 
 SAME = 1e-6
@@ -23,24 +23,35 @@ def not_wanted(
         outside |= rows["date"] < start
     if end is not None:
         outside |= rows["date"] > end
-    trading = (rows["opened"] <= rows["saved"]) & (rows["saved"] < rows["time"])
+    trading = (rows["opened"] <= rows["saved"]) & (rows["saved"] < rows["time"]) | rows.get("unfinished", False)
     return {"outside the dates": outside, "unfinished": trading | (rows["time"] > now)}
 
 
+def fully_priced(rows: Rows) -> Array:
+    """The rows whose four prices are all positive."""
+    return np.logical_and.reduce([(rows[name] > 0) & (rows[name] < np.inf) for name in PRICES])
+
+
 def faults(
-    symbols: Sequence[str], rows: Rows, sessions: Sessions, has_volume: Callable[[str], bool], *, doubt_calendar: bool
+    symbols: Sequence[str],
+    rows: Rows,
+    priced: Array,
+    sessions: Sessions,
+    has_volume: Callable[[str], bool],
+    *,
+    doubt_calendar: bool,
 ) -> dict[str, Array]:
     """Rows that are no bars, or no possible ones. A row takes the first reason that applies.
 
+    The `priced` rows have all the prices that their kind of series needs.
     With `doubt_calendar`, the calendar is an earlier guess, which trading on one of its holidays disproves.
     """
     found: dict[str, Array] = {}
     if "rejected" in rows:
         found |= {reason: rows["rejected"] == code for code, reason in enumerate(REJECTIONS) if code}
     found |= {"cut short": rows["cut"]} if "cut" in rows else {}
-    priced = np.logical_and.reduce([(rows[name] > 0) & (rows[name] < np.inf) for name in PRICES])
     if not priced.all():
-        found |= {"negative price": _negative_prices(rows), "no price": ~priced}
+        found |= {"negative price": _negative_prices(rows, priced), "no price": ~priced}
     if (flat := (rows["high"] == rows["low"]) & ~(rows["volume"] > 0)).any():
         traded_before = np.zeros(len(symbols), bool)
         for code in np.unique(rows["symbol"][flat]):
@@ -78,13 +89,13 @@ def cut_short(rows: Rows, last_dates: Sequence[np.datetime64] | None) -> Array:
     return cut
 
 
-def _negative_prices(rows: Rows) -> Array:
+def _negative_prices(rows: Rows, priced: Array) -> Array:
     """Rows with a negative price, and all rows of a symbol whose history passes through zero.
 
-    A bar whose four prices are the same negative whole number is a vendor's mark for a missing bar.
+    A bar whose four prices are the same negative whole number, or -99.99, is a vendor's mark for a missing bar.
     """
     low, high = np.fmin.reduce([rows[name] for name in PRICES]), np.fmax.reduce([rows[name] for name in PRICES])
-    negative = (low < 0) & ~((low == high) & (low == np.round(low)))
+    negative = (low < 0) & ~priced & ~((low == high) & ((low == np.round(low)) | (low == -99.99)))
     counts = np.bincount(rows["symbol"][negative], minlength=rows["symbol"].max() + 1)
     subtracted = counts >= 3
     subtracted[rows["symbol"][negative & changes(rows["symbol"]) & (high < 0)]] = True
@@ -114,7 +125,7 @@ def duplicates(raw: RawBars, rows: Rows, usable: Array, key: Array) -> tuple[Row
     repeats = np.flatnonzero(~changes(rows["symbol"][kept], key[kept]))
     earlier, later = kept[repeats - 1], kept[repeats]
     revised, filled = np.zeros(len(earlier), bool), {}
-    for name in (name for name in (*VALUES, *ACTIONS) if name in rows):
+    for name in (name for name in (*VALUES, *ACTIONS, *kept_columns(rows)) if name in rows):
         differs = np.abs(rows[name][earlier] - rows[name][later]) > SAME * np.abs(rows[name][later])
         if differs.any() and raw.interval is None:
             raise _two_bars(raw, rows, name, earlier[differs.argmax()], later[differs.argmax()])

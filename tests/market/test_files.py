@@ -115,11 +115,7 @@ def test_every_container_gives_the_same_parts(build, home):
         (csv()[:-25], "row 31"),
         (priced(lambda x: f"{x:.2f}".replace(".", ",")).replace('"', ""), "unquoted decimal commas"),
         (priced(lambda x: f"{x:,.0f}", sep=";").replace(".0\n", "\n"), "--decimal"),
-        (
-            csv(ONE[::5].assign(date=pd.date_range("2020-01-03", periods=6, freq="W-FRI")))
-            + csv(ONE[:9].assign(date=pd.date_range("2020-02-14", periods=9, freq="W-FRI")), header=False),
-            "7 days apart",
-        ),
+        (csv(ONE[:15].assign(date=pd.date_range("2020-01-03", periods=15, freq="2W-FRI"))), "14 days apart"),
         (csv(market(days=30).drop(columns="symbol")), "several symbols"),
     ],
 )
@@ -218,12 +214,18 @@ def test_vendors_files_give_coherent_bars(name, columns, rows, build):
     ("name", "cause"),
     [
         ("german_broken_unquoted_decimal_comma_DAX.csv", "unquoted decimal commas"),
-        ("eastmoney_akshare_weekly_300750.csv", "7 days apart"),
     ],
 )
 def test_vendors_files_that_cannot_be_used_say_why(name, cause, build):
     with pytest.raises(fs.FeaturestoreError, match=cause):
         build(REAL / "exports" / name)
+
+
+@needs_real_data
+def test_a_vendors_weekly_file_loads_with_its_turnover(build):
+    snap = build(REAL / "exports" / "eastmoney_akshare_weekly_300750.csv", keep_columns="turnover=换手率")
+    assert (snap.manifest.market["interval"], snap.manifest.market["calendar"]) == ("1w", "XSHG")
+    assert table(snap).turnover.notna().all()
 
 
 @pytest.mark.parametrize(

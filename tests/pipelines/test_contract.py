@@ -10,7 +10,7 @@ import pytest
 import featurestore as fs
 from featurestore import pipelines
 from featurestore.builder.plugins.stages import Stage
-from support import parts, table
+from support import half_hours, parts, table
 from support.encoders import DOTS
 from support.graphs import asking, scoring
 
@@ -20,6 +20,8 @@ PLUGIN = "import featurestore as fs\n@fs.feature(lookback=3)\ndef change(close):
 
 @pytest.fixture(params=[*REGISTERED, "image encoder", "window encoder"])
 def settings(request, encoder, home, tiny_encoders):
+    for store in ("store", "fresh") if request.param == "intraday" else ():
+        fs.build(name="minutes", source=half_hours(["AAA"], 5, "2019-12-27"), pipelines=[], store=home / store)
     (home / "p.py").write_text(PLUGIN)
     (home / "dots.py").write_text(DOTS)
     (home / "e.csv").write_text("symbol,when,eps\nAAA,2019-08-01,1\nAAA,2020-02-03,2\n")

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 import pyarrow as pa
 
+from featurestore.market.raw import KEPT, kept_columns
 from featurestore.market.series import STORED
 from featurestore.numeric.arrays import Array, Rows, concat, runs, take
 from featurestore.store.manifest import Part
@@ -19,7 +20,7 @@ def bucket_of(symbol: str, buckets: int) -> int:
 
 def periods(first: np.datetime64, last: np.datetime64, interval: str) -> list[np.datetime64]:
     """Years, then the months of the last year; for minute bars, months and then days."""
-    long, short = ("M8[Y]", "M8[M]") if interval in ("1d", "1h") else ("M8[M]", "M8[D]")
+    long, short = ("M8[Y]", "M8[M]") if interval in ("1mo", "1w", "1d", "1h") else ("M8[M]", "M8[D]")
     closed = np.arange(first.astype(long), last.astype(long))
     return [*closed, *np.arange(last.astype(long).astype(short), last.astype(short) + 1)]
 
@@ -28,6 +29,7 @@ def read_series(store: Store, parts: list[Part]) -> dict[str, Rows]:
     """Each symbol's stored bars."""
     symbols, rows = read_bars(store, parts)
     stored = {name: rows[name] for name in STORED}
+    stored |= {KEPT + name: values for name, values in rows.items() if name not in (*STORED, "symbol", "position")}
     return {symbols[rows["symbol"][run.start]]: take(stored, run) for run in runs(rows["symbol"])}
 
 
@@ -54,4 +56,5 @@ def write_bucket(
 
 def _table(symbols: list[str], rows: Rows) -> pa.Table:
     everything: Array = np.arange(len(rows["time"]))
-    return pa.table(key_columns(symbols, rows, everything) | {name: nullable(rows[name]) for name in STORED[2:]})
+    values = {name.removeprefix(KEPT): nullable(rows[name]) for name in (*STORED[2:], *sorted(kept_columns(rows)))}
+    return pa.table(key_columns(symbols, rows, everything) | values)

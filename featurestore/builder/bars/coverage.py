@@ -13,6 +13,7 @@ from featurestore.builder.bars.stored import BarSeries
 from featurestore.market import members
 from featurestore.market.calendars import ROUND_THE_CLOCK, TIMES, Sessions, SymbolCalendars
 from featurestore.market.members import MembershipInterval
+from featurestore.market.periods import LONG_INTERVALS, by_period
 from featurestore.market.raw import traded_value
 from featurestore.market.symbols import implied_calendar
 from featurestore.market.timing import MINUTE, MINUTES
@@ -28,14 +29,17 @@ def symbol_calendars(
     interval: str,
     sessions: Callable[[str, np.datetime64, np.datetime64], Sessions],
 ) -> SymbolCalendars:
-    """The sessions of each symbol's calendar. The main calendar is the commonest among the `voters`."""
+    """The sessions of each symbol's calendar. The main calendar is the commonest among the `voters`.
+
+    With weekly or monthly bars, a session is a whole week or month.
+    """
     first, last = min(span[0] for span in series.spans.values()), max(span[1] for span in series.spans.values())
     votes = Counter(names[symbol] for symbol in voters or series)
     main = max(sorted(votes), key=votes.__getitem__)
     found = {}
     for name in sorted({names[symbol] for symbol in series}):
-        found[name] = sessions(name, first, last)
-        if name in ROUND_THE_CLOCK:
+        found[name] = by_period(sessions(name, first, last), interval)
+        if name in ROUND_THE_CLOCK and interval not in LONG_INTERVALS:
             found[name] = _as_observed(found[name], series, [s for s in series if names[s] == name], interval)
     others = {symbol: names[symbol] for symbol in sorted(series) if names[symbol] != main}
     return SymbolCalendars(found.pop(main), found, others)

@@ -17,6 +17,7 @@ from featurestore.errors import FeaturestoreError, some, unknown
 from featurestore.hashing import hash_file, hash_values
 from featurestore.market import calendars
 from featurestore.market.members import OPEN
+from featurestore.market.periods import LONG_INTERVALS
 from featurestore.market.raw import Layout
 from featurestore.market.sources.files import Hints, read_files, read_frame
 from featurestore.market.sources.paths import is_path
@@ -59,7 +60,7 @@ def read_source(request: IngestRequest, source: ChosenSource, stored: StoredStat
     """Read files or a DataFrame. Gives None for an added source that has not changed since it was taken in."""
     recipe, files, digest = request.recipe, request.build.source_files(source), None
     if files and not source.regular:
-        covered = (recipe.universe, recipe.members, recipe.start, source.options)
+        covered = (recipe.universe, recipe.members, recipe.start, source.options, *recipe.keep_columns)
         digest = hash_values(covered, [(path.name, hash_file(path)) for path in files])
         if source.name in stored.records and stored.records[source.name].digest == digest:
             return None
@@ -86,7 +87,7 @@ def _spooled(request: IngestRequest, source: ChosenSource, files: list[Path], st
 
     named = request.named_symbols
     lone = named[0] if named and not named[1:] and not request.needed_symbols else None
-    hints = Hints(**{key: source.options.get(key) for key in FILE_OPTIONS}, symbol=lone)
+    hints = Hints(**{key: source.options.get(key) for key in FILE_OPTIONS}, symbol=lone, kept=request.recipe.kept)
     if source.name == FRAME:
         return BarSpool([read_frame(request.build.run.frame, hints, calendars.now(), settled)], request.cache)
     return BarSpool(read_files(files, hints, settled, request.progress), request.cache)
@@ -139,6 +140,11 @@ def _download(
     request: IngestRequest, source: ChosenSource, stored: StoredState, starts: dict[str, datetime.date], calendar: str
 ) -> FetchResult:
     name, interval = source.name, request.recipe.interval or stored.facts.get("interval", "1d")
+    if interval in LONG_INTERVALS:
+        raise FeaturestoreError(
+            f"{name} is asked only for daily and shorter bars; give --interval 1d, "
+            "and use weekly(x) or monthly(x) in formulas."
+        )
     result = download(request.services[name](), starts, interval, calendar, request.downloads, request.progress)
     strangers = result.having("unknown")
     never_priced = [symbol for symbol in strangers if symbol not in stored.series]

@@ -29,6 +29,8 @@ from featurestore.market.calendars import Sessions, SymbolCalendars
 from featurestore.market.corrections import Corrections
 from featurestore.market.ledger import ONE_DAY_MORE, REASONS, Ledger
 from featurestore.market.members import OPEN, MembershipInterval
+from featurestore.market.periods import by_period
+from featurestore.market.raw import KEPT
 from featurestore.market.renames import Rename, Spans
 from featurestore.market.sources.paths import is_path
 from featurestore.market.symbols import is_index
@@ -73,6 +75,7 @@ def ingest(request: IngestRequest, stored: StoredState) -> Market:
     series, before = stored.series, stored.spans
     fetched, membership, wanted = _fetch(request, stored)
     upkeep.trim(series, wanted, request.start, request.end)
+    upkeep.keep_columns(series, request.recipe.kept)
     state = Layered(_kept_records(request, stored), stored.corrections, stored.calendars, request.recipe.interval)
     state = replace(state, interval=state.interval or stored.facts.get("interval"))
     renames = upkeep.as_traded(membership.renames, membership.spans)
@@ -84,6 +87,7 @@ def ingest(request: IngestRequest, stored: StoredState) -> Market:
             state = lay_over(series, state, result, target, wanted, renames, regular_sources=regular)
     ledger = sum(state.ledgers.values(), upkeep.remove_halts(series, before.keys() & series.keys() if fetched else ()))
     _require_progress(request, series, ledger)
+    _require_kept(request, state, stored)
     state = replace(state, records=_final_records(state, fetched, changed=bool(series.changed)))
 
     universe = _universe(request, membership, series.spans)
@@ -217,6 +221,9 @@ def _target(request: IngestRequest, result: FetchResult, stored: StoredState) ->
         usual_stamp=request.recipe.stamp,
         has_volume=stored.series.has_volume,
         last_date=stored.series.last_date,
+        stored_bars=stored.series.get,
+        series=options.get("series"),
+        kept=tuple(request.recipe.kept),
     )
 
 
@@ -245,7 +252,9 @@ def _refiled(state: Layered, renames: Sequence[Rename], stored: StoredState) -> 
     """Move renamed companies' stored bars, and all that is remembered about them, to their new tickers."""
     series, make = stored.series, _calendar_maker(stored)
     for rename in (rename for rename in renames if rename.old in series):
-        if upkeep.refile(series, rename, make(state.calendars[rename.old], *series.spans[rename.old])):
+        if upkeep.refile(
+            series, rename, by_period(make(state.calendars[rename.old], *series.spans[rename.old]), str(state.interval))
+        ):
             state = state.renamed(rename.old, rename.new)
     return state
 
@@ -261,6 +270,22 @@ def _require_progress(request: IngestRequest, series: BarSeries, ledger: Ledger)
         span = f" between {start or 'the start'} and {end or 'today'}" if start or end else ""
         fault = f" ({next(iter(findings))})" if findings else ""
         raise FeaturestoreError(f"The source has no usable bars{span}{fault}; check --start, --end and the source.")
+
+
+def _require_kept(request: IngestRequest, state: Layered, stored: StoredState) -> None:
+    """Refuse to keep a column that no source has ever had."""
+    records = (*state.records.values(), *stored.records.values())
+    layouts = [settled.layout for record in records for settled in record.conventions.values()]
+    for name, header in request.recipe.kept.items():
+        if not any(name in layout.kept for layout in layouts) and not any(
+            np.isfinite(stored.series.column(symbol, KEPT + name)).any() for symbol in stored.series
+        ):
+            unused = [other for layout in layouts for other in layout.unused]
+            if header in unused:
+                raise FeaturestoreError(
+                    f"To keep {header}, the file that has it must be read again; give its --source."
+                )
+            raise unknown("column", header, unused, "the source")
 
 
 def _universe(request: IngestRequest, membership: Membership, spans: Spans) -> list[MembershipInterval]:

@@ -10,7 +10,7 @@ from featurestore.builder.bars.fetching import FetchResult
 from featurestore.builder.bars.records import Records, SourceRecord, settled_for
 from featurestore.builder.bars.stored import BarSeries
 from featurestore.errors import FeaturestoreError, some
-from featurestore.market import corrections, editions
+from featurestore.market import corrections, editions, levels
 from featurestore.market.continuation import looks_rescaled
 from featurestore.market.conventions import Conventions
 from featurestore.market.corrections import Corrections
@@ -170,6 +170,7 @@ class _Layer:
             symbol = screened.symbols[screened.rows["symbol"][run.start]]
             rows = self._with_waiting(symbol, take(screened.rows, run), waiting.get(symbol, ()))
             others = [other.scales[symbol] for other in state.records.values() if symbol in other.scales]
+            stored = self.series.get(symbol)
             background = Background(
                 screened.sessions,
                 traded=settled.basis == "traded",
@@ -178,9 +179,11 @@ class _Layer:
                 factor=next((other.factors[symbol] for other in (record, *alike) if symbol in other.factors), None),
                 replaced=None if self.is_new else corrections.by_others(state.corrections.get(symbol), self.name),
                 listed=raw.listed.get(symbol),
+                trusted=levels.may_double(symbol, settled.series, rows),
+                rate=levels.is_rate(symbol, settled.series, stored, rows),
             )
-            stored = self.series.get(symbol)
-            if stored is not None and len(raw.files) > 1 and _new_file_hides_a_split(stored, rows):
+            may_hide_split = len(raw.files) > 1 and not (background.rate or background.trusted)
+            if stored is not None and may_hide_split and _new_file_hides_a_split(stored, rows):
                 yield symbol, run, Merged(stored, held_back="no overlap")
             else:
                 yield symbol, run, self._agreed(symbol, raw, merge(stored, rows, background))

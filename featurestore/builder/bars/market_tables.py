@@ -78,7 +78,16 @@ def write_market(
     tables = _small_tables(store, market, recipe)
     source = ", ".join(recipe.sources) or "the default service"
     lineage = {"source": source, "basis": facts["basis"], "calendar": facts["calendar"]}
-    return {"bars": Table(BARS, tuple(part for parts in written for part in parts), lineage=lineage), **tables}
+    return {
+        "bars": Table((*BARS, *_kept(recipe)), tuple(part for parts in written for part in parts), lineage=lineage),
+        **tables,
+    }
+
+
+def _kept(recipe: Recipe) -> tuple[Column, ...]:
+    return tuple(
+        Column(name, f"The source's {header}, as given", lookback=0) for name, header in sorted(recipe.kept.items())
+    )
 
 
 def _small_tables(store: Store, market: Market, recipe: Recipe) -> dict[str, Table]:
@@ -101,8 +110,8 @@ def _small_tables(store: Store, market: Market, recipe: Recipe) -> dict[str, Tab
         rows = calendars.other_sessions_table(found.others.values())
         tables["other_sessions"] = table("sessions", rows, (ZONE, *SESSIONS), "calendar", "date")
     if market.corrections:
-        rows = corrections.to_table(market.corrections)
-        tables["corrections"] = table("corrections", rows, CORRECTIONS, "symbol", "time", "source")
+        rows = corrections.to_table(market.corrections, sorted(recipe.kept))
+        tables["corrections"] = table("corrections", rows, (*CORRECTIONS, *_kept(recipe)), "symbol", "time", "source")
     return tables
 
 

@@ -16,6 +16,7 @@ from featurestore.market import corrections
 from featurestore.market.calendars import ROUND_THE_CLOCK, Sessions, SymbolCalendars
 from featurestore.market.corrections import Corrections
 from featurestore.market.members import ALWAYS
+from featurestore.market.periods import LONG_INTERVALS
 from featurestore.market.renames import Spans
 from featurestore.numeric.arrays import Rows
 from featurestore.numeric.spill import SpillableDict
@@ -107,7 +108,11 @@ def read_stored(store: Store, base: Manifest | None, cache: Path) -> StoredState
     ]
     current = base.table("sessions").lineage["libraries"] == calendar_library()
     found = {}
-    if current and not any(damage(store, part) for part in calendar_parts):
+    if (
+        current
+        and base.market["interval"] not in LONG_INTERVALS
+        and not any(damage(store, part) for part in calendar_parts)
+    ):
         found = SymbolCalendars.read(base.market, read).by_name
     return StoredState(
         store,

@@ -13,6 +13,7 @@ from featurestore.market.halts import find_halts
 from featurestore.market.ledger import REASONS, Ledger
 from featurestore.market.members import ALWAYS, OPEN
 from featurestore.market.merging import Background, merge
+from featurestore.market.raw import KEPT, kept_columns
 from featurestore.market.renames import RENAME_SLACK, Rename, Spans
 from featurestore.market.series import as_delivered, only
 from featurestore.market.spool import BarSpool
@@ -29,6 +30,16 @@ def trim(series: BarSeries, wanted: Set[str] | None, start: np.datetime64 | None
             rows = series[symbol]
             kept = only(rows, (rows["date"] >= (start or ALWAYS)) & (rows["date"] <= (end or OPEN)))
             series.put(symbol, kept, end if end is not None and kept is not None and not early else ALWAYS)
+
+
+def keep_columns(series: BarSeries, names: Iterable[str]) -> None:
+    """Give the stored bars exactly the other columns that the recipe keeps. A new one begins blank."""
+    wanted = {KEPT + name for name in names}
+    for symbol in list(series):
+        if not (differing := wanted ^ set(kept_columns(rows := series[symbol]))):
+            return  # All symbols have the same columns.
+        blank = {name: np.full(len(rows["time"]), np.nan) for name in differing & wanted}
+        series.put(symbol, {name: values for name, values in rows.items() if name not in differing} | blank, ALWAYS)
 
 
 def remove_halts(series: BarSeries, symbols: Iterable[str]) -> Ledger:

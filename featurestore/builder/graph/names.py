@@ -93,6 +93,7 @@ class Names:
     def input(self, name: str, *kinds: Kind) -> Feature | Reference:
         """Find a feature, or a stored column of another kind."""
         kinds, name = kinds or get_args(Kind), BAR_NAMES.get(name, name)
+        name = name[5:] if name.startswith("bars.") and name[5:] in self.registry.features else name  # A kept column
         if "number" in kinds:
             if name in self._features:
                 return self._features[name]
@@ -280,7 +281,8 @@ class _MadeUpValues:
         self._names = names
 
     def take(self, table: str, column: str, positions: Array) -> pa.Array:
-        stage = self._names.stages[table]
+        if (stage := self._names.stages.get(table)) is None:  # A kept column of the bars
+            return pa.array(np.random.default_rng(0).uniform(size=len(self.frame))[positions])
         if isinstance(stage, Pipeline) and stage.scope == "symbol":
             return stored_values(stage, self.frame, positions)[column]
         if next(one for one in stage.columns if one.name == column).kind == "number":

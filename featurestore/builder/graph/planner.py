@@ -93,6 +93,7 @@ def plan(
 ) -> Graph:
     """Declare a recipe's tables, and refuse a cycle, an unknown or ambiguous name, or a column of the wrong kind."""
     registry = Registry.load(recipe.plugins, sent)
+    registry.add_kept(recipe.kept)
     names, declared = Names(registry), (*recipe.pipelines, *recipe.options.get("tables", ()))
     context = Context("", recipe.options, declared, registry.plugin_features, previous, build, names)
     declarations = _declarations(recipe, registry, context)

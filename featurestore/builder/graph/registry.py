@@ -1,7 +1,7 @@
 """The pipelines, features and sources that a recipe can use: the built-in plug-in's, and those of the user's."""
 
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib import import_module
@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from featurestore.builder.plugins.bar_features import BAR_FEATURES
+from featurestore.builder.plugins.bar_features import BAR_FEATURES, kept_feature
 from featurestore.builder.plugins.features import Family, Feature
 from featurestore.builder.plugins.stages import Stage
 from featurestore.config import read_text
@@ -101,6 +101,13 @@ class Registry:
         """Refuse a name that a feature already has."""
         if self.find(name):
             raise FeaturestoreError(f"{name} is the name of a built-in or earlier feature; rename yours.")
+
+    def add_kept(self, names: Iterable[str]) -> None:
+        """Take in the other columns that the table `bars` keeps from a file."""
+        for name in names:
+            if self.find(name):
+                raise FeaturestoreError(f"{name} is the name of a feature; give --keep-columns 'NEW_NAME={name}'.")
+            self.features[name] = kept_feature(name), Origin.of(kept_feature)
 
     def _add(self, module: ModuleType, text: str | None) -> None:
         """Take in a module's definitions. `text` is its source, if it is the user's."""

@@ -3,9 +3,10 @@
 import numpy as np
 
 from featurestore.builder.plugins.features import Feature, Frame
+from featurestore.builder.plugins.requirements import Reference
 from featurestore.market.raw import PRICES, traded_value
 from featurestore.numeric.arrays import Array, Rows
-from featurestore.store.manifest import FACTORS, Unit
+from featurestore.store.manifest import FACTORS, Column, Unit
 
 
 def made_up_bars(price: float = 1.0, shares: float = 1.0) -> Rows:
@@ -37,6 +38,16 @@ def made_up_bars(price: float = 1.0, shares: float = 1.0) -> Rows:
 
 def _adjusted(name: str, unit: Unit) -> Feature:
     return Feature(name, f"Adjusted {name}", lambda frame: frame.bars[name] * frame.bars[FACTORS[unit]], unit=unit)
+
+
+def kept_feature(name: str) -> Feature:
+    """Make a feature of one of a bar file's other columns, which the table `bars` holds."""
+    reference = Reference("bars", Column(name, f"The source's {name}, as given"))
+
+    def compute(frame: Frame) -> Array:
+        return frame.column(reference, np.arange(len(frame))).to_numpy(zero_copy_only=False)
+
+    return Feature(name, reference.column.definition, compute)
 
 
 def _vwap(frame: Frame) -> Array:

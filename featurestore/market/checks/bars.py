@@ -31,7 +31,7 @@ def bar_faults(bars: Rows, sessions: Sessions) -> Iterator[Finding]:
             yield Finding(dates[starts[day]], "short session", detail, serious=False)
 
     top, bottom = np.maximum(bars["open"], bars["close"]), np.minimum(bars["open"], bars["close"])
-    for row in np.flatnonzero((top > bars["high"] * (1 + 1e-6)) | (bottom < bars["low"] * (1 - 1e-6))):
+    for row in np.flatnonzero((top - bars["high"] > 1e-6 * np.abs(top)) | (bars["low"] - bottom > 1e-6 * np.abs(top))):
         yield Finding(dates[row], "impossible bar", "its open or close lies outside its high and low")
 
     unmoved = (bars["high"] == bars["low"]) & (bars["close"] == lagged(bars["close"]))

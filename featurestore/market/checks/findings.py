@@ -12,6 +12,7 @@ from featurestore.market.checks.dividends import dividend_faults
 from featurestore.market.checks.jumps import price_jumps, volume_switches
 from featurestore.market.checks.series import DailySeries
 from featurestore.market.ledger import REASONS
+from featurestore.market.levels import is_rate
 from featurestore.numeric.arrays import Rows, changes, runs, take
 
 COLUMNS = ["symbol", "date", "fault", "serious", "detail"]
@@ -41,7 +42,11 @@ def findings(symbols: Sequence[str], rows: Rows, sessions_of: Callable[[str], Se
         bars, symbol = take(rows, listing), symbols[rows["symbol"][listing.start]]
         sessions = sessions_of(symbol)
         daily = DailySeries.of(bars, sessions)
-        faults = (*bar_faults(bars, sessions), *price_jumps(daily), *volume_switches(daily), *dividend_faults(daily))
+        faults = [*bar_faults(bars, sessions), *volume_switches(daily), *dividend_faults(daily)]
+        jumps = [] if is_rate(symbol, None, bars) else price_jumps(daily)
+        # Without a range or a volume, nothing tells a split from a rate that doubles.
+        unsure = np.isnan(bars["high"]).all() and np.isnan(bars["volume"]).all()
+        faults += [jump._replace(serious=False) if unsure else jump for jump in jumps]
         found += [(symbol, one.date, one.fault, one.serious, one.detail) for one in faults]
     return pd.DataFrame(found, columns=COLUMNS)
 

@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from featurestore.market.calendars import Sessions
+from featurestore.market.raw import PRICES, price
 from featurestore.numeric.arrays import Array, Rows, changes, lagged
 
 NEARBY_DAYS = 30
@@ -43,7 +44,8 @@ class DailySeries:
 
     @classmethod
     def of(cls, bars: Rows, sessions: Sessions) -> Self:
-        """Join one listing's bars, of any interval, into days."""
+        """Join one listing's bars, of any interval, into days. A close that stands alone serves for all four prices."""
+        bars = bars | {name: price(bars, name) for name in PRICES}
         firsts = np.flatnonzero(changes(bars["date"]))
         lasts = np.append(firsts[1:], len(bars["date"])) - 1
         folds = {"high": np.maximum, "low": np.minimum, "volume": np.add, "amount": np.add}

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from featurestore.errors import FeaturestoreError
-from featurestore.market.raw import PRICES, VALUES, Layout, RawBars
+from featurestore.market.raw import KEPT, PRICES, VALUES, Layout, RawBars
 from featurestore.market.reading import file_names, headers
 from featurestore.market.reading.cells import Cells
 from featurestore.market.reading.conflicts import reject_rows
@@ -20,6 +20,7 @@ from featurestore.market.reading.layouts import (
     Settled,
     choose_columns,
     describe_layout,
+    kept_headers,
     refuse_if_cut,
     value_names,
     with_settled,
@@ -49,6 +50,8 @@ class Origin:
         How many rows each file gave, if there are several.
     is_lone : bool
         Whether this is the source's only file, to which the user may give a symbol.
+    may_guess : bool
+        Whether numbers that no header calls closes may be taken for them.
     """
 
     names: tuple[str, ...]
@@ -56,6 +59,7 @@ class Origin:
     paths: tuple[PurePath, ...] = ()
     row_counts: Array | None = None
     is_lone: bool = True
+    may_guess: bool = True
 
 
 def read_bars(cells: Cells, origin: Origin, hints: Hints, settled: Settled) -> tuple[RawBars, list[str]]:
@@ -75,7 +79,9 @@ def read_bars(cells: Cells, origin: Origin, hints: Hints, settled: Settled) -> t
     spellings : list of str
         Each file's symbol as its name spells it. Empty if the names were not needed.
     """
-    sheet, known = choose_columns(origin.names[0], cells, origin.paths[0] if origin.paths else None, hints, settled)
+    sheet, known = choose_columns(
+        origin.names[0], cells, origin.paths[0] if origin.paths else None, hints, settled, may_guess=origin.may_guess
+    )
     refuse_if_cut(sheet, known)
     rows_given = len(sheet.columns["close"])
     file = np.repeat(
@@ -91,7 +97,9 @@ def read_bars(cells: Cells, origin: Origin, hints: Hints, settled: Settled) -> t
         raise no_rows(sheet.name)
     sheet, stamps, date_order = read_times(sheet, hints, known)
     values, decimal = read_values(sheet, hints, known)
-    layout = describe_layout(sheet, known, date_order, decimal)
+    kept = kept_headers(sheet, hints)
+    values |= read_kept(sheet, kept, decimal)
+    layout = describe_layout(sheet, known, kept, date_order, decimal)
     rows = marks | values | {"stamp": stamps.local, "offset": _offsets(stamps, layout)}
     rows["saved"] = (
         origin.saved[rows["file"]] if len(origin.names) > 1 else np.broadcast_to(origin.saved[0], len(stamps.local))
@@ -142,14 +150,18 @@ def read_times(sheet: Sheet, hints: Hints, known: Layout) -> tuple[Sheet, Stamps
             sheet = sheet.without("time")
         else:
             column = joined
-    stamps = with_settled(
-        lambda order: parse_stamps(sheet.name, column, hints.date_format, order), known.date_order, known
-    )
+    date_format = hints.date_format or ("%Y-%m" if _are_months(column) else None)
+    stamps = with_settled(lambda order: parse_stamps(sheet.name, column, date_format, order), known.date_order, known)
     if np.isnat(stamps.local).any():
         raise FeaturestoreError(f"{sheet.name} has a row with prices and no date; fill it in, or delete the row.")
     hinted: Mapping[str, DateOrder] = {"%d%m": "day-first", "%m%d": "month-first"}
     pattern = hints.date_format or ""
     return sheet, stamps, hinted.get(pattern[:2] + pattern[3:5]) or stamps.date_order or known.date_order
+
+
+def _are_months(column: pa.Array) -> bool:
+    """Whether the dates are written like 2024-03, as those of monthly bars may be."""
+    return is_text(column) and bool(pc.all(pc.match_substring_regex(column[:FIRST_ROWS], r"^\d{4}-\d\d$")).as_py())
 
 
 def join_time(date: pa.Array, time: pa.Array) -> pa.Array | None:
@@ -218,6 +230,13 @@ def read_values(sheet: Sheet, hints: Hints, known: Layout) -> tuple[Rows, str | 
         rows["adj_factor"] = 1 / np.where(divisor > 0, divisor, np.nan)
     blank = {name: np.full(len(rows["close"]), np.nan) for name in VALUES if name not in rows}
     return rows | blank, decimal
+
+
+def read_kept(sheet: Sheet, kept: Mapping[str, str], decimal: str | None) -> Rows:
+    """Read the other columns that the user keeps. An infinite value, such as a ratio to zero, is blank."""
+    by_header = {header: sheet.columns[ours] for ours, header in sheet.header_of.items()} | dict(sheet.others)
+    numbers = read_numbers(sheet.name, {header: by_header[header] for header in kept.values()}, decimal)
+    return {KEPT + name: np.where(np.isinf(numbers[header]), np.nan, numbers[header]) for name, header in kept.items()}
 
 
 def find_symbols(sheet: Sheet, rows: Rows, origin: Origin, hints: Hints) -> tuple[list[str], Array, list[str]]:

@@ -1,4 +1,4 @@
-"""Recognising tables that have one value for each date: a fund's net asset value, a rate, or a column for each series."""
+"""Recognising tables with one value a date: a fund's net asset value, a rate, or a column for each series."""
 
 import re
 from collections.abc import Sequence
@@ -26,6 +26,7 @@ VALUE_HEADERS: dict[str, SeriesKind | None] = {
 }
 TICKER = re.compile(r"[A-Z0-9^][A-Z0-9.=^_-]{0,19}")
 FIELD_TICKERS = re.compile(r"[A-Z]|LOW|OPEN|MAX|MIN|AMT|TS|DT|DAY")  # Tickers that are also spellings of our columns
+PRICE_WORD = re.compile(r"(?i:open|high|low|close)[\W_]|[\W_](?i:open|high|low|close)|[a-z](Open|High|Low|Close)")
 SAMPLE_ROWS, FEWEST_ROWS, MOST_COLUMNS = 200, 3, 8
 WIDEST_BAR = 1.25
 
@@ -58,9 +59,11 @@ def with_closes(name: str, cells: Cells, rules: ColumnRules) -> tuple[Cells, Col
     keys = [found[key] for key in ("date", "time") if key in found]
     spelled = {headers.plain(header).rstrip("%"): header for header in names}
     if header := found.get("adj_close") or next((spelled[word] for word in VALUE_HEADERS if word in spelled), None):
-        return cells, replace(rules, named={**rules.named, "close": header}), series_kind(header) != "price"
+        return cells, replace(rules, named={**rules.named, "close": header}), not is_plainly_close(header)
     series = [at for at, header in enumerate(names) if header and header not in keys]
     if found.keys() - {"date", "time"} or not series or any(_numbers(table[at]) is None for at in series):
+        return cells, rules, False
+    if sum(bool(PRICE_WORD.search(header)) for header in names) > 1:  # As in bid_high and bid_low
         return cells, rules, False
     _refuse_unnamed_bars(name, [table[at] for at in series], names)
     table = table.select([*map(names.index, keys), *series])
@@ -102,7 +105,8 @@ def require_prices(sheet: Sheet, rules: ColumnRules, *, is_guess: bool) -> None:
 
 def is_plainly_close(header: str) -> bool:
     """Whether a header says "close", where ``Price`` or ``Last`` could head a list of trades or holdings."""
-    return bool(re.search("clos|收盘|收盤|pxlast", headers.plain(header))) or series_kind(header) == "price"
+    spelled = headers.plain(header)
+    return bool(re.search("clos|收盘|收盤|pxlast", spelled)) or VALUE_HEADERS.get(spelled) == "price"
 
 
 def series_kind(header: str) -> SeriesKind | None:
@@ -115,8 +119,13 @@ def series_kind(header: str) -> SeriesKind | None:
 
 def _numbers(column: pa.Array | pa.ChunkedArray) -> Array | None:
     """Read the first rows of a column, or give None if they are not numbers."""
-    head = pa.chunked_array([column[:SAMPLE_ROWS]]).combine_chunks() if isinstance(column, pa.Array) else column[:SAMPLE_ROWS].combine_chunks()
-    if not (is_text(head) or pa.types.is_integer(head.type) or pa.types.is_floating(head.type) or pa.types.is_decimal(head.type)):
+    head = column[:SAMPLE_ROWS] if isinstance(column, pa.Array) else column[:SAMPLE_ROWS].combine_chunks()
+    if not (
+        is_text(head)
+        or pa.types.is_integer(head.type)
+        or pa.types.is_floating(head.type)
+        or pa.types.is_decimal(head.type)
+    ):
         return None
     for decimal in ".,":
         try:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from featurestore.errors import FeaturestoreError
-from featurestore.market.raw import ACTIONS, REJECTIONS, VALUES
+from featurestore.market.raw import ACTIONS, REJECTIONS, VALUES, kept_columns
 from featurestore.market.reading import headers
 from featurestore.market.reading.dates import parse_stamps
 from featurestore.market.reading.symbols import two_spellings
@@ -78,7 +78,9 @@ def reject_rows(sheet: Sheet, rows: Rows, symbols: Sequence[str]) -> Array:
     shared = shared[rejected[shared] == 0]
     if not len(shared):
         return rejected
-    bars = pd.DataFrame({name: rows[name][shared] for name in (*VALUES, *ACTIONS) if name in rows}, index=shared)
+    bars = pd.DataFrame(
+        {name: rows[name][shared] for name in (*VALUES, *ACTIONS, *kept_columns(rows)) if name in rows}, index=shared
+    )
     keys = pd.DataFrame({"file": rows["file"][shared], "symbol": rows["symbol"][shared], "at": _moments(rows)[shared]})
     bars = _in_conflict(bars.assign(key=keys.groupby(list(keys)).ngroup().to_numpy()))
     if len(bars) and series is not None:

@@ -1,8 +1,8 @@
 """A file's `Layout`: choosing its columns, holding it to what was settled before, and recording how it was read."""
 
 import hashlib
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 from typing import TypeVar
 
@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from featurestore.errors import FeaturestoreError
 from featurestore.market.raw import ACTIONS, PRICES, VALUES, Basis, Layout
-from featurestore.market.reading import file_names, headers
+from featurestore.market.reading import closes, file_names, headers
 from featurestore.market.reading.cells import Cells
 from featurestore.market.reading.columns import ColumnRules
 from featurestore.market.reading.dates import DateOrder
@@ -33,12 +33,15 @@ class Hints:
         The options of those names.
     symbol : str, optional
         The symbol of a lone file or a DataFrame that has no symbol column.
+    kept : mapping of str to str
+        The headers of other columns to keep, by their names in the dataset.
     """
 
     columns: str | None = None
     date_format: str | None = None
     decimal: str | None = None
     symbol: str | None = None
+    kept: Mapping[str, str] = field(default_factory=dict)
 
 
 def layout_key(names: Iterable[str]) -> str:
@@ -47,18 +50,20 @@ def layout_key(names: Iterable[str]) -> str:
 
 
 def choose_columns(
-    name: str, cells: Cells, path: PurePath | None, hints: Hints, settled: Settled
+    name: str, cells: Cells, path: PurePath | None, hints: Hints, settled: Settled, *, may_guess: bool = True
 ) -> tuple[Sheet, Layout]:
     """Find the bar columns: as the user named them, or else as was settled for these headers, or else by their names.
 
-    Returns the table, and what was settled about its layout, which is only its key if nothing was.
+    Returns the table, and what was settled about its layout, which is only its key if nothing was. Unless `may_guess`,
+    a table whose headers do not plainly name a close raises `MaybeSeries`.
     """
     rules = ColumnRules.parse("bars", hints.columns)
-    sheet = to_sheet(name, cells if rules.positions else to_long(name, cells))
+    cells, named, is_guess = closes.with_closes(name, cells if rules.positions else to_long(name, cells), rules)
+    sheet = to_sheet(name, cells)
     key = layout_key(sheet.headers)
     known = settled(key) or Layout(key)
     try:
-        sheet = sheet.with_columns(rules, {} if known.borrowed and not sheet.has_header else known.columns)
+        sheet = sheet.with_columns(named, {} if known.borrowed and not sheet.has_header else known.columns)
     except FeaturestoreError as error:
         is_unrelated = sheet.has_header and rules.score(sheet.headers) < 4
         raise NoData(str(error)) if is_unrelated else error from None
@@ -66,16 +71,13 @@ def choose_columns(
         sheet = _with_path_columns(sheet, path)
     if "date" not in sheet.columns and "time" in sheet.columns:
         sheet = sheet.rename("time", "date")
-    if not sheet.has_header and not sheet.columns.keys() >= set(PRICES):
+    if not sheet.has_header and "close" not in sheet.columns:
         raise FeaturestoreError(
             f"{name} has no header that names its columns; give --columns, such as date,open,high,low,close,volume."
         )
-    try:
-        sheet.require("date", *PRICES, cure="name them with --columns, such as close=Last")
-    except FeaturestoreError as error:
-        if len(sheet.columns.keys() & set(PRICES)) < 3:
-            raise NoData(str(error)) from None
-        raise
+    if sheet.columns.keys() & set(PRICES) == {"close"} and not (rules.positions or "close" in rules.named):
+        is_guess |= not closes.is_plainly_close(sheet.header_of["close"])
+    closes.require_prices(sheet, rules, is_guess=is_guess and not may_guess)
     return sheet, replace(known, key=key)
 
 
@@ -122,15 +124,31 @@ def value_names(sheet: Sheet) -> list[str]:
     return [name for name in (*VALUES, *ACTIONS, *divisor) if name in sheet.columns]
 
 
+def kept_headers(sheet: Sheet, hints: Hints) -> dict[str, str]:
+    """Find the header of each kept column that the table has, however it is spelled."""
+    found = {}
+    for name, wanted in hints.kept.items():
+        alike = [header for header in sheet.headers if headers.plain(header, True) == headers.plain(wanted, True)]
+        if len(alike := [wanted] if wanted in alike else alike) > 1:
+            raise FeaturestoreError(
+                f"{sheet.name} has both {alike[0]!r} and {alike[1]!r}; spell {wanted} as one of them."
+            )
+        if alike:
+            found[name] = alike[0]
+    return found
+
+
 def _basis(sheet: Sheet) -> Basis:
-    """What the headers say about the prices: they are adjusted if all four say so, as ``收盘价(前复权)`` does."""
-    spelled = [headers.plain(sheet.header_of[name], keep_brackets=True) for name in PRICES]
+    """What the headers say about the prices: they are adjusted if all say so, as ``收盘价(前复权)`` does."""
+    spelled = [headers.plain(sheet.header_of[name], keep_brackets=True) for name in PRICES if name in sheet.header_of]
     if all(any(word in header.replace("unadj", "") for word in ("adj", "前复权", "后复权")) for header in spelled):
         return "adjusted"
     return headers.conventions(sheet.headers).get("basis", "unknown")
 
 
-def describe_layout(sheet: Sheet, known: Layout, date_order: DateOrder | None, decimal: str | None) -> Layout:
+def describe_layout(
+    sheet: Sheet, known: Layout, kept: Mapping[str, str], date_order: DateOrder | None, decimal: str | None
+) -> Layout:
     """Record how a table was read, and what its headers say about its units, prices and times."""
     vendor = headers.conventions(sheet.headers)
     used = {"symbol", "date", "time", *value_names(sheet)}
@@ -140,7 +158,7 @@ def describe_layout(sheet: Sheet, known: Layout, date_order: DateOrder | None, d
     return Layout(
         key=known.key,
         columns=columns,
-        unused=tuple(header for header in sheet.headers if header not in columns.values()),
+        unused=tuple(header for header in sheet.headers if header not in (*columns.values(), *kept.values())),
         date_order=date_order,
         decimal=decimal,
         ends_with_newline=earlier_ending if sheet.ends_with_newline is None else sheet.ends_with_newline,
@@ -151,4 +169,6 @@ def describe_layout(sheet: Sheet, known: Layout, date_order: DateOrder | None, d
         stamp=vendor.get("stamp"),
         calendar=vendor.get("calendar"),
         zone=vendor.get("zone"),
+        series=closes.series_kind(columns["close"]) if columns.keys() & set(PRICES) == {"close"} else None,
+        kept=kept,
     )

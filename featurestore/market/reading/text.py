@@ -23,6 +23,7 @@ HEAD_LINES = 60
 TOTALS = ("Total", "Totals", "Total:", "Grand Total", "Sum", "Summe", "Gesamt", "合计", "总计")
 LETTER = re.compile(r"[^\W\d]")
 PROSE = re.compile(r"[^\W\d].*(?:[a-z] |[:：](?![A-Z0-9]))|[#*©]")  # NYSE:KO is a ticker.
+DATED_NUMBER = re.compile(r'[ "]*(\d{8}|\d{6}|\d{4}-\d\d|\d+[-/.]\w+[-/.]\d+)[ T\d:+Z"-]*[,;|\t]+[ "$-]*\.?\d')
 # Binance's spot files have no header. They have twelve fields, and the seventh is the bar's last millisecond.
 BINANCE_ROW = re.compile(r"\d{10}0{3,6}(,[\d.]+){5},\d{10}9{3,6},")
 BINANCE_HEADERS = (
@@ -159,13 +160,15 @@ def _separator(lines: Sequence[str], header: str) -> tuple[str, int]:
 
 
 def _is_numbers(line: str) -> bool:
-    """Whether a line has as many numbers as a bar has: a date and four prices."""
-    return len(re.findall(r"(?:^|[,;|\t])[ \"$-]*\d", line)) >= 5
+    """Whether a line has as many numbers as a bar has: a date and four prices, or a leading date and a close."""
+    return bool(DATED_NUMBER.match(line)) or len(re.findall(r"(?:^|[,;|\t])[ \"$-]*\d", line)) >= 5
 
 
 def _line_above_numbers(lines: Sequence[str]) -> int | None:
     """Find a header whose names are all unknown. It stands right above the first row, and has as many fields."""
     first = next((number for number, line in enumerate(lines) if _is_numbers(line)), 0)
+    while first > 1 and re.match(r"\W*\d{4}-\d\d-\d\d", lines[first - 1]):  # A series may begin with blanks.
+        first -= 1
     separator, width = _separator(lines[first:], "")
     return (
         first - 1
@@ -187,10 +190,11 @@ def _refuse_unrelated(name: str, score: int, rows: Sequence[Sequence[str]], widt
     """Give up on text whose header or rows are nothing like those of bars, before its oddities are taken for faults."""
     if any(_is_numbers("\t".join(row)) for row in rows):
         return
+    dated = [row for row in rows if len(row) == width and any(DATE_LIKE.match(cell) for cell in row)]
+    if width > 1 and dated and all(len(row) == width or _is_note(row) for row in rows):
+        return  # It may hold closes alone.
     if score < 4 or (width < 5 and not any(DATE_LIKE.match(cell) and len(cell) < 30 for row in rows for cell in row)):
-        raise NoData(
-            f"{name} has no table of dates and open, high, low and close prices; check that it is the right file."
-        )
+        raise NoData(f"{name} has no table of dates and prices; check that it is the right file.")
 
 
 def _fitted_to_rows(name: str, names: list[str], rows: Sequence[Sequence[str]], width: int) -> list[str]:

@@ -125,10 +125,11 @@ def _fields_and_tickers(names: Sequence[str]) -> list[tuple[str, str]] | None:
     return None
 
 
-def to_long(name: str, cells: Cells) -> Cells:
+def to_long(name: str, cells: Cells, pairs: Sequence[tuple[str, str]] | None = None) -> Cells:
     """Give a wide table one row for each date and ticker, with a ``symbol`` column. A long table is returned as it is.
 
-    The empty cells of a ticker that was not listed on a date make no row.
+    The empty cells of a ticker that was not listed on a date make no row. `pairs` gives each column's field and
+    ticker, where the headers do not.
 
     Examples
     --------
@@ -137,7 +138,7 @@ def to_long(name: str, cells: Cells) -> Cells:
     {'Date': ['2024-03-04', '2024-03-04'], 'Close': [60.0, 200.0], 'symbol': ['KO', 'BA']}
     """
     table = cells.table
-    pairs = _fields_and_tickers(table.column_names)
+    pairs = pairs or _fields_and_tickers(table.column_names)
     if not pairs or not len(table):
         return cells
     if len(set(pairs)) < len(pairs):

@@ -13,6 +13,7 @@ from featurestore.market.reading import file_names
 from featurestore.market.reading.bars import Origin, read_bars
 from featurestore.market.reading.bulk import read_plain
 from featurestore.market.reading.cells import Cells
+from featurestore.market.reading.closes import MaybeSeries
 from featurestore.market.reading.columns import ColumnRules
 from featurestore.market.reading.errors import EMPTY, UNKNOWN_FORMAT, AmbiguousValue, NoData, no_rows
 from featurestore.market.reading.formats import frame_cells, read_cells
@@ -114,12 +115,17 @@ class _Reader:
     has_bars: bool = False
     layouts: dict[str, Layout] = field(default_factory=dict)
     ambiguous: list[InputFile] = field(default_factory=list)
+    unnamed: dict[InputFile, MaybeSeries] = field(default_factory=dict)
     skipped: dict[str, NoData] = field(default_factory=dict)
     spellings: dict[str, dict[str, tuple[np.datetime64, np.datetime64]]] = field(default_factory=dict)
 
     def read_together(self, paths: Sequence[Path]) -> RawBars | None:
         """Read small, plain files as one table. None if they are not, or if one has a fault that must be named."""
-        if len(paths) < 2 or self.hints != Hints(symbol=self.hints.symbol) or any(map(file_names.partitions, paths)):
+        if (
+            len(paths) < 2
+            or replace(self.hints, symbol=None, kept={}) != Hints()
+            or any(map(file_names.partitions, paths))
+        ):
             return None
         try:
             with refusing_damage(paths[0].name):
@@ -127,7 +133,7 @@ class _Reader:
                     return None
                 files = list(map(InputFile, paths))
                 names, saved = tuple(path.name for path in paths), np.array([file.saved for file in files])
-                return self._read(plain[0], Origin(names, saved, tuple(paths), plain[1], is_lone=False))
+                return self._read(plain[0], Origin(names, saved, tuple(paths), plain[1], False, may_guess=False))
         except FeaturestoreError:
             return None
 
@@ -143,15 +149,22 @@ class _Reader:
         for file in tables:
             try:
                 yield from self._read_file(file, self.is_lone and len(tables) == 1)
+            except MaybeSeries as error:
+                self.unnamed[file] = error
             except NoData as error:
                 yield self._skip(file.name, error)
             except AmbiguousValue:
                 self.ambiguous.append(file)
 
-    def finish(self) -> Iterator[RawBars]:
+    def finish(self) -> Iterator[RawBars | SkippedFile]:
         """Read the files that had to wait, and refuse a source in which no file has bars."""
         for file in self.ambiguous:
-            yield from self._read_file(file, is_lone=False)
+            yield from self._read_file(file, is_lone=False, may_guess=True)
+        only_series = not self.has_bars
+        for file, doubt in self.unnamed.items():
+            yield from (
+                self._read_file(file, is_lone=False, may_guess=True) if only_series else [self._skip(file.name, doubt)]
+            )
         if not self.has_bars:
             # A file with rows says more about what is wrong than an empty one.
             error = min(self.skipped.values(), key=lambda error: error.reason == EMPTY, default=no_rows("The source"))
@@ -162,9 +175,9 @@ class _Reader:
         self.skipped[name] = error
         return SkippedFile(name, error.reason)
 
-    def _read_file(self, file: InputFile, is_lone: bool) -> Iterator[RawBars]:
+    def _read_file(self, file: InputFile, is_lone: bool, may_guess: bool = False) -> Iterator[RawBars]:
         with refusing_damage(file.name):
-            origin = Origin((file.name,), np.array([file.saved]), (file.location,), is_lone=is_lone)
+            origin = Origin((file.name,), np.array([file.saved]), (file.location,), None, is_lone, may_guess or is_lone)
             for cells in read_cells(file, ColumnRules.parse("bars", self.hints.columns), PIECE_ROWS):
                 yield self._read(cells, origin)
 

@@ -134,7 +134,7 @@ def test_a_faulty_file_of_bars_is_not_skipped(name, content, message, home):
 
 def test_a_folder_with_no_bars_is_refused(home):
     write(home / "bars/a.csv", "")
-    write(home / "bars/b.csv", "date,value\n2024-03-04,1\n")
+    write(home / "bars/b.csv", "date,event\n2024-03-04,x\n")
     with pytest.raises(fs.FeaturestoreError, match=r"b.csv has no .* Nor are there bars in a.csv"):
         pieces("bars")
 
