@@ -192,6 +192,11 @@ def tiny_encoders(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def classifier(make_encoder):
+    return str(make_encoder(["positive", "negative"]))
+
+
+@pytest.fixture(scope="session")
 def world():
     """Bars as traded, with a split, a halt, a late listing, a delisting, a flat stretch and days with no volume."""
     bars = with_split(market(["AAA", "BBB", "CCC", "DDD", "EEE", "FFF"], 330, "2019-06-03"), "AAA", 200, 4)

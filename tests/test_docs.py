@@ -34,7 +34,7 @@ def blocks(page):
 
 
 @pytest.fixture
-def world_of_the_manual(home, fake_yahoo, fake_github, fake_openai, encoder, tiny_encoders, clock, monkeypatch):
+def world_of_the_manual(home, fake_yahoo, fake_github, fake_openai, classifier, tiny_encoders, clock, monkeypatch):
     bars = market(SYMBOLS, 330, "2019-06-03")
     clock(bars.date.max() + pd.Timedelta("23h"))
     fake_yahoo.serve(bars)
@@ -44,7 +44,7 @@ def world_of_the_manual(home, fake_yahoo, fake_github, fake_openai, encoder, tin
         "symbol,start\n" + ",2015-01-02\n".join([*SYMBOLS, ""])
     ).encode()
     fake_github[Path(INDICES["sp500"].sectors).name] = sectors.encode()
-    load, stand_ins = encoders.Encoder.__init__, {"texts": encoder, "images": tiny_encoders["dinov2"]}
+    load, stand_ins = encoders.Encoder.__init__, {"texts": classifier, "images": tiny_encoders["dinov2"]}
 
     def load_a_tiny_one(self, name, revision, settings):
         load(self, stand_ins.get(self.reads, tiny_encoders["chronos"]), None, settings)
@@ -58,9 +58,10 @@ def world_of_the_manual(home, fake_yahoo, fake_github, fake_openai, encoder, tin
         "earnings.csv", index=False
     )
     pd.DataFrame(own | {"rate": 2.25})[["released", "rate"]].to_csv("rates.csv", index=False)
-    pd.DataFrame(own | {"headline": "Sales rise"})[["symbol", "published", "headline"]].to_csv(
-        "headlines.csv", index=False
+    headlines = bars.assign(
+        published=bars.date + pd.Timedelta("14h"), headline="Sales " + (bars.volume % 700).astype(str)
     )
+    headlines[["symbol", "published", "headline"]].sample(frac=0.7, random_state=0).to_csv("headlines.csv", index=False)
     bars[bars.date < bars.date.max()].to_csv("bars.csv", index=False)
     bars[bars.date == bars.date.max()].to_csv("today.csv", index=False)
     minutes("2019-06-03").to_csv("minutes.csv", index=False)

@@ -22,7 +22,7 @@ def factors(
             metavar="NAME|FILE...",
         ),
     ],
-    horizons: Annotated[str, options.text("ProgressBars ahead. [default: 1,5,21]", "N,...")] = "1,5,21",
+    horizons: Annotated[str, options.text("Bars ahead. [default: 1,5,21]", "N,...")] = "1,5,21",
     holdout: Annotated[
         str | None, options.text("Rank on the dates before this, and show the rest apart.", "DATE")
     ] = None,

@@ -92,15 +92,10 @@ def random_graph(seed, server, home, encoder):
             texts += [f"{name}.stance", f"{name}.reason", f"{name}.text"]
         elif pipeline == "embeddings":
             tables[name] = {"pipeline": pipeline, "input": rng.choice(texts), "encoder": encoder, "precision": "fp32"}
-            numbers.append(f"{name}.p_good")
+            numbers.append(f"{name}.p_positive")
         else:
             tables[name] = {"pipeline": pipeline, "series": list({first, second})}
     return {"pipelines": [], "tables": dict(rng.sample(sorted(tables.items()), len(tables))), "max_calls": 999}
-
-
-@pytest.fixture(scope="session")
-def classifier(make_encoder):
-    return str(make_encoder(["good", "bad"]))
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("FEATURESTORE_RANDOM_GRAPHS", 3))))

@@ -30,11 +30,6 @@ NEWS = pd.DataFrame(
 DIGEST = '{% for item in events("news", bars=1, limit=2) %}{{ item.text }}|{% endfor %}'
 
 
-@pytest.fixture(scope="session")
-def classifier(make_encoder):
-    return str(make_encoder(["positive", "negative"]))
-
-
 @pytest.fixture
 def news(build, classifier, home):
     NEWS.to_csv("news.csv", index=False)
@@ -203,3 +198,13 @@ def test_a_structured_reply_is_typed_and_the_encoder_reads_its_text_field(build,
     (home / "p.j2").write_text('+++\n[schema.properties]\nscore = { type = "number" }\n+++\n{{ rsi_2 > 50 }}')
     with pytest.raises(fs.FeaturestoreError, match=r"analyses\.text is JSON, which embeddings does not encode"):
         fs.build(tables={"second": ""}, max_calls=9)
+
+
+def test_the_shipped_prompt_and_a_list_of_symbols(build, classifier, server):
+    server.reply = lambda body: completion(json.dumps({"score": 1, "reason": "good"}))
+    build(BARS, pipelines=[], embeddings={"encoder": classifier, "precision": "fp32"})
+    rows = pd.DataFrame({"symbol": [["AAA", "BBB"], ["BBB"]], "at": ["2020-01-03", "2020-01-07"], "text": ["a", "b"]})
+    fs.add("news", rows, known_at="at", text="text")
+    model = {"llm": "m", "llm_url": server.url, "prompt": "news", "analyses": {"reveal": True}}
+    snapshot = fs.build(pipelines="analyses", max_calls=9, **model)
+    assert (len(server.calls), table(snapshot, "analyses").score.count()) == (2, 3)
