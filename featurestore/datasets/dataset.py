@@ -12,7 +12,7 @@ from featurestore.datasets import splits, tables
 from featurestore.datasets.asof import find_bar
 from featurestore.datasets.index import BarIndex
 from featurestore.datasets.inputs import Input
-from featurestore.datasets.labels import PENDING, Label
+from featurestore.datasets.labels import OK, PENDING, Label
 from featurestore.datasets.readers import Batch
 from featurestore.datasets.relations import Relations
 from featurestore.datasets.sampler import BatchSampler, Layout
@@ -61,6 +61,13 @@ class Dataset(Samples):
         if not loaded.ready.any():
             empty = [name for name, reader in loaded.readers.items() if not reader.ready.any()] or list(inputs)
             raise FeaturestoreError(f"No bar has all of {', '.join(empty)}; shorten the window, or give nulls='mask'.")
+        if label and loaded.outcome and loaded.outcome.undefined is not None and usable.any():
+            usable = usable & ~loaded.outcome.undefined
+            if not (usable & (loaded.outcome.status == OK)).any() and loaded.outcome.undefined.any():
+                raise FeaturestoreError(
+                    f"No sample has a positive {label.entry.removeprefix('next_')} to enter at, so there are no "
+                    "returns; give another entry, or for a rate a label such as fs.Formula('delta(close, 5)', 5)."
+                )
         return cls(loaded, np.flatnonzero(usable).astype(np.int32), labelled=label is not None)
 
     def between(self, start: object = None, end: object = None) -> "Dataset":

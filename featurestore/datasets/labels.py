@@ -6,7 +6,7 @@ halted or delisted when the horizon ends is valued at its last price, so that lo
 
 from dataclasses import KW_ONLY, dataclass
 from itertools import pairwise
-from typing import Literal, get_args
+from typing import ClassVar, Literal, get_args
 
 import numpy as np
 import pandas as pd
@@ -23,11 +23,15 @@ Entry = Literal["close", "next_open", "next_close"]
 
 @dataclass(frozen=True)
 class Outcome:
-    """For each row: the label, the step of its own calendar on which it ends, and an index into STATUSES."""
+    """For each row: the label, the step of its own calendar on which it ends, and an index into STATUSES.
+
+    `undefined` marks the rows that have no return, because their entry price is missing or is not positive.
+    """
 
     value: Array
     end: Array
     status: Array
+    undefined: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,7 @@ class Label:
     horizon: int
     _: KW_ONLY
     entry: Entry = "close"
+    is_return: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.horizon, int | np.integer) or not 1 <= self.horizon <= 1_000_000:
@@ -66,8 +71,13 @@ class Label:
     def compute(self, index: BarIndex) -> Outcome:
         """Compute the label of every row. A pending label is NaN."""
         path = self.path(index)
-        value = np.where(path.status == PENDING, np.nan, self.value(index, path))
-        return Outcome(value.astype(np.float32), path.end, path.status)
+        return self._outcome(path, self.value(index, path), path.end, path.status)
+
+    def _outcome(self, path: Path, value: Array, end: Array, status: Array) -> Outcome:
+        undefined = ~(path.entry > 0) & self.is_return
+        return Outcome(
+            np.where((status == PENDING) | undefined, np.nan, value).astype(np.float32), end, status, undefined
+        )
 
     def value(self, index: BarIndex, path: Path) -> Array:
         """Compute the label of every row from its path, as an array of shape (rows,)."""
@@ -89,8 +99,8 @@ class Label:
         return Path(entry, exit_row, end, status)
 
     def growth(self, index: BarIndex, path: Path) -> Array:
-        """Divide each row's adjusted exit price by its entry price."""
-        return index.adjusted("close")[path.exit] / path.entry
+        """Divide each row's adjusted exit price by its entry price. It is NaN unless that is positive."""
+        return index.adjusted("close")[path.exit] / np.where(path.entry > 0, path.entry, np.nan)
 
 
 def _last_within(index: BarIndex, horizon: int) -> Array:
@@ -117,6 +127,8 @@ class Return(Label):
     >>> snap.dataset(inputs, fs.Return(5, entry="next_open"))
     """
 
+    is_return = True
+
     def value(self, index: BarIndex, path: Path) -> Array:
         return self.growth(index, path) - 1
 
@@ -136,8 +148,11 @@ class LogReturn(Label):
     >>> snap.dataset(inputs, fs.LogReturn(5))
     """
 
+    is_return = True
+
     def value(self, index: BarIndex, path: Path) -> Array:
-        return np.log(self.growth(index, path))
+        growth = self.growth(index, path)
+        return np.log(np.where(growth > 0, growth, np.nan))
 
 
 @dataclass(frozen=True)
@@ -161,6 +176,7 @@ class Direction(Label):
 
     _: KW_ONLY
     dead_zone: float | tuple[float, float] | None = None
+    is_return = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -213,6 +229,8 @@ class Rank(Label):
     >>> snap.dataset(inputs, fs.Rank(5))
     """
 
+    is_return = True
+
     def path(self, index: BarIndex) -> Path:
         """A rank is pending until the returns of all its peers are known."""
         path = super().path(index)
@@ -253,19 +271,20 @@ class TripleBarrier(Label):
 
     up: float = 0.05
     down: float = 0.05
+    is_return = True
 
     def compute(self, index: BarIndex) -> Outcome:
         if not (self.up > 0 and self.down > 0):
             raise FeaturestoreError(f"Barriers are positive fractions, such as 0.05; got {self.up} and {self.down}.")
         path, close = self.path(index), index.adjusted("close")
         value, end, status = np.zeros(len(index), np.float32), path.end.copy(), path.status.copy()
-        rows, ahead = np.arange(len(index)), 1
+        rows, ahead, entry = np.arange(len(index)), 1, np.where(path.entry > 0, path.entry, np.nan)
         while len(rows := rows[rows + ahead <= path.exit[rows]]):
-            change = close[rows + ahead] / path.entry[rows] - 1
+            change = close[rows + ahead] / entry[rows] - 1
             touched = (change >= self.up) | (change <= -self.down)
             done = rows[touched]
             value[done], end[done], status[done] = np.sign(change[touched]), index.step[done + ahead], OK
             rows, ahead = rows[~touched], ahead + 1
         # Near the end of the data only the quick touches are known, which would be a biased sample.
         status[path.status == PENDING], end[path.status == PENDING] = PENDING, path.end[path.status == PENDING]
-        return Outcome(np.where(status == PENDING, np.float32("nan"), value), end, status)
+        return self._outcome(path, value, end, status)

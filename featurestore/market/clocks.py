@@ -105,7 +105,7 @@ def _candidates(
     """The calendars to try for each symbol. One that has stored bars keeps their calendar."""
     new = {s: raw.calendars.get(s) or implied_calendar(s) for s in raw.symbols if s not in target.stored}
     found = {symbol: (Candidate(target.stored[symbol]),) for symbol in raw.symbols if symbol not in new}
-    usual, has_plain = _usual_calendar(settled, target) if new else None, None in new.values()
+    usual, has_plain = _usual_calendar(raw, settled, target) if new else None, None in new.values()
     home = target.calendar or (usual and usual.name)
     numbered = home in NUMBERED and any(symbol[0].isdigit() for symbol in (*raw.symbols, *target.stored))
     for symbol, implied in new.items():
@@ -116,10 +116,10 @@ def _candidates(
     return found
 
 
-def _usual_calendar(settled: Conventions, target: Target) -> Candidate | None:
+def _usual_calendar(raw: RawBars, settled: Conventions, target: Target) -> Candidate | None:
     """The calendar of the tickers that name no market: this source's, its headers', or the dataset's."""
     stored = [name for symbol, name in target.stored.items() if not implied_calendar(symbol)]
-    name = settled.calendar or settled.layout.calendar or (max(set(stored), key=stored.count) if stored else None)
+    name = settled.calendar or raw.layout.calendar or (max(set(stored), key=stored.count) if stored else None)
     return Candidate(name) if name else None
 
 

@@ -66,6 +66,14 @@ def test_a_rate_grown_day_by_day_equals_a_rebuild(load):
     assert load(closes([-value for value in RATES])).manifest.version == revised.manifest.version
 
 
+@pytest.mark.parametrize("label", [fs.Return, fs.Direction, fs.Rank, fs.TripleBarrier])
+def test_a_return_needs_a_positive_price_to_enter_at(label, load):
+    snap, inputs = load(closes(RATES)), {"x": fs.Window(["close"], 1)}
+    assert snap.dataset(inputs, label(1)).rows.tolist() == [0, 1, 6, 7, 8]
+    with pytest.raises(fs.FeaturestoreError, match="positive open"):
+        snap.dataset(inputs, label(1, entry="next_open"))
+
+
 def test_a_funds_zero_is_a_missing_price_in_an_update_as_in_a_rebuild(load):
     fund = closes([25.1, 25.3, 25.2, 0, 25.4])
     for stop in (3, 4, 5):
