@@ -185,7 +185,12 @@ def _multiplied_back(rows: Rows, splits: Array) -> Rows:
     for row in splits:
         later[rows["symbol"].searchsorted(rows["symbol"][row]) : row] *= rows["split"][row]
     prices = {name: rows[name] * later for name in (*PRICES, "dividend", "pre_close") if name in rows}
-    return rows | prices | {"volume": rows["volume"] / later}
+    # The source rounded after it divided, so these values differ a little from one export to the next.
+    rounding = {
+        "price_rounding": np.where(later != 1, tick(rows["close"]) * np.maximum(later, 1), 0),
+        "volume_rounding": np.where(later != 1, np.maximum(1 / later, 1), 0),
+    }
+    return rows | prices | rounding | {"volume": rows["volume"] / later}
 
 
 def price_basis(rows: Rows, step: Array, settled: Conventions) -> Basis:

@@ -93,7 +93,7 @@ def merge(stored: Rows | None, new: Rows, background: Background) -> Merged:
     known = Scale() if background.rate else _nearest_scale(overlap, background.scales)
     verdict = Verdict(known.price)
     if overlap.matched.any() and not background.rate:
-        verdict = classify(_without_old_errors(overlap, known, background), known.price, traded=background.traded)
+        verdict = classify(_without_old_errors(overlap, known, background), known, traded=background.traded)
     if verdict.doubt:
         return Merged(stored, held_back=verdict.doubt, scale=known)
     overlap, scale, slack = _in_stored_units(overlap, known, verdict)
@@ -148,7 +148,7 @@ def _without_old_errors(overlap: Overlap, known: Scale, background: Background) 
     new, rows = dict(overlap.new), np.flatnonzero(overlap.matched)
     for name in PRICES:
         old, given = overlap.pair(name)
-        slack = SAME * old if known.price == 1 else overlap.slack(known.price)
+        slack = SAME * old + overlap.widened("price") if known.price == 1 else overlap.slack(known.price)
         again = corrections.repeats(background.replaced, name, new["time"][rows], given * known.price, slack)
         new[name] = new[name].copy()
         new[name][rows[again]] = old[again] / known.price
@@ -157,7 +157,7 @@ def _without_old_errors(overlap: Overlap, known: Scale, background: Background) 
 
 def _in_stored_units(overlap: Overlap, known: Scale, verdict: Verdict) -> tuple[Overlap, Scale, dict[str, Array]]:
     """Rescale the new rows. Also returns the scale of the last one, and the rounding that rescaling adds by column."""
-    volume, amount = (quantity_scale(overlap, name, getattr(known, name), verdict) for name in ("volume", "amount"))
+    volume, amount = (quantity_scale(overlap, name, known, verdict) for name in ("volume", "amount"))
     new = dict(overlap.new)
     slack: dict[str, Array] = {}
     scales = {"price": verdict.price, "volume": volume, "amount": amount}
@@ -198,7 +198,7 @@ def _changed_values(overlap: Overlap, slack: dict[str, Array], replaced: Rows | 
     changed, times = {}, overlap.new["time"][overlap.matched]
     for name in (*VALUES, *kept_columns(overlap.new)):
         old, given = overlap.pair(name)
-        tolerance = SAME * np.abs(given) + slack.get(name, 0)
+        tolerance = SAME * np.abs(given) + slack.get(name, 0) + overlap.widened("price" if name in PRICES else name)
         changed[name] = ~(np.abs(old - given) <= tolerance) & ~np.isnan(given)
         if changed[name].any():
             changed[name] &= ~corrections.repeats(replaced, name, times, given, tolerance)

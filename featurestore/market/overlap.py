@@ -21,6 +21,8 @@ SAME = 1e-6
 FEW = 10
 # So many bars that differ by one ratio are a rescaling, whatever else speaks for a correction.
 MANY = 5
+# Each chaining adds the rounding of one overlap to the scale, so a long history drifts by up to this share.
+DRIFT = 2e-3
 
 
 class Scale(NamedTuple):
@@ -75,8 +77,14 @@ class Overlap:
         return np.median(np.divide(*self.prices), axis=0)
 
     @cached_property
-    def rounding(self) -> float:
-        return max(tick(self.new["close"]), tick(self.stored["close"][self.at]))
+    def rounding(self) -> Array:
+        """The last decimal place of each matched row's prices, in the source's units."""
+        written = max(tick(self.new["close"]), tick(self.stored["close"][self.at]))
+        return np.maximum(self.widened("price"), written)
+
+    def widened(self, kind: str) -> float | Array:
+        """The rounding of each matched row's `price` or `volume`, where undoing a split has multiplied it."""
+        return self.new[f"{kind}_rounding"][self.matched] if f"{kind}_rounding" in self.new else 0.0
 
     def slack(self, scale: float | Array) -> Array:
         """How far rounding alone can move a rescaled price from the stored one."""
@@ -86,6 +94,10 @@ class Overlap:
         """How many of each matched row's four prices agree at a scale."""
         old, given = self.prices
         return (np.abs(old - given * scale) <= self.slack(scale)).sum(axis=0)
+
+    def drifted(self, scale: float | Array) -> bool:
+        """Whether a long overlap mostly has this scale, but for the drift that earlier chainings have left."""
+        return len(self.at) > FEW and bool((np.abs(self.ratios / scale - 1) < DRIFT).mean() >= 0.5)
 
     def added_jumps(self, scale: float | Array) -> float:
         """How much more the adjusted close would jump, in total, with the new closes in place of the stored ones."""
@@ -109,24 +121,26 @@ class Verdict:
     doubt: Literal["conflict", "short overlap"] | None = None
 
 
-def classify(overlap: Overlap, known: float, *, traded: bool) -> Verdict:
+def classify(overlap: Overlap, units: Scale, *, traded: bool) -> Verdict:
     """Decide in which units the new rows are.
 
     Parameters
     ----------
-    known : float
+    units : Scale
         The scale that the source had when it was last seen.
     traded : bool
         Whether the source's prices are as traded, which makes a rescaling unlikely.
     """
-    old, given = overlap.pair("close")
-    if known == 1 and (np.abs(old - given) <= SAME * old).all():
+    (old, given), known = overlap.pair("close"), units.price
+    if known == 1 and (np.abs(old - given) <= SAME * old + overlap.widened("price")).all():
         return Verdict(1.0)
     scale = _common_scale(overlap, known)
     if scale is None or _is_repair(overlap, known, scale):
         verdict = _as_corrections(overlap, known, traded=traded)
     else:
-        verdict = _as_rescaling(overlap, known, scale, traded=traded)
+        verdict = _as_rescaling(overlap, units, scale, traded=traded)
+    if verdict.doubt == "short overlap" and len(overlap.at) == len(overlap.stored["time"]):
+        return Verdict(known)  # All stored bars are given again, so replacing them is right in either case.
     return (
         Verdict(known, doubt="conflict")
         if overlap.added_jumps(verdict.price) >= WILD and not verdict.doubt
@@ -149,7 +163,8 @@ def _common_scale(overlap: Overlap, known: float) -> float | Array | None:
     scale = max(choices, key=lambda choice: (overlap.agreeing(choice) == 4).sum())
     fits = overlap.agreeing(scale) == 4
     below_rounding = np.abs(scale / known - 1) * overlap.stored["close"][overlap.at] <= overlap.slack(known) / 3
-    if below_rounding.all() or fits[lead].mean() < 0.5 or (at_known[0] and not fits[0]):
+    shared = fits[lead].mean() >= 0.5 or overlap.drifted(scale)
+    if below_rounding.all() or not shared or (at_known[0] and not fits[0]):
         return None
     return scale
 
@@ -161,13 +176,13 @@ def _is_repair(overlap: Overlap, known: float, scale: float | Array) -> bool:
     return bool(overlap.at[0] == 0 and overlap.agreeing(known)[-1] == 4 and overlap.agreeing(scale)[-1] < 4)
 
 
-def _as_rescaling(overlap: Overlap, known: float, scale: float | Array, *, traded: bool) -> Verdict:
+def _as_rescaling(overlap: Overlap, units: Scale, scale: float | Array, *, traded: bool) -> Verdict:
     """The rows share a new scale. With few of them, that is believed only if a correction cannot explain it."""
-    fits = overlap.agreeing(scale) == 4
+    known, fits = units.price, overlap.agreeing(scale) == 4
     evidence = len(np.unique(overlap.pair("close")[1][fits]))
     rescaled, corrected = Verdict(scale, rescaled=True), Verdict(known)
     unsure = Verdict(known, doubt="short overlap")
-    if evidence >= MANY or np.ndim(scale):
+    if evidence >= MANY or np.ndim(scale) or overlap.drifted(scale):
         return rescaled
     jumps = overlap.added_jumps(known)
     if (overlap.agreeing(known)[~fits] == 4).any():  # Later rows are unchanged, as after a late adjustment.
@@ -177,24 +192,24 @@ def _as_rescaling(overlap: Overlap, known: float, scale: float | Array, *, trade
         if jumps > JUMP or (at_an_end and not traded):
             return rescaled
         return corrected if traded else unsure
-    if _volume_confirms(overlap, scale / known) and not overlap.matched.all():
+    if _volume_confirms(overlap, scale / known, units.volume) and not overlap.matched.all():
         return rescaled
     if traded or (overlap.matched.all() and jumps <= JUMP) or jumps >= WILD:
         return corrected
     return unsure
 
 
-def _volume_confirms(overlap: Overlap, ratio: float | Array) -> bool:
+def _volume_confirms(overlap: Overlap, ratio: float | Array, known: float) -> bool:
     """Whether the volume has changed inversely to the price, as only a split does."""
     old, given = overlap.pair("volume")
-    return bool(abs(np.log(ratio)) > 0.1 and abs(old[0] / given[0] * ratio - 1) < 0.01)
+    return bool(abs(np.log(ratio)) > 0.1 and (np.abs(old / given / known * ratio - 1) < 0.01).any())
 
 
 def _as_corrections(overlap: Overlap, known: float, *, traded: bool) -> Verdict:
     """The rows share no new scale. They are the same series if most agree, or if a few differ without a jump."""
     agreeing, jumps = overlap.agreeing(known), overlap.added_jumps(known)
     old, given = overlap.pair("close")
-    if (np.abs(old - given * known) <= overlap.slack(known)).mean() >= 0.5 or jumps < -JUMP:
+    if (np.abs(old - given * known) <= overlap.slack(known)).mean() >= 0.5 or overlap.drifted(known) or jumps < -JUMP:
         return Verdict(known)
     if len(old) > FEW or (len(old) > 1 and jumps > 2 * JUMP):
         return Verdict(known, doubt="conflict")
@@ -208,25 +223,27 @@ def _as_corrections(overlap: Overlap, known: float, *, traded: bool) -> Verdict:
     )
 
 
-def quantity_scale(overlap: Overlap, name: str, known: float, price: Verdict) -> float | Array:
+def quantity_scale(overlap: Overlap, name: str, known: Scale, price: Verdict) -> float | Array:
     """The scale of `volume` or `amount`: the known one, unless the rows share another.
 
     Without a rescaling of prices, that takes several bars and a large ratio, as when lots become shares.
     """
-    old, given = overlap.pair(name)
-    if not (both := (old > 0) & (given > 0)).any() or np.array_equal(old, given * known):
-        return known
+    (old, given), before = overlap.pair(name), getattr(known, name)
+    if not (both := (old > 0) & (given > 0)).any() or np.array_equal(old, given * before):
+        return before
     ratios = old / given
-    choices: list[float | Array] = [known, float(np.median(ratios[both]))]
+    choices: list[float | Array] = [before, float(np.median(ratios[both]))]
     if np.ndim(price.price):
         shape = 1 / overlap.stored["volume_factor"][overlap.at]
         choices.append(shape * np.median((ratios / shape)[both]))
     counts = [(np.abs(ratios / choice - 1)[both] < 1e-3).sum() for choice in choices]
     best = int(np.argmax(counts))
-    if price.rescaled:
-        # One bar's ratio could be a correction of its volume, unless it is the inverse of the price's.
-        inverse = abs(np.mean(choices[best] * price.price) - 1) < 0.01 or name == "amount"
-        return choices[best] if counts[best] > 1 or inverse else known
-    whole_history = overlap.at[0] == 0 and len(overlap.at) == len(overlap.stored["time"])
-    large = abs(np.log(np.mean(choices[best]) / known)) > np.log(50)
-    return choices[best] if large and counts[best] == both.sum() > 1 and not whole_history else known
+    if not price.rescaled:
+        whole_history = overlap.at[0] == 0 and len(overlap.at) == len(overlap.stored["time"])
+        large = abs(np.log(np.mean(choices[best]) / before)) > np.log(50)
+        return choices[best] if large and counts[best] == both.sum() > 1 and not whole_history else before
+    if counts[best] > 1 or counts[0] or name == "amount":
+        return choices[best]
+    # One bar's ratio could be a correction of its volume, unless it is about the inverse of the prices' change.
+    misses = np.abs(np.log(ratios / before * price.price / known.price))[both]
+    return float(ratios[both][misses.argmin()]) if misses.min() < 0.05 else before

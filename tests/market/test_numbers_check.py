@@ -181,3 +181,24 @@ def test_the_previous_close_shows_whether_a_small_step_is_in_the_prices(traded):
     step = np.where(BARS.index == 30, 1.01, 1)
     bars = BARS.assign(adj_factor=step.cumprod(), pre_close=BARS.close.shift() / step**traded)
     assert table(build(bars)).price_factor[59] == pytest.approx(1.01 if traded else 1)
+
+
+def test_the_rounding_of_split_adjusted_prices_is_no_correction():
+    def export(later_split):
+        shares = np.where(BARS.index < 20, 3, 1) * np.where(BARS.index < 50, later_split, 1)
+        listed = np.select([BARS.index == 20, BARS.index == 50], [3, later_split], 1)
+        bars = BARS.assign(**(BARS[PRICES] / 3 / later_split).round(2), volume=BARS.volume * shares, split=listed)
+        return bars.assign(adj_close=bars.close)
+
+    before = table(build(export(1)[:40]))
+    assert table(build(export(7)))[:40].equals(before)
+
+
+def test_a_scale_that_has_drifted_over_many_chainings_is_no_conflict():
+    build(BARS.assign(**BARS[PRICES].mul(np.linspace(0.999, 1.001, 60), axis=0))[:50])
+    np.testing.assert_allclose(table(build(BARS.assign(**BARS[PRICES] / 2))).close, BARS.close, rtol=2e-3)
+
+
+def test_the_only_stored_bar_can_be_rescaled():
+    build(BARS[:1])
+    assert table(build(BARS.assign(**BARS[PRICES] * 0.98))).close.tolist() == (BARS.close * 0.98).tolist()

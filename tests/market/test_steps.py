@@ -7,7 +7,7 @@ from featurestore.market import calendars, series, units
 from featurestore.market.continuation import looks_rescaled
 from featurestore.market.ledger import first_reasons
 from featurestore.market.merging import Background, merge
-from featurestore.market.overlap import Overlap, classify
+from featurestore.market.overlap import Overlap, Scale, classify
 from featurestore.market.raw import PRICES
 from featurestore.numeric.arrays import take
 
@@ -53,7 +53,7 @@ def test_an_overlap_matches_rows_by_time():
     ],
 )
 def test_a_difference_is_a_rescaling_a_correction_or_in_doubt(new, traded, expected):
-    verdict = classify(Overlap.of(stored(), new), 1.0, traded=traded)
+    verdict = classify(Overlap.of(stored(), new), Scale(), traded=traded)
     assert verdict.doubt == expected if isinstance(expected, str) else verdict.price == pytest.approx(expected)
     assert bool(verdict.doubt) == isinstance(expected, str)
 
@@ -62,7 +62,7 @@ def test_one_flat_bar_is_no_evidence_of_a_rescaling():
     old, new = stored(), rows(19, [1.02, 1])
     for name in PRICES:
         old[name][19], new[name][0] = 69, 70
-    assert classify(Overlap.of(old, new), 1.0, traded=False).doubt == "short overlap"
+    assert classify(Overlap.of(old, new), Scale(), traded=False).doubt == "short overlap"
 
 
 def test_an_adjusted_source_continues_traded_bars():
