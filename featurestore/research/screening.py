@@ -101,15 +101,17 @@ def factors(
     tester = prepare(version, found, settings, neutralize, given, dialect)
     results: list[dict[str, Columns]] = []
     series = np.empty((len(SERIES), len(found), len(settings.horizons), len(tester.universe.times)), np.float32)
+    compared = np.empty((len(found), len(tester.compared_cells)), np.float16)
     with progress.stage("factors", len(found)) as advance, ThreadPoolExecutor(THREADS) as pool:
         for batch in values:
             for result in pool.map(tester.test, batch):
                 series[:, len(results)] = list(result.pop("series").values())
+                compared[len(results)] = result.pop("compared")["ranks"]
                 results.append(result)
             advance(len(batch))
             del batch  # Its memory is needed for the next one.
     notes = _notes(version, tester.universe, settings, neutralize)
-    screen = assemble(found, results, series, tester.universe, tester.later, settings.quantiles, notes)
+    screen = assemble(found, results, series, compared, tester.universe, tester.later, settings.quantiles, notes)
     if out is not None:
         screen.to_html(out)
     return screen

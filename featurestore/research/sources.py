@@ -21,7 +21,7 @@ from featurestore.snapshot import Snapshot
 from featurestore.store.manifest import match_column
 
 MOST_FACTORS = 5000
-BATCH_BYTES = 130_000_000
+BATCH_BYTES = 70_000_000
 TABLE_FILE = re.compile(r"(?i).*\.(parquet|pq|feather|xlsx|(csv|tsv)(\.gz)?)")
 FORMULA_FILE = re.compile(r"(?i).*\.(txt|toml)")
 NAMED_LINE = re.compile(r"([^\W\d][\w#]*)\s*[=:](?!=)\s*(.+)")

@@ -18,6 +18,7 @@ def assemble(
     factors: Sequence[Factor],
     results: Sequence[dict[str, Columns]],
     series: Array,
+    compared: Array,
     universe: Universe,
     later: Sample | None,
     quantiles: int,
@@ -26,7 +27,7 @@ def assemble(
     """Rank the factors, and build every table in that order.
 
     `results` has each factor's part of each table. `series` is [SERIES, factors, horizons, times], and is reordered
-    in place.
+    in place. `compared` has each factor's ranks on the cells that its correlations are measured on.
     """
     strength = [np.abs(np.nan_to_num(result["summary"]["rank_ic_t"])).max() for result in results]
     order = np.argsort(-np.array(strength), kind="stable")
@@ -37,7 +38,7 @@ def assemble(
         columns = {key: np.ravel([result[name][key] for result in results]) for key in results[0][name]}
         return pd.DataFrame(columns, _product(factor=names, **levels))
 
-    correlations = multiple_tests.correlations(np.array([result.pop("compared")["ranks"] for result in results]))
+    correlations = multiple_tests.correlations(compared[order].astype(np.float32))
     summary = table("summary", **horizons)
     summary = _with_significance(summary, summary["look_ahead"])
     summary["cluster"] = np.repeat(multiple_tests.clusters(correlations), len(universe.horizons))
