@@ -12,6 +12,7 @@ from . import (
     everything,
     factors,
     formulas,
+    fundamentals,
     images,
     news,
     portfolios,
@@ -32,6 +33,7 @@ JOBS = {
         formulas.alpha158, formulas.alpha101, formulas.alpha101_values,
         formulas.formulas, texts.llm, texts.embeddings, encoders.tweets, encoders.images,
         news.events, everything.csv_files,
+        fundamentals.companyfacts,
         scaling.tenfold, scaling.versions, scaling.elsewhere, everything.everything,
     )
 }  # fmt: skip

@@ -97,7 +97,7 @@ class EventColumn:
             )  # fmt: skip
             now = bars["time"][listing]
             found = latest_known(times[rows], now, max_age=self.max_age)
-            stale_on = newest + (lengths * DAYS_PER_MONTH).astype(int) + OVERDUE_DAYS
+            stale_on = (newest + (lengths * DAYS_PER_MONTH).astype(int) + OVERDUE_DAYS).astype(now.dtype)
             result[listing] = np.where(now < stale_on[found], values_at(values, found), np.nan)
         return self._adjusted(result, bars)
 

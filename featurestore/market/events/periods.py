@@ -105,12 +105,13 @@ def as_known(
     lengths : ndarray of shape (figures,)
         That period's length in months: `months`, or that of the shortest figure if only longer ones are reported.
     """
-    spans, ids = np.unique(np.stack([ends.view(np.int64), starts.view(np.int64)], axis=1), axis=0, return_inverse=True)
-    days = spans[:, 0] - spans[:, 1]
-    lengths = np.where(days == 0, 0, np.where(days < 45, 1, 3 * np.round(days / (3 * DAYS_PER_MONTH)))).astype(np.int64)
-    figures = np.stack([spans[:, 0], spans[:, 1], lengths])
+    last, first = ends.view(np.int64), starts.view(np.int64)
+    _, distinct, ids = np.unique(last * 2**20 + first, return_index=True, return_inverse=True)
+    days = (last - first)[distinct]
+    lengths = np.where(days < 45, days > 0, 3 * np.round(days / (3 * DAYS_PER_MONTH))).astype(np.int64)
+    figures = np.stack([last[distinct], first[distinct], lengths])
     result, newest, length = _replay(
-        times.view(np.int64).copy(), ids.ravel(), values.copy(), figures, months, trailing, ago, additive
+        times.view(np.int64).copy(), ids, values.copy(), figures, months, trailing, ago, additive
     )
     return result, newest.view("M8[D]"), length
 

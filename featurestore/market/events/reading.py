@@ -118,8 +118,7 @@ class EventDelivery:
         months = self._period_months() if "period" in self.columns else None
         implied = {name: "none" if self.options.market_wide else implied_unit(name) for name in names}
         return [
-            EventColumn(table, name, given.get(name, implied[name]), max_age, months, year_to_date)  # type: ignore[arg-type]
-            for name in names
+            EventColumn(table, name, given.get(name, implied[name]), max_age, months, year_to_date) for name in names
         ]
 
     def _period_months(self) -> int:

@@ -114,9 +114,9 @@ def _in_unit(name: str, item: Item, units: dict[str, list[_Fact]]) -> list[_Fact
     for unit, facts in units.items():
         if FACT_UNITS.get(unit, "none" if "/" not in unit and not unit.isupper() else None) == item.unit:
             return facts
-    unit = next((unit for unit in units if unit in FACT_UNITS or not unit[:3].isupper()), None)
-    if unit and item not in STANDARD:
+    other = next((unit for unit in units if unit in FACT_UNITS or not unit[:3].isupper()), None)
+    if other and item not in STANDARD:
         raise FeaturestoreError(
-            f"{name} gives {item.sources[0]} in {unit}; give --unit {item.name}={FACT_UNITS.get(unit, 'none')}."
+            f"{name} gives {item.sources[0]} in {other}; give --unit {item.name}={FACT_UNITS.get(other, 'none')}."
         )
     return []

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from featurestore.market.adjustment import nearest_ratio
-from featurestore.numeric.arrays import Array, Rows
+from featurestore.numeric.arrays import Array, Rows, changes, lagged
 
 SMALLEST_SPLIT = np.log(1.2)
 
@@ -50,20 +50,21 @@ def _filed_splits(rows: pa.Table) -> Iterator[tuple[int, int, float, np.datetime
     steps = shares[counts[1:]] / shares[counts[:-1]]
     for at in np.flatnonzero(np.abs(np.log(steps)) > SMALLEST_SPLIT):
         before, after = counts[at : at + 2].tolist()
-        restated_at, changes = _restatements(rows)
-        fits = (np.abs(np.log(changes / steps[at])) < 0.12) & (restated_at >= times[before])
+        restated_at, ratios = _restatements(rows)
+        fits = (np.abs(np.log(ratios / steps[at])) < 0.12) & (restated_at >= times[before])
         fits &= restated_at < times[after] + np.timedelta64(400, "D")
         if fits.any():
-            ratio = float(nearest_ratio(np.array([np.median(changes[fits])]))[0])
+            ratio = float(nearest_ratio(np.array([np.median(ratios[fits])]))[0])
             yield before, after, ratio, min(restated_at[fits].min(), times[after])
 
 
 def _restatements(rows: pa.Table) -> tuple[Array, Array]:
     """Give the time of each restatement of earnings per share, and the old value over the new."""
-    eps = rows.select(["known_at", "period", "period_start", "eps"]).drop_null().to_pandas()
-    changes = (eps.groupby(["period", "period_start"])["eps"].shift() / eps["eps"]).to_numpy()
-    usable = np.isfinite(changes) & (changes > 0)
-    return eps["known_at"].to_numpy("M8[us]")[usable], changes[usable]
+    eps = rows.select(["known_at", "period", "period_start", "eps"]).drop_null()
+    eps = eps.sort_by([("period", "ascending"), ("period_start", "ascending")])  # The sort is stable.
+    values, is_new = eps["eps"].to_numpy(), changes(eps["period"].to_numpy(), eps["period_start"].to_numpy())
+    restated = np.flatnonzero(~is_new & (values * lagged(values) > 0))
+    return eps["known_at"].to_numpy()[restated], values[restated - 1] / values[restated]
 
 
 def _shows_split(bars: Rows, first: np.datetime64, last: np.datetime64, ratio: float) -> bool:
