@@ -18,10 +18,14 @@ def screen_of(count):
     ]
 
 
+def built(bench):
+    recipe = {flag.removeprefix("--"): value for flag, value in zip(bench.flags[::2], bench.flags[1::2], strict=True)}
+    return fs.build(name="factors", pipelines=[], formulas={"score": REVERSAL}, **recipe)
+
+
 def factors(bench):
     """Our time includes reading the bars and computing the factors; alphalens is given its factor and prices."""
-    recipe = {flag.removeprefix("--"): value for flag, value in zip(bench.flags[::2], bench.flags[1::2], strict=True)}
-    snapshot = fs.build(name="factors", pipelines=[], formulas={"score": REVERSAL}, **recipe)
+    snapshot = built(bench)
     snapshot.sql("SELECT symbol, date, close FROM adjusted_bars").to_parquet(bench.folder / "prices.parquet")
     # alphalens knows no members or halts, and drops the last 21 dates at every horizon.
     scores = snapshot.sql(
@@ -41,6 +45,10 @@ def factors(bench):
         found |= {name: ours.quantiles[name].unstack() for name in ("excess_return", "turnover")}
         gaps = (f"{name} {np.abs(values.to_numpy() - theirs[name]).max():.0e}" for name, values in found.items())
         bench.add("The largest differences from alphalens", ", ".join(gaps), "", "", "")
+
+
+def factor_memory(bench):
+    built(bench)
     (bench.folder / "thousand.txt").write_text("\n".join(screen_of(1000)))
     seconds, memory = bench.command(
         "factors", bench.folder / "thousand.txt", "--at", "factors", "--out", bench.folder / "f.html"
