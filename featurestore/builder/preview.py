@@ -1,13 +1,13 @@
 """Computing on a stored version without building one: to try a formula, or to count prompts."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from featurestore.builder.graph.planner import plan
-from featurestore.builder.jobs.stored import StoredColumns
+from featurestore.builder.jobs.stored import Guessed, StoredColumns
 from featurestore.builder.jobs.worker import FRAME_COLUMNS, WorkerContext
 from featurestore.builder.plugins.context import BuildSettings, PreviousVersion
 from featurestore.builder.plugins.features import Frame
@@ -66,18 +66,23 @@ class Preview:
         for parts in [list(bars)] if across else by_bucket(bars).values():
             yield self._worker.frame(parts, across=across)[0]
 
+    def awaits_answers(self, names: Iterable[str]) -> bool:
+        """Say whether any of these features reads a table that a capped build left incomplete."""
+        tables = {table for name in names for table in self.context.feature(name).requires.tables}
+        return any(map(self._stored.is_incomplete, tables))
+
     def bars(self, index: BarIndex) -> Rows:
         """Read all bars, in the order of `snapshot.index`."""
         keys = {"symbol": index.symbol, "time": index.time, "date": index.date, "position": index.position}
         return keys | index.all_bars(FRAME_COLUMNS[3:])
 
-    def frame(self, index: BarIndex, bars: Rows, rows: slice = slice(None)) -> Frame:
-        """Make a frame of some whole symbols' rows of `bars()`."""
+    def frame(self, index: BarIndex, bars: Rows, rows: slice = slice(None), guess: bool | None = None) -> Frame:
+        """Make a frame of some whole symbols' rows of `bars()`. With `guess`, each awaited number is high or low."""
         return Frame(
             index.symbols,
             take(bars, rows),
             self.context.feature,
             *index.membership,
-            self._stored,
+            self._stored if guess is None else Guessed(self._stored, guess),
             self._worker.schedule,
         )

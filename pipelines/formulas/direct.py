@@ -121,12 +121,20 @@ class Calculator:
 
     def evaluate(self, values: Sequence[Value]) -> Array:
         """Return the float32 values of parsed formulas, with shape (formulas, bars), in the order of the index."""
+        out = self._evaluate(values)
+        if self._preview.awaits_answers(name for value in values for name in value.inputs):
+            for guess in (False, True):  # As in a build, a value that a missing reply could change is null.
+                out[out != self._evaluate(values, guess)] = np.nan
+        return out
+
+    def _evaluate(self, values: Sequence[Value], guess: bool | None = None) -> Array:
         out = np.empty((len(values), len(self._index)), np.float32)
         if across := [at for at, value in enumerate(values) if value.across]:
-            terms, frame = [values[at].traded().term for at in across], self._preview.frame(self._index, self._bars)
+            terms = [values[at].traded().term for at in across]
+            frame = self._preview.frame(self._index, self._bars, guess=guess)
             evaluate_whole(terms, frame, [out[at] for at in across], WORKERS)
         if own := [at for at, value in enumerate(values) if not value.across]:
-            self._evaluate_by_symbol(values, own, out)
+            self._evaluate_by_symbol(values, own, out, guess)
         return out
 
     @cached_property
@@ -134,13 +142,16 @@ class Calculator:
         self._index.membership  # noqa: B018 - loaded once, before the threads ask for it
         return self._preview.bars(self._index)
 
-    def _evaluate_by_symbol(self, values: Sequence[Value], positions: list[int], out: Array) -> None:
+    def _evaluate_by_symbol(
+        self, values: Sequence[Value], positions: list[int], out: Array, guess: bool | None
+    ) -> None:
         """Fill some lines of `out` with formulas that read no other symbol, a few symbols at a time."""
         index, bars, terms = self._index, self._bars, [values[at].traded().term for at in positions]
 
         def run(start: int, stop: int) -> None:
             first, last = index.starts[index.symbol[start]], index.starts[index.symbol[stop - 1] + 1]
-            frame, rows = self._preview.frame(index, bars, slice(first, last)), np.arange(start - first, stop - first)
+            frame = self._preview.frame(index, bars, slice(first, last), guess)
+            rows = np.arange(start - first, stop - first)
             with np.errstate(all="ignore"):
                 if len(terms) == len(out):
                     evaluate(terms, frame, rows, out[:, start:stop])

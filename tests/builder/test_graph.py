@@ -56,6 +56,7 @@ def test_a_capped_build_leaves_null_whatever_a_missing_reply_could_change(build,
         build(BARS, max_calls=9, **chain)
     assert len(server.calls) == 9  # Both tables share the cap.
     capped, score = table(fs.load(), "formulas"), table(fs.load(), "view").score
+    np.testing.assert_array_equal(fs.compute(FORMULAS["mood"], fs.load()).value, capped.mood)
     complete = build(BARS, max_calls=99, **chain)
     final = table(complete, "formulas")
     for name in FORMULAS:

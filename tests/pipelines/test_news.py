@@ -9,6 +9,7 @@ import pytest
 
 import featurestore as fs
 from featurestore.market.events.windows import event_windows
+from featurestore.pipelines.analyses.fields import ReplyField
 from featurestore.pipelines.analyses.masking import Mask
 from support import market, parts, table
 from support.graphs import HEADER, asking, score_of, scoring
@@ -208,3 +209,20 @@ def test_the_shipped_prompt_and_a_list_of_symbols(build, classifier, server):
     model = {"llm": "m", "llm_url": server.url, "prompt": "news", "analyses": {"reveal": True}}
     snapshot = fs.build(pipelines="analyses", max_calls=9, **model)
     assert (len(server.calls), table(snapshot, "analyses").score.count()) == (2, 3)
+
+
+def test_aggregates_serve_in_a_prompt_without_revealing_anything(news, server, home):
+    news(tables={"d": asking(server, home, "d", "{{ news.count }} {{ news.likes_mean }}")}, max_calls=9)
+    assert asked(server) == ["1.0 1.0", "1.0 16.0", "1.0 4.0", "1.0 8.0", "3.0 3.0"]
+
+
+def test_lists_that_the_release_stored_as_json_are_retyped_without_a_call(build, fake_openai, home, monkeypatch):
+    (home / "p.j2").write_text(
+        '+++\n[schema.properties]\nt = { type = "array", items = { type = "string" } }\n+++\n{{ rsi_2 > 50 }}'
+    )
+    fake_openai.reply = lambda body: completion('{"t": ["oil"]}')
+    with monkeypatch.context() as released:
+        released.setattr(ReplyField, "of", lambda name, schema: ReplyField(name, name, "text", None))
+        build(BARS, pipelines="analyses", llm="m", llm_url=fake_openai.url, prompt="p.j2", max_calls=2)
+    assert [list(t) for t in fs.build(cache=home / "lost").sql("SELECT t FROM texts").t] == [["oil"]] * 2
+    assert len(fake_openai.calls) == 2
