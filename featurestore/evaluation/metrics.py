@@ -50,7 +50,10 @@ def outcomes(predictions: pd.DataFrame, index: BarIndex, horizon: int, *, next_c
         close=index.bars("close")[scores.row],
         **returns,
     )
-    known = known[~np.isnan(sum(returns.values()))].reset_index(drop=True)
+    # A series with a close alone has no return from the next open, which is then null.
+    known = known[
+        ~np.isnan(sum(values for name, values in returns.items() if name != "realised_next_open"))
+    ].reset_index(drop=True)
     if known.empty:
         raise FeaturestoreError(f"No score is {horizon} bars old yet; build later bars, or shorten the horizon.")
     known.attrs["left_out"] = scores.left_out

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from featurestore.datasets.index import BarIndex
+from featurestore.errors import FeaturestoreError
 from featurestore.evaluation import market_rules
 from featurestore.evaluation.scores import shared_calendar, traded
 from featurestore.market.calendars import Sessions
@@ -87,6 +88,12 @@ def read_quotes(layout: Layout, price: str) -> Quotes:
     status = np.bitwise_or.reduce([found * np.uint8(flag) for flag, found in flags.items()])
     factor = index.bars("price_factor")[rows]
     fill, close = index.bars(price)[rows] * factor, index.bars("close")[rows] * factor
+    if (unusable := ~((fill > 0) & (close > 0))).any():
+        row = unusable.argmax()
+        where = f"{index.symbols[index.symbol[rows[row]]]} on {index.date[rows[row]]}"
+        if close[row] > 0:
+            raise FeaturestoreError(f"There is no open to trade at for {where}; give fill='next_close'.")
+        raise FeaturestoreError(f"The close of {where} is no price, since it is not positive; leave out its scores.")
     starts = columns.searchsorted(np.arange(len(layout.first_rows) + 1))
     panels = _spread(len(layout.times), starts, index.step[rows] - np.int64(layout.first_step), fill, close, status)
     settlement = layout.dates if market_rules.sells_next_day(calendar) else layout.times

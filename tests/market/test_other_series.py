@@ -74,6 +74,17 @@ def test_a_return_needs_a_positive_price_to_enter_at(label, load):
         snap.dataset(inputs, label(1, entry="next_open"))
 
 
+def test_funds_are_evaluated_and_traded_at_their_closes_only(load):
+    snap = load(market(list("ABCDE"), 20).pivot(index="date", columns="symbol", values="close").add_prefix("F"))
+    scores = fs.compute("-close / ref(close, 1)", snap).value.rename("score").dropna()
+    metrics = fs.evaluate(scores, snap)
+    assert -1 < metrics["rank_ic"] < 1
+    assert metrics["rank_ic_next_open"] is None
+    with pytest.raises(fs.FeaturestoreError, match="no open to trade at for FA"):
+        fs.backtest(scores, snap, strategy="topk-dropout", k=2)
+    assert fs.backtest(scores, snap, strategy="topk-dropout", k=2, fill="next_close").metrics["net_value"] > 0
+
+
 def test_a_funds_zero_is_a_missing_price_in_an_update_as_in_a_rebuild(load):
     fund = closes([25.1, 25.3, 25.2, 0, 25.4])
     for stop in (3, 4, 5):

@@ -21,6 +21,7 @@ from featurestore.builder.plugins.stages import Pipeline, stored_values
 from featurestore.market import members
 from featurestore.market.members import MembershipInterval
 from featurestore.market.raw import VALUES
+from featurestore.market.timing import is_intraday
 from featurestore.numeric.arrays import Array, Rows, runs, take
 from featurestore.store.manifest import Column
 from featurestore.store.parts import TIME
@@ -169,7 +170,7 @@ class Prober:
 
         A value that is matched to another calendar's by date, and not by time, changes at such a cut.
         """
-        if self.worker.draft.market["interval"] != "1d":
+        if is_intraday(self.worker.draft.market["interval"]):
             return self.bars["time"][:0]
         times, first = np.unique(self.bars["time"], return_index=True)
         dates, counts = np.unique(self.bars["date"][first], return_counts=True)
