@@ -18,7 +18,7 @@ from featurestore.plugin import (
     StoredImage,
 )
 
-from ..windows import OnDemand
+from ..on_demand import OnDemand
 from .drawing import Drawing
 from .options import ChartOptions
 

@@ -7,7 +7,8 @@ import numpy as np
 
 from featurestore.plugin import Array, BarIndex, Batch, Frame, Input, Reader, Scaler, input_names
 
-from ..windows import OnDemand, traded_factors, whole_windows
+from ..on_demand import OnDemand
+from ..windows import traded_factors, whole_windows
 from .matrices import LONGEST, FieldKind, FieldOptions, matrices
 
 

@@ -22,7 +22,8 @@ from featurestore.plugin import (
     unknown,
 )
 
-from ..windows import OnDemand, whole_windows
+from ..on_demand import OnDemand
+from ..windows import whole_windows
 from .masks import REACH, GraphKind, window_graphs
 from .pipeline import Visibility, graph_series
 
