@@ -69,7 +69,7 @@ class Embedder:
         self._cache_folder, self._modality = context.build.cache, modality
         self._encoder: Encoder | None = None
         given = options.model_dump(exclude_none=True, exclude={"input"})
-        asked = USUAL | DEFAULTS[modality] | given | {"modality": modality}
+        asked: dict[str, Any] = USUAL | DEFAULTS[modality] | given | {"modality": modality}
         model = Path(asked["encoder"])
         self._follows_branch = not (model.is_absolute() or is_commit(options.revision))
         before = context.previous.lineage(context.table) or context.previous.lineage("embeddings")
@@ -120,7 +120,7 @@ class Embedder:
 
     def keys(self, contents: Sequence[str]) -> list[str]:
         """Give the cache's key for each text, or for each hash of an image or a window."""
-        facts = self.meaning | {"revision": self._revision}
+        facts: dict[str, Any] = self.meaning | {"revision": self._revision}
         model, branch = facts["encoder"], self.facts.get("branch")
         if self._follows_branch and facts["revision"] == first_commit(self._cache_folder, model, branch):
             facts["revision"] = branch  # The first commit keeps the keys that format 1 gave its vectors.

@@ -211,3 +211,19 @@ def test_batches_on_several_cores_give_the_same_vectors_and_restore_torchs_threa
         torch.set_num_threads(threads)
     np.testing.assert_allclose(np.stack(found.vector), np.stack(expected.vector), atol=1e-5)
     np.testing.assert_allclose(found.p_up, expected.p_up, atol=1e-6)
+
+
+def test_a_new_event_rewrites_a_small_share_of_a_long_table_and_equals_a_rebuild(build, home):
+    def built(events, **settings):
+        events.to_parquet(home / "deals.parquet", index=False)
+        data = {"deals": {"file": "deals.parquet", "known_at": "at", "tz": "UTC"}}
+        return build(BARS, pipelines=[], data=data, formulas={"n": "deals.count"}, **settings)
+
+    times = pd.Timestamp(BARS.date.min()) + pd.to_timedelta(np.arange(20_000) * 7, "min")
+    events = pd.DataFrame({"symbol": np.resize(BARS.symbol.unique(), len(times)), "at": times, "amount": 1.0})
+    before, after = built(events.drop(index=9_000)), built(events)
+    new = set(after.manifest.table("deals").parts) - set(before.manifest.table("deals").parts)
+    assert len(new) == 1
+    assert new.pop().rows < len(events) / 4
+    assert parts(after) == parts(built(events, store=home / "fresh"))
+    assert after.sql("SELECT sum(n) AS n FROM formulas").n[0] == len(events)
