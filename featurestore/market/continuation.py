@@ -42,10 +42,18 @@ def follows(overlap: Overlap) -> Array:
     return np.append(False, overlap.position[1:] == (overlap.position + overlap.matched)[:-1])
 
 
+def lists_events(rows: Rows) -> bool:
+    """Whether a source's steps come from the dividends and splits on each row alone."""
+    return rows.keys().isdisjoint(("adj_close", "adj_factor", "pre_close")) and not rows.keys().isdisjoint(ACTIONS)
+
+
 def seams(overlap: Overlap, sessions: Sessions, factor: Factor | None) -> Seams:
     """Work out the steps at the seams of new rows that are in the stored units."""
     stored, new = overlap.stored, overlap.new
-    which = np.flatnonzero(~follows(overlap) & (overlap.position > 0))
+    # A stored bar that opens the delivery keeps its step, unless its own listed events settle that.
+    which = np.flatnonzero(~follows(overlap) & (overlap.position > 0) & (~overlap.matched | lists_events(new)))
+    if not len(which):
+        return Seams(which, np.ones(0), np.ones(0), np.zeros(0, bool), np.zeros(0, bool))
     rows, before = take(new, which), overlap.position[which] - 1
     previous = stored["close"][before]
     adjacent = rows["session"] - sessions.find(stored["date"][before]) <= 1

@@ -3,7 +3,7 @@
 import numpy as np
 
 from featurestore.market.raw import price
-from featurestore.numeric.arrays import Array, Rows, changes, lagged
+from featurestore.numeric.arrays import Array, Rows, changes
 
 SHORT_RUN = 5
 WRONG_UNIT = np.log(50)
@@ -38,7 +38,8 @@ def find_halts(rows: Rows, has_volume: Array) -> Array:
         idle = np.repeat(np.logical_and.reduceat(idle, starts), np.diff(starts, append=len(idle)))
     starts = np.flatnonzero(changes(rows["symbol"], idle))
     lengths = np.diff(starts, append=len(idle))
-    change = np.where(changes(rows["symbol"]), 0, np.abs(np.log(rows["close"] / lagged(rows["close"]))))
+    change, inside = np.zeros(len(idle)), np.flatnonzero(idle & ~changes(rows["symbol"]))
+    change[inside] = np.abs(np.log(rows["close"][inside] / rows["close"][inside - 1]))
     moves, wild = np.add.reduceat(change > 0, starts, dtype=np.int64), np.fmax.reduceat(change, starts) > WRONG_UNIT
     return idle & np.repeat(((lengths <= SHORT_RUN) | (moves < lengths / 2)) & ~wild, lengths)
 

@@ -116,7 +116,6 @@ def merge(stored: Rows | None, new: Rows, background: Background) -> Merged:
     rows = _with_new_bars(
         _corrected(overlap, steps, changed), overlap, steps, background.listed if new_listing else None
     )
-    old = {name: np.where(which, stored[name][overlap.at], np.nan)[corrected] for name, which in changed.items()}
     return Merged(
         with_factors(rows),
         new["date"][differs.argmax()],
@@ -124,9 +123,16 @@ def merge(stored: Rows | None, new: Rows, background: Background) -> Merged:
         rescaled=verdict.rescaled,
         added=int((~overlap.matched).sum()),
         corrected=int(corrected.sum()),
-        replaced={"time": stored["time"][overlap.at][corrected], **old} if corrected.any() else None,
+        replaced=_old_values(overlap, changed, corrected) if corrected.any() else None,
         unconfirmed=seams.rows[seams.unconfirmed].tolist(),
     )
+
+
+def _old_values(overlap: Overlap, changed: dict[str, Array], corrected: Array) -> Rows:
+    """The `corrected` rows' times and the values that they had, with NaN for those that stay."""
+    at = overlap.at[corrected]
+    old = {name: np.where(which[corrected], overlap.stored[name][at], np.nan) for name, which in changed.items()}
+    return {"time": overlap.stored["time"][at], **old}
 
 
 def _nearest_scale(overlap: Overlap, scales: Sequence[Scale]) -> Scale:
@@ -158,6 +164,8 @@ def _without_old_errors(overlap: Overlap, known: Scale, background: Background) 
 def _in_stored_units(overlap: Overlap, known: Scale, verdict: Verdict) -> tuple[Overlap, Scale, dict[str, Array]]:
     """Rescale the new rows. Also returns the scale of the last one, and the rounding that rescaling adds by column."""
     volume, amount = (quantity_scale(overlap, name, known, verdict) for name in ("volume", "amount"))
+    if isinstance(verdict.price, float) and verdict.price == volume == amount == 1:
+        return overlap, Scale(), {}
     new = dict(overlap.new)
     slack: dict[str, Array] = {}
     scales = {"price": verdict.price, "volume": volume, "amount": amount}
@@ -181,11 +189,9 @@ def _steps(overlap: Overlap, seams: Seams) -> Rows:
     new, stored = overlap.new, overlap.stored
     step = np.where(continuation.follows(overlap), new["adjustment"], np.nan)
     split = new["split"].copy() if "split" in new else np.ones(len(step))
-    cumulative = bool(new.keys() & {"adj_close", "adj_factor"})
-    # A stored bar that opens the delivery keeps its step, unless its own listed events settle that.
-    known = ~overlap.matched[seams.rows] | (seams.adjacent & (not cumulative) & ("pre_close" not in new))
+    known = ~overlap.matched[seams.rows] | seams.adjacent
     step[seams.rows[known]], split[seams.rows[known]] = seams.step[known], seams.split[known]
-    if not cumulative and "pre_close" not in new and len(listed := new.keys() & {"dividend", "split"}) == 1:
+    if continuation.lists_events(new) and len(listed := new.keys() & {"dividend", "split"}) == 1:
         # A source that lists one kind of action says nothing about the other.
         old_step, old_split = stored["adjustment"][overlap.at], stored["split"][overlap.at]
         step[overlap.matched] *= old_split if "dividend" in listed else old_step / old_split
@@ -198,10 +204,12 @@ def _changed_values(overlap: Overlap, slack: dict[str, Array], replaced: Rows | 
     changed, times = {}, overlap.new["time"][overlap.matched]
     for name in (*VALUES, *kept_columns(overlap.new)):
         old, given = overlap.pair(name)
+        changed[name] = (old != given) & (given == given)
+        if not changed[name].any():
+            continue
         tolerance = SAME * np.abs(given) + slack.get(name, 0) + overlap.widened("price" if name in PRICES else name)
-        changed[name] = ~(np.abs(old - given) <= tolerance) & ~np.isnan(given)
-        if changed[name].any():
-            changed[name] &= ~corrections.repeats(replaced, name, times, given, tolerance)
+        changed[name] &= ~(np.abs(old - given) <= tolerance)
+        changed[name] &= ~corrections.repeats(replaced, name, times, given, tolerance)
     if "unterminated" in overlap.new:
         for row in np.flatnonzero(overlap.new["unterminated"][overlap.matched]):
             differing = [name for name in changed if changed[name][row]]

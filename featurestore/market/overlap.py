@@ -62,7 +62,16 @@ class Overlap:
 
     def pair(self, name: str) -> tuple[Array, Array]:
         """A column's stored and new values on the matched rows."""
-        return self.stored[name][self.at], self.new[name][self.matched]
+        old, new = self._selections
+        return self.stored[name][old], self.new[name][new]
+
+    @cached_property
+    def _selections(self) -> tuple[Array | slice, Array | slice]:
+        """The matched rows on each side. They are usually one stretch, which a slice gives without copying."""
+        count = len(self.at)
+        if count and self.at[-1] - self.at[0] == count - 1 and self.matched[:count].all():
+            return slice(self.at[0], self.at[-1] + 1), slice(count)
+        return self.at, self.matched
 
     @cached_property
     def prices(self) -> tuple[Array, Array]:
@@ -229,7 +238,7 @@ def quantity_scale(overlap: Overlap, name: str, known: Scale, price: Verdict) ->
     Without a rescaling of prices, that takes several bars and a large ratio, as when lots become shares.
     """
     (old, given), before = overlap.pair(name), getattr(known, name)
-    if not (both := (old > 0) & (given > 0)).any() or np.array_equal(old, given * before):
+    if (old == given * before).all() or not (both := (old > 0) & (given > 0)).any():
         return before
     ratios = old / given
     choices: list[float | Array] = [before, float(np.median(ratios[both]))]

@@ -35,12 +35,13 @@ def by_date(renames: Iterable[Rename]) -> list[tuple[np.datetime64, dict[str, st
     ]
 
 
-def later_tickers(rename: Rename, renames: Iterable[Rename]) -> list[str]:
+def later_tickers(rename: Rename, renames: Sequence[Rename]) -> list[str]:
     """List the new ticker of a rename, and each one that the company took after it."""
     tickers = [rename.new]
-    for date, changes in by_date(renames):
-        if date > rename.date and tickers[-1] in changes:
-            tickers.append(changes[tickers[-1]])
+    date = rename.date
+    while later := [one for one in renames if one.old == tickers[-1] and one.date > date]:
+        date = min(later).date
+        tickers.append(min(later).new)
     return tickers
 
 

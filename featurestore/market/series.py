@@ -1,10 +1,12 @@
 """One symbol's stored bars: their columns, their listings, and the factors that their steps accumulate to."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from featurestore.market.calendars import Sessions
 from featurestore.market.raw import VALUES, kept_columns
-from featurestore.numeric.arrays import Array, Rows, changes, runs, take
+from featurestore.numeric.arrays import Array, Rows, changes, take
 
 STORED = ("time", "date", *VALUES, "price_factor", "volume_factor", "adjustment", "split", "listing")
 NEW_LISTING_GAP = np.timedelta64(365, "D")
@@ -29,12 +31,13 @@ def as_delivered(stored: Rows, sessions: Sessions) -> Rows:
 def with_factors(rows: Rows) -> Rows:
     """Number the listings, and accumulate each one's steps from 1."""
     first = changes(rows["listing"])
-    first[1:] |= np.diff(rows["date"]) > NEW_LISTING_GAP
+    first[1:] |= np.diff(rows["date"].view(np.int64)) > NEW_LISTING_GAP.astype(int)
     listing = np.cumsum(first, dtype=np.int32) - np.int32(1)
     adjustment, split = (np.where(first, 1.0, rows[name]) for name in ("adjustment", "split"))
     price_factor, shares = np.empty(len(first)), np.empty(len(first))
-    for run in runs(listing):
-        price_factor[run], shares[run] = np.cumprod(adjustment[run]), np.cumprod(split[run])
+    for start, stop in pairwise([*first.nonzero()[0], len(first)]):
+        adjustment[start:stop].cumprod(out=price_factor[start:stop])
+        split[start:stop].cumprod(out=shares[start:stop])
     steps = {"adjustment": adjustment, "split": split, "listing": listing}
     return rows | steps | {"price_factor": price_factor, "volume_factor": 1 / shares}
 

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from functools import lru_cache
 
 SUFFIX_SPELLINGS = {"SS": "SH", "XSHG": "SH", "XSHE": "SZ"}
 # Each calendar's time zone, ticker suffixes and indices. Where two share a zone, the zone implies the first.
@@ -67,6 +68,7 @@ CRYPTO = re.compile(r".+(USDT|USDC|BUSD|[-_](USD|EUR|BTC|ETH))")
 MARKED_ISSUE = re.compile(r"[A-Z]{1,5}p[A-Z]w?|[A-Z]{2,5}(p|r|w|rw)")
 
 
+@lru_cache(maxsize=65_536)
 def canonical(symbol: str) -> str:
     """Give the one spelling under which a symbol is stored.
 
