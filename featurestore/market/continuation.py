@@ -76,20 +76,15 @@ def _row_at(stored: Rows, time: np.datetime64) -> int | None:
     return at if at < len(stored["time"]) and stored["time"][at] == time else None
 
 
-def needs_overlap(overlap: Overlap, found: Seams, *, adjusted: bool, new_listing: bool) -> bool:
+def needs_overlap(overlap: Overlap, found: Seams, *, adjusted: bool) -> bool:
     """Whether rows that match no stored bar could hide an action, or a rescaling, where they meet the stored ones.
 
     Parameters
     ----------
     adjusted : bool
         Whether the source restates its history, so that its units can be known only from an overlap.
-    new_listing : bool
-        Whether the source says that the ticker has a new holder, whose bars continue nothing.
     """
     stored, new = overlap.stored, overlap.new
-    gap = max(new["date"][0] - stored["date"][-1], stored["date"][0] - new["date"][-1])
-    if new_listing or gap > NEW_LISTING_GAP:
-        return False
     backfill = overlap.position[0] == 0
     if adjusted or (backfill and bool(new.keys() & ACTIONS)):
         return True

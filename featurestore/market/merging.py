@@ -15,7 +15,7 @@ from featurestore.market.calendars import Sessions
 from featurestore.market.continuation import Factor, Seams
 from featurestore.market.overlap import SAME, Overlap, Scale, Verdict, classify, quantity_scale
 from featurestore.market.raw import PRICES, VALUES, kept_columns, price
-from featurestore.market.series import STORED, as_stored, with_factors
+from featurestore.market.series import STORED, Halts, as_stored, is_break, with_factors, with_listings
 from featurestore.numeric.arrays import Array, Rows, concat, take
 
 
@@ -39,6 +39,8 @@ class Background:
         Whether the rows need no overlap to vouch for them, as stored ones do not.
     rate : bool
         Whether the values are no prices. Any difference is then a correction, and no jump is suspect.
+    halts : callable
+        Gives the dates on which sources have reported the symbol as halted.
     """
 
     sessions: Sessions
@@ -50,6 +52,7 @@ class Background:
     listed: np.datetime64 | None = None
     trusted: bool = False
     rate: bool = False
+    halts: Halts = lambda: np.array([], "M8[D]")
 
 
 @dataclass(frozen=True)
@@ -88,7 +91,11 @@ class Merged:
 def merge(stored: Rows | None, new: Rows, background: Background) -> Merged:
     """Lay one symbol's screened rows over its stored ones, which are left as they are."""
     if stored is None:
-        return Merged(with_factors(as_stored(new)), new["date"][0], added=len(new["time"]))
+        return Merged(
+            with_factors(with_listings(as_stored(new), new["date"], background.halts)),
+            new["date"][0],
+            added=len(new["time"]),
+        )
     overlap = Overlap.of(stored, new)
     known = Scale() if background.rate else _nearest_scale(overlap, background.scales)
     verdict = Verdict(known.price)
@@ -100,9 +107,10 @@ def merge(stored: Rows | None, new: Rows, background: Background) -> Merged:
 
     seams = continuation.seams(overlap, background.sessions, background.factor)
     new_listing = background.listed is not None and background.listed > stored["date"][-1]
-    if not (overlap.matched.any() or background.trusted or background.rate) and (
-        continuation.needs_overlap(overlap, seams, adjusted=background.adjusted, new_listing=new_listing)
-        or (not new_listing and continuation.hides_a_split(overlap, seams))
+    vouched_for = overlap.matched.any() or background.trusted or background.rate or new_listing
+    if not (vouched_for or _stands_apart(stored, new, background.halts)) and (
+        continuation.needs_overlap(overlap, seams, adjusted=background.adjusted)
+        or continuation.hides_a_split(overlap, seams)
     ):
         return Merged(stored, held_back="no overlap", scale=known)
 
@@ -117,7 +125,7 @@ def merge(stored: Rows | None, new: Rows, background: Background) -> Merged:
         _corrected(overlap, steps, changed), overlap, steps, background.listed if new_listing else None
     )
     return Merged(
-        with_factors(rows),
+        with_factors(with_listings(rows, new["date"][~overlap.matched], background.halts)),
         new["date"][differs.argmax()],
         scale=scale,
         rescaled=verdict.rescaled,
@@ -126,6 +134,11 @@ def merge(stored: Rows | None, new: Rows, background: Background) -> Merged:
         replaced=_old_values(overlap, changed, corrected) if corrected.any() else None,
         unconfirmed=seams.rows[seams.unconfirmed].tolist(),
     )
+
+
+def _stands_apart(stored: Rows, new: Rows, halts: Halts) -> bool:
+    """Whether the new rows are another listing than the stored ones, and so continue nothing."""
+    return is_break(stored["date"][-1], new["date"][0], halts) or is_break(new["date"][-1], stored["date"][0], halts)
 
 
 def _old_values(overlap: Overlap, changed: dict[str, Array], corrected: Array) -> Rows:

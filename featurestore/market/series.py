@@ -1,5 +1,6 @@
 """One symbol's stored bars: their columns, their listings, and the factors that their steps accumulate to."""
 
+from collections.abc import Callable
 from itertools import pairwise
 
 import numpy as np
@@ -10,6 +11,7 @@ from featurestore.numeric.arrays import Array, Rows, changes, take
 
 STORED = ("time", "date", *VALUES, "price_factor", "volume_factor", "adjustment", "split", "listing")
 NEW_LISTING_GAP = np.timedelta64(365, "D")
+Halts = Callable[[], Array]  # Gives the dates of a symbol's halts, which are seldom needed.
 
 
 def as_stored(new: Rows) -> Rows:
@@ -28,10 +30,26 @@ def as_delivered(stored: Rows, sessions: Sessions) -> Rows:
     return stored | {"adjustment": step, "noise": np.full(len(step), 1e-6), "session": sessions.find(stored["date"])}
 
 
+def is_break(last: np.datetime64, first: np.datetime64, halts: Halts) -> bool:
+    """Whether a ticker fell silent for over a year between two bars. A halt that its source reports is no silence."""
+    if first - last <= NEW_LISTING_GAP:
+        return False
+    days = halts()
+    return bool(np.diff(np.sort([last, *days[(days > last) & (days < first)], first])).max() > NEW_LISTING_GAP)
+
+
+def with_listings(rows: Rows, added: Array, halts: Halts) -> Rows:
+    """Start a new listing at each break that has one of the `added` dates on either side."""
+    dates, listing = rows["date"], rows["listing"].copy()
+    for row in (np.diff(dates.view(np.int64)) > NEW_LISTING_GAP.astype(int)).nonzero()[0] + 1:
+        if np.isin(dates[row - 1 : row + 1], added).any() and is_break(dates[row - 1], dates[row], halts):
+            listing[row:] += 1
+    return rows | {"listing": listing}
+
+
 def with_factors(rows: Rows) -> Rows:
     """Number the listings, and accumulate each one's steps from 1."""
     first = changes(rows["listing"])
-    first[1:] |= np.diff(rows["date"].view(np.int64)) > NEW_LISTING_GAP.astype(int)
     listing = np.cumsum(first, dtype=np.int32) - np.int32(1)
     adjustment, split = (np.where(first, 1.0, rows[name]) for name in ("adjustment", "split"))
     price_factor, shares = np.empty(len(first)), np.empty(len(first))

@@ -202,3 +202,10 @@ def test_a_scale_that_has_drifted_over_many_chainings_is_no_conflict():
 def test_the_only_stored_bar_can_be_rescaled():
     build(BARS[:1])
     assert table(build(BARS.assign(**BARS[PRICES] * 0.98))).close.tolist() == (BARS.close * 0.98).tolist()
+
+
+def test_a_halt_of_over_a_year_starts_no_new_listing():
+    bars = flat(steady([8] * 300), range(10, 290))
+    build(bars[:200]), build(bars[200:295])
+    for snapshot in (build(bars[295:]), build(bars, name="fresh")):
+        assert table(snapshot).listing.tolist() == [0] * 20

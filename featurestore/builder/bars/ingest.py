@@ -80,11 +80,14 @@ def ingest(request: IngestRequest, stored: StoredState) -> Market:
     state = replace(state, interval=state.interval or stored.facts.get("interval"))
     renames = upkeep.as_traded(membership.renames, membership.spans)
     state = _refiled(state, renames, stored)
+    old_faults = [] if stored.faults is None else [stored.faults]
     with request.progress.stage("bars"):
         for result in (result for result in fetched if result.bars):
             regular = max(len(request.recipe.sources), 1)
             target = _target(request, result, stored)
-            state = lay_over(series, state, result, target, wanted, renames, regular_sources=regular)
+            state = lay_over(
+                series, state, result, target, wanted, renames, regular_sources=regular, old_faults=old_faults
+            )
     ledger = sum(state.ledgers.values(), upkeep.remove_halts(series, before.keys() & series.keys() if fetched else ()))
     _require_progress(request, series, ledger)
     _require_kept(request, state, stored)
@@ -97,7 +100,6 @@ def ingest(request: IngestRequest, stored: StoredState) -> Market:
     interval = str(state.interval)
     found = coverage.symbol_calendars(series, state.calendars, voters, interval, _calendar_maker(stored))
     covered = coverage.coverage(series, chosen, found)
-    old_faults = [] if stored.faults is None else [stored.faults]
     notes = [
         *membership.notes,
         *(note for result in fetched for note in result.notes),

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
+import pandas as pd
 
 from featurestore.builder.bars.fetching import FetchResult
 from featurestore.builder.bars.records import Records, SourceRecord, settled_for
@@ -72,6 +74,7 @@ def lay_over(
     renames: Sequence[Rename],
     *,
     regular_sources: int,
+    old_faults: Sequence[pd.DataFrame],
 ) -> Layered:
     """Lay a source's rows for the `wanted` symbols over `series`, and give the state after it.
 
@@ -87,7 +90,9 @@ def lay_over(
         state, records={**state.records, source.name: record}, ledgers={**state.ledgers, source.name: Ledger()}
     )
     shared = regular_sources + sum(record.added for record in state.records.values()) > 1
-    layer = _Layer(series, source.name, is_new=known is None, shared=shared, first_dates=bars.spans)
+    layer = _Layer(
+        series, source.name, is_new=known is None, shared=shared, first_dates=bars.spans, old_faults=old_faults
+    )
     for batch in bars.batches(wanted, {ticker for rename in renames for ticker in (rename.old, rename.new)}):
         for raw in editions.in_turn(batch, renames):
             settled = settled_for(state.records, source.name, raw.layout.key) or Conventions()
@@ -107,6 +112,7 @@ class _Layer:
     is_new: bool
     shared: bool
     first_dates: Mapping[str, tuple[np.datetime64, np.datetime64]]
+    old_faults: Sequence[pd.DataFrame]
     seen: dict[str, tuple[RawBars, np.datetime64, np.datetime64]] = field(default_factory=dict)
 
     def merge_all(self, state: Layered, screened: Screened, raw: RawBars) -> Layered:
@@ -163,6 +169,7 @@ class _Layer:
     def _merged(self, state: Layered, screened: Screened, raw: RawBars) -> Iterator[tuple[str, slice, Merged]]:
         record, settled = state.records[self.name], screened.conventions
         alike = [other for other in state.records.values() if raw.layout.key in other.conventions]
+        faults = [*self.old_faults, *sum(state.ledgers.values(), screened.ledger).faults]
         waiting: dict[str, list[Event]] = {}
         for event in record.waiting:
             waiting.setdefault(event[0], []).append(event)
@@ -181,6 +188,7 @@ class _Layer:
                 listed=raw.listed.get(symbol),
                 trusted=levels.may_double(symbol, settled.series, rows),
                 rate=levels.is_rate(symbol, settled.series, stored, rows),
+                halts=partial(_halts, symbol, faults),
             )
             may_hide_split = len(raw.files) > 1 and not (background.rate or background.trusted)
             if stored is not None and may_hide_split and _new_file_hides_a_split(stored, rows):
@@ -220,6 +228,11 @@ class _Layer:
         return tuple(
             event for (symbol, day), event in sorted(latest.items()) if symbol in spans and str(spans[symbol][1]) < day
         )
+
+
+def _halts(symbol: str, faults: Sequence[pd.DataFrame]) -> Array:
+    days = [rows["date"][(rows["symbol"] == symbol) & (rows["fault"] == "halt")].to_numpy("M8[D]") for rows in faults]
+    return np.concatenate([np.array([], "M8[D]"), *days])
 
 
 def _new_file_hides_a_split(stored: Rows, rows: Rows) -> bool:
