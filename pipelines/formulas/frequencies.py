@@ -43,7 +43,7 @@ class LongerBars(Input):
 
     @classmethod
     def values(cls, series: Sequence[Self], frame: Frame, rows: Array) -> Sequence[Array]:
-        found = {}
+        found: dict[LongerBars, Array] = {}
         for interval in {one.interval for one in series}:
             alike, longer = [one for one in series if one.interval == interval], resample(frame, interval)
             computed = evaluate([one.argument for one in alike], longer.frame, np.arange(len(longer.frame)))
