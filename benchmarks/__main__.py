@@ -16,6 +16,7 @@ from . import (
     images,
     news,
     portfolios,
+    rankers,
     reading,
     scaling,
     sequences,
@@ -29,7 +30,7 @@ JOBS = {
     for job in (
         images.charts, images.drawn_charts, images.big_charts, images.fields, images.graphs, sequences.text_sequences,
         building.build, building.commands, reading.batches, reading.windows,
-        reading.asof, portfolios.backtests, portfolios.qlib_backtest, factors.factors,
+        reading.asof, portfolios.backtests, portfolios.qlib_backtest, rankers.qlib_workflow, factors.factors,
         formulas.alpha158, formulas.alpha101, formulas.alpha101_values,
         formulas.formulas, texts.llm, texts.embeddings, encoders.tweets, encoders.images,
         news.events, everything.csv_files,

@@ -47,6 +47,7 @@ if TYPE_CHECKING:
     from featurestore.datasets.inputs import Input as Input
     from featurestore.datasets.inputs import StoredImage as StoredImage
     from featurestore.datasets.inputs import input_names as input_names
+    from featurestore.datasets.labels import Entry as Entry
     from featurestore.datasets.labels import Label as Label
     from featurestore.datasets.labels import Path as Path
     from featurestore.datasets.readers import Batch as Batch

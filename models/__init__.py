@@ -1,6 +1,7 @@
 """The shipped models. Each file holds a network and the dataset that it asks for, and is imported only when named."""
 
 MODELS = {
+    "ranker": "ranker:Ranker",
     "cirgnn": "cirgnn:Cirgnn",
     "estimate": "estimate:Estimate",
     "msgformer": "msgformer:Msgformer",

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Mapping
 from functools import cache
 from typing import Any, ClassVar
@@ -89,8 +89,6 @@ class Boosted(GeneralModel):
     name = "lightgbm"
     libraries = ("lightgbm",)
     Settings: ClassVar[Any] = TreeSettings
-    defaults: ClassVar[Mapping[str, Any]] = {}
-    """LightGBM's parameters that a subclass starts from."""
 
     @classmethod
     def parameter_names(cls) -> Mapping[str, str]:
@@ -147,7 +145,7 @@ class Boosted(GeneralModel):
                 sets.append(lightgbm.Dataset(x, y, weight=self.weights(batch), group=dates))
             try:
                 booster, curve = self._boost(
-                    sets, self._parameters(label, fit.seed), None if number else valid, fit, progress
+                    sets, self._parameters(label, fit.seed, matrices[0].shape), None if number else valid, fit, progress
                 )
             except lightgbm.basic.LightGBMError as error:
                 raise FeaturestoreError(
@@ -156,10 +154,10 @@ class Boosted(GeneralModel):
             fit.write(_model_file(number), booster.model_to_string().encode())
             curves.append(curve)
             if not number:
-                gains = Counter[str]()
+                gains = defaultdict[str, float](float)
                 for name, gain in zip(self.feature_names(train), booster.feature_importance("gain"), strict=True):
                     gains[name] += float(gain)
-                fit.write(GAINS_FILE, json.dumps(dict(gains.most_common())).encode())
+                fit.write(GAINS_FILE, json.dumps(gains).encode())
         return curves[0]
 
     def predict(self, dataset: Dataset, fit: EnsembleFit) -> Array:
@@ -176,7 +174,11 @@ class Boosted(GeneralModel):
         total = sum(gains.values())
         return {name: gain / total for name, gain in gains.items() if gain}
 
-    def _parameters(self, label: Label, seed: int) -> dict[str, Any]:
+    def default_parameters(self, samples: int, features: int) -> dict[str, Any]:
+        """LightGBM's parameters that a subclass starts from, for a training matrix of this shape."""
+        return {}
+
+    def _parameters(self, label: Label, seed: int, shape: tuple[int, ...]) -> dict[str, Any]:
         settings = self.settings
         return {
             "objective": "binary" if isinstance(label, Direction) else "regression",
@@ -190,7 +192,7 @@ class Boosted(GeneralModel):
             "deterministic": True,
             "force_col_wise": not settings.parameters.get("force_row_wise"),
             "verbosity": -1,
-            **self.defaults,
+            **self.default_parameters(*shape),
             **settings.parameters,
             **load_lightgbm()[1],
             "seed": seed,
@@ -203,7 +205,9 @@ class Boosted(GeneralModel):
         lightgbm, metric = load_lightgbm()[0], self.settings.stop_on
         measure = scorer(metric, valid) if valid and metric != "loss" else None
         rounds, patience = parameters.pop("num_iterations"), parameters.pop("early_stopping_round")
-        booster, curve, losses = lightgbm.Booster(parameters, sets[0]._update_params(parameters)), [], []
+        booster = lightgbm.Booster(parameters, sets[0]._update_params(parameters))
+        curve: list[dict[str, Any]] = []
+        losses: list[float] = []
         booster.add_valid(sets[1]._update_params(parameters).set_reference(sets[0]), "valid")
         shift, scale = (np.ravel(value)[0] for value in (fit.target.shift, fit.target.scale))
 

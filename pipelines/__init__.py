@@ -8,6 +8,7 @@ from .embeddings.pipeline import Embeddings
 from .fields.pipeline import Fields
 from .formulas.alphas import Alpha158, Alpha360
 from .formulas.pipeline import Formulas
+from .formulas.ranker import RankerFeatures
 from .indicators.families import INDICATOR_FAMILY
 from .indicators.pipeline import Indicators
 from .intraday import Intraday
@@ -28,6 +29,7 @@ __all__ = [  # noqa: RUF022
     "PluginFeatures",
     "Alpha158",
     "Alpha360",
+    "RankerFeatures",
     "Scaled",
     "ScaledRanks",
     "Visibility",

@@ -44,9 +44,7 @@ def grid_values(given: list[str]) -> dict[str, list[Any]]:
 def train(
     model: Annotated[
         str,
-        typer.Argument(
-            help="cirgnn, estimate, msgformer, transformer-cnn, scaled-trees, lightgbm, ... or FILE.py:CLASS."
-        ),
+        typer.Argument(help="ranker, lightgbm, cirgnn, estimate, msgformer, transformer-cnn, ... or FILE.py:CLASS."),
     ],
     at: options.At = None,
     epochs: Annotated[int | None, options.text("The most epochs, or boosting rounds.", "N")] = None,
@@ -212,7 +210,7 @@ def compare(
 @app.command()
 def study(
     protocol: Annotated[
-        str, typer.Argument(help="cirgnn, estimate, msgformer, transformer-cnn, scaled or a TOML file.")
+        str, typer.Argument(help="qlib, cirgnn, estimate, msgformer, transformer-cnn, scaled or a TOML file.")
     ],
     at: options.At = None,
     full: Annotated[bool, typer.Option("--full", help="The paper's own budget, not the quick one.")] = False,

@@ -62,8 +62,8 @@ def sections(run: Run, snapshot: Snapshot) -> Iterator[Section]:
     note = (
         f"The {lost['metric'].iloc[0]} of up to {SHUFFLED_SAMPLES:,} test samples, with one input shuffled at a time."
     )
-    rows = [("input", "intact", "shuffled", "lost"), *lost[["intact", "shuffled", "lost"]].itertuples()]
-    yield Section("Shuffled inputs", note, rows=rows)
+    shown = ["intact", "shuffled", "lost"]
+    yield Section("Shuffled inputs", note, rows=[("input", *shown), *lost[shown].itertuples()])
 
 
 def _heat_map(axes: Any, names: list[str], matrix: Any) -> None:

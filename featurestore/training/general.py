@@ -158,7 +158,9 @@ class GeneralModel(Model):
         names, batch = [], dataset.values(dataset.rows[:1])
         for name in self.input_names():
             columns = getattr(dataset.loaded.readers[name], "columns", [name])
-            names += list(columns) * (batch[name].size // len(columns))
+            names += [f"{name}.{column}" if name not in ("x", column) else column for column in columns] * (
+                batch[name].size // len(columns)
+            )
         return names
 
     def weights(self, batch: Mapping[str, Any]) -> Any:

@@ -48,7 +48,7 @@ def search_grid(
     if metric:
         require_metric(metric, plans[0].model.label())
     fit_side_by_side(plans, jobs, scheduler, progress)
-    trials = []
+    trials: list[dict[str, Any]] = []
     for plan, changes in zip(plans, combinations, strict=True):
         progress.say(f"trial {len(trials) + 1} of {len(plans)}")
         place, fold = plan.finish(progress).folds()[0]

@@ -90,8 +90,8 @@ class UserNetwork(GeneralModel, Neural):
             output = torch.logit(output[:, 1] if self._is_two_logits(output) else output, 1e-6)
         outputs, targets = output.reshape(len(target), -1).T, target.reshape(len(target), -1).T
         losses = [
-            named_loss(self._loss_of(label), *pair, weight)
-            for label, *pair in zip(labels, outputs, targets, strict=True)
+            named_loss(self._loss_of(label), own_output, own_target, weight)
+            for label, own_output, own_target in zip(labels, outputs, targets, strict=True)
         ]
         return torch.stack(losses).mean()
 

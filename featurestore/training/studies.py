@@ -10,16 +10,21 @@ from pydantic import ConfigDict, Field
 
 from featurestore.builder.plugins.options import Options
 from featurestore.config import read_named_toml
+from featurestore.datasets.labels import Direction, Price, Return
 from featurestore.errors import FeaturestoreError, unknown
 from featurestore.evaluation.backtesting import backtest
 from featurestore.evaluation.comparison import compare
 from featurestore.evaluation.records import Run
+from featurestore.evaluation.scores import match_scores
 from featurestore.evaluation.settings import Trading, with_horizon
+from featurestore.evaluation.statistics import newey_west_t
 from featurestore.locations import shipped
 from featurestore.progress import SILENT, Progress
 from featurestore.snapshot import Snapshot
 from featurestore.training.plans import RunPlan, fit_side_by_side
+from featurestore.training.prediction import restore_model
 from featurestore.training.registry import find_model
+from featurestore.training.targets import each_label
 
 NAIVE = "Naive"
 ERRORS = ("mae", "rmse", "mape", "rae", "rse", "r2")
@@ -60,18 +65,32 @@ class Trade(Options):
 
     model_config = ConfigDict(extra="allow")
     metric: Literal[
-        "return", "net_value", "annual_return", "sharpe", "alpha", "beta", "drawdown", "information_ratio", "turnover"
+        "return",
+        "net_value",
+        "annual_return",
+        "sharpe",
+        "alpha",
+        "beta",
+        "drawdown",
+        "information_ratio",
+        "turnover",
+        "excess_return",
     ] = "sharpe"
     by_fold: bool = False
 
 
 class Protocol(Options):
-    """`published` names the column that the arms' published figures belong beside."""
+    """`published` names the column that the arms' published figures belong beside.
+
+    With `paired`, an arm is also tested against the other date by date: on accuracy for a direction, and else on the
+    rank correlation with the label.
+    """
 
     nested = 2
     arms: dict[str, Arm] = Field(min_length=1)
     metrics: tuple[str, ...] = ("ic", "rank_ic")
     published: str = ""
+    paired: bool = False
     settings: dict[str, Any] = Field(default_factory=dict)
     quick: Budget = Budget()
     full: Budget = Budget()
@@ -202,7 +221,24 @@ def _table(plan: Protocol, runs: Mapping[str, list[Run]], snapshot: Snapshot) ->
             trading = next(iter(plan.trading.values()), Trade()).model_extra or {}
             tested = compare([*runs[arm.against], *runs[name]], store=snapshot.store.root, **trading)
             rows[name] |= tested.iloc[-1].reindex(TESTS).to_dict()
+        if arm.against and plan.paired:
+            gain = (_daily_skill(runs[name], snapshot) - _daily_skill(runs[arm.against], snapshot)).dropna()
+            rows[name] |= {"paired_gain": gain.mean(), "paired_t": newey_west_t(gain.to_numpy())}
     return pd.DataFrame(list((rows | {NAIVE: naive}).values()), [*rows, NAIVE], dtype=float).rename_axis("arm")
+
+
+def _daily_skill(runs: Sequence[Run], snapshot: Snapshot) -> pd.Series:
+    """Each test time's accuracy for a direction, or else its rank correlation with the label; a mean over seeds."""
+    label, index, found = each_label(restore_model(runs[0]).label())[0], snapshot.index, []
+    values = (Return(label.horizon) if isinstance(label, Price) else label).compute(index).value
+    for run in runs:
+        scores = match_scores(run.predictions, index)
+        table = pd.DataFrame({"score": scores.value, "label": values[scores.row]}, index.time[scores.row]).dropna()
+        if isinstance(label, Direction):
+            found.append(((table["score"] > 0.5) == table["label"]).groupby(level=0).mean())
+        else:
+            found.append(table.groupby(level=0).rank().groupby(level=0).corr()["label"].xs("score", level=1))
+    return pd.concat(found, axis=1).mean(axis=1)
 
 
 def _figures(plan: Protocol, run: Run, snapshot: Snapshot) -> tuple[dict[str, Any], dict[str, Any]]:

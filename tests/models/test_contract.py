@@ -22,6 +22,7 @@ QUICK = {
     "scaled-cnn": {"lr": 5e-3, "epochs": 4, "seeds": 2},
     "scaled-trees": {"epochs": 20},
     "cnn": {"epochs": 5, "lr": 3e-3},
+    "ranker": {"epochs": 20, "entry": "close", "seeds": 1},
     "lightgbm": {"epochs": 20},
 }
 NETWORKS = [name for name in models() if issubclass(find_model(name), Neural)]

@@ -72,3 +72,15 @@ def test_a_shared_setting_goes_to_the_arms_that_use_it_and_one_that_none_uses_is
     assert list(fs.study(protocol, snapshot, arms=["Ridge"]).index) == ["Ridge", "Naive"]
     with pytest.raises(fs.FeaturestoreError, match="No arm of this study uses the setting batch_size"):
         fs.study(protocol, snapshot, batch_size=8)
+
+
+@pytest.mark.parametrize(("label", "metric"), [("direction", "accuracy"), ("rank", "rank_ic")])
+def test_a_paired_test_gives_the_gain_of_an_input_that_holds_the_signal(label, metric, snapshot):
+    arms = {
+        "Noise": {"model": "lightgbm", "columns": "volume_log_return"},
+        "Signal": {"model": "lightgbm", "columns": "log_return", "against": "Noise"},
+    }
+    protocol = {"metrics": [metric], "paired": True, "arms": arms}
+    table = fs.study(protocol, snapshot, repeats=1, label=label, horizon=1, epochs=10)
+    assert table.paired_gain["Signal"] == pytest.approx(table[metric]["Signal"] - table[metric]["Noise"], abs=1e-6)
+    assert table.paired_t["Signal"] > 5

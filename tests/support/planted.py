@@ -8,7 +8,7 @@ import featurestore as fs
 from . import market
 
 SYMBOLS, DAYS = [f"S{number:02}" for number in range(24)], 380
-EVERYTHING = "indicators,visibility,charts,analyses,embeddings,scaled,scaled_ranks,jkx"
+EVERYTHING = "indicators,visibility,charts,analyses,embeddings,scaled,scaled_ranks,jkx,alpha158,ranker"
 
 
 def bars(kind, seed=0):
