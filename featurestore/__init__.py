@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from featurestore.evaluation.comparison import compare as compare
     from featurestore.evaluation.metrics import evaluate as evaluate
     from featurestore.evaluation.records import Run as Run
+    from featurestore.evaluation.run_list import runs as runs
     from featurestore.market.sources.service import Outage as Outage
     from featurestore.market.sources.service import Source as Source
     from featurestore.market.sources.service import Throttled as Throttled
@@ -54,6 +55,7 @@ if TYPE_CHECKING:
     from featurestore.pipelines.visibility.inputs import edge_list as edge_list
     from featurestore.reports.api import report as report
     from featurestore.research.screening import factors as factors
+    from featurestore.server.process import serve as serve
     from featurestore.snapshot import Snapshot as Snapshot
     from featurestore.snapshot import load as load
     from featurestore.specs import materialize as materialize
@@ -63,10 +65,14 @@ if TYPE_CHECKING:
     from featurestore.store.history import log as log
     from featurestore.store.history import tag as tag
     from featurestore.store.history import untag as untag
+    from featurestore.store.housekeeping import drop as drop
+    from featurestore.store.housekeeping import ls as ls
+    from featurestore.store.housekeeping import rename as rename
     from featurestore.store.integrity import check_files as check_files
     from featurestore.store.manifest import Column as Column
     from featurestore.training.bundles import bundle as bundle
     from featurestore.training.bundles import reproduce as reproduce
+    from featurestore.training.drift import check_drift as check_drift
     from featurestore.training.importance import importance as importance
     from featurestore.training.prediction import predict as predict
     from featurestore.training.runs import train as train

@@ -21,3 +21,12 @@ def with_spreads(table: Any) -> tuple[list[str], list[list[str]]]:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def size(count: float) -> str:
+    """A count of bytes, in a unit that suits it."""
+    for unit in ("B", "kB", "MB", "GB"):
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:.3g} TB"

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from featurestore.datasets.index import BarIndex
     from featurestore.datasets.inputs import Input
     from featurestore.datasets.labels import Label
+    from featurestore.datasets.small_reads import SymbolReader
 
 
 def load(at: str | None = None, *, store: Location = None, cache: Location = None) -> "Snapshot":
@@ -159,6 +160,59 @@ class Snapshot:
         """
         return history.describe(self.store, self.manifest)
 
+    def read(
+        self,
+        symbols: str | Sequence[str] | None = None,
+        columns: str | Sequence[str] | None = None,
+        *,
+        start: object = None,
+        end: object = None,
+    ) -> "pd.DataFrame":
+        """Read some symbols' history.
+
+        Parameters
+        ----------
+        symbols : str or sequence of str, optional
+            By default, all of them.
+        columns : str or sequence of str, optional
+            Each is `TABLE.COLUMN`, a bare name that is unique, or a pattern such as "indicators.*". By default, all
+            the numbers and categories.
+        start, end : str, date or Timestamp, optional
+            The first and the last session date, or closing time of a bar. A time with no zone is in the zone of the
+            symbol's exchange.
+
+        Returns
+        -------
+        DataFrame
+            `symbol`, `time`, `date` and the columns, in the order of `symbols` and then of time.
+
+        Examples
+        --------
+        >>> snap.read(["AAPL"], ["close", "rsi_14"], start="2012-01-01")
+        """
+        return self.by_symbol.read(symbols, columns, start, end)
+
+    def latest(
+        self, symbols: str | Sequence[str] | None = None, columns: str | Sequence[str] | None = None
+    ) -> "pd.DataFrame":
+        """Read each symbol's newest row. That of a delisted symbol is old, as its `time` shows.
+
+        Parameters
+        ----------
+        symbols, columns : str or sequence of str, optional
+            As for `read`.
+
+        Returns
+        -------
+        DataFrame
+            `symbol`, `time`, `date` and the columns, in the order of `symbols`.
+
+        Examples
+        --------
+        >>> snap.latest(["AAPL", "IBM"], ["rsi_14"])
+        """
+        return self.by_symbol.latest(symbols, columns)
+
     def asof(
         self, events: "pd.DataFrame", columns: Sequence[str], *, max_age: str | timedelta | None = None
     ) -> "pd.DataFrame":
@@ -262,10 +316,17 @@ class Snapshot:
 
     @cached_property
     def index(self) -> "BarIndex":
-        """The bars in order of symbol and time, which every reader but SQL goes through."""
+        """The bars in order of symbol and time, which datasets and joins go through."""
         from featurestore.datasets.index import BarIndex
 
         return BarIndex(self.store, self.manifest)
+
+    @cached_property
+    def by_symbol(self) -> "SymbolReader":
+        """The reader behind `read` and `latest`, which opens only the parts that hold some symbols."""
+        from featurestore.datasets.small_reads import SymbolReader
+
+        return SymbolReader(self.store, self.manifest)
 
     @cached_property
     def _connection(self) -> "duckdb.DuckDBPyConnection":

@@ -11,8 +11,8 @@ import typer
 import featurestore as fs
 from featurestore.cli import options
 from featurestore.cli.options import text
-from featurestore.cli.output import ProgressBars, print_table, size
-from featurestore.formatting import counted
+from featurestore.cli.output import ProgressBars, print_table
+from featurestore.formatting import counted, size
 
 if TYPE_CHECKING:
     from featurestore.builder.api import Built

@@ -1,6 +1,7 @@
-"""`check data`, `check leaks` and `check files`. Each exits with 1 if it finds a fault."""
+"""`check data`, `check leaks`, `check files` and `check drift`. Each exits with 1 if it finds a fault."""
 
 from dataclasses import astuple
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -9,8 +10,9 @@ import featurestore as fs
 from featurestore.cli import options
 from featurestore.cli.output import ProgressBars, print_json, print_table
 from featurestore.errors import some
+from featurestore.formatting import counted, figure
 
-app = typer.Typer(no_args_is_help=True, help="Check the data, the features or the files.")
+app = typer.Typer(no_args_is_help=True, help="Check the data, the features, the files, or drift since training.")
 SHOWN = 10
 
 
@@ -92,3 +94,27 @@ def files(
     else:
         print("Every part is whole.")
     raise typer.Exit(int(bool(found)))
+
+
+@app.command()
+def drift(
+    run: Annotated[Path, typer.Argument(help="A run's folder.")],
+    at: Annotated[str | None, options.text("[default: the newest version of the run's dataset]", "NAME")] = None,
+    days: Annotated[int, typer.Option(min=1, help="How many of the newest dates to check.")] = 21,
+    as_json: options.Json = False,
+    store: options.Store = None,
+    cache: options.Cache = None,
+) -> None:
+    """Compare the newest rows with the rows that a run was trained on."""
+    snapshot = fs.load(at, store=store, cache=cache) if at else None
+    found = fs.check_drift(run, snapshot, days=days, store=store, cache=cache)
+    drifted = int(found["drifted"].sum())
+    if as_json:
+        print(found.to_json(orient="records", indent=2))
+    else:
+        shown = found.head(max(drifted, SHOWN)).assign(drifted=found["drifted"].map({True: "yes", False: ""}))
+        print_table([name.replace("_", " ") for name in shown], [map(figure, row) for row in shown.to_numpy()])
+        print(
+            f"\n{drifted or 'None'} of {counted(len(found), 'column')} drifted in the newest {counted(days, 'date')}."
+        )
+    raise typer.Exit(int(bool(drifted)))

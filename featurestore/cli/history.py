@@ -7,8 +7,9 @@ import typer
 
 import featurestore as fs
 from featurestore.cli import options
-from featurestore.cli.output import print_json, print_table, size
+from featurestore.cli.output import print_json, print_table
 from featurestore.errors import some
+from featurestore.formatting import size
 
 app = typer.Typer()
 

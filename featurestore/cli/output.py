@@ -39,14 +39,6 @@ def print_table(headers: Sequence[str], rows: Iterable[Iterable[object]], right:
         print("  ".join(c.rjust(w) if n else c.ljust(w) for c, w, n in zip(row, widths, numeric, strict=True)).rstrip())
 
 
-def size(count: float) -> str:
-    for unit in ("B", "kB", "MB", "GB"):
-        if count < 999.5:
-            return f"{count:.3g} {unit}"
-        count /= 1000
-    return f"{count:.3g} TB"
-
-
 class ProgressBars(Progress):
     """Progress bars on a terminal, and an occasional line in a log."""
 

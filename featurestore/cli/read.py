@@ -9,10 +9,10 @@ import typer
 
 import featurestore as fs
 from featurestore.cli import options
-from featurestore.cli.output import print_json, print_table, printable, size
+from featurestore.cli.output import print_json, print_table, printable
 from featurestore.cli.tree import draw_graph
 from featurestore.errors import FeaturestoreError, unknown
-from featurestore.formatting import counted
+from featurestore.formatting import counted, size
 
 app = typer.Typer()
 

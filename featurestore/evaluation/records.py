@@ -16,6 +16,7 @@ from featurestore.formats import require_format
 from featurestore.hashing import hash_bytes
 from featurestore.locations import Location, absolute, store_root
 from featurestore.snapshot import Snapshot, load
+from featurestore.store.manifest import Manifest
 from featurestore.store.versions import Store
 
 RECORD_KEYS = ("format", "model", "name", "code", "settings", "changed", "horizon", "version", "content", "store")
@@ -104,8 +105,9 @@ class Run:
 
     @property
     def dataset(self) -> str:
-        """The name of the dataset that it was trained on."""
-        return self.record["version"].partition("@")[0]
+        """The name of the dataset that it was trained on, or the name that this dataset has been given since."""
+        found = next(filter(None, map(self._version_in, self._stores())), None)
+        return found.name if found else self.record["version"].partition("@")[0]
 
     @property
     def store(self) -> Location:
@@ -117,7 +119,7 @@ class Run:
         3. The store that it was trained in.
         """
         here, *others = self._stores()
-        if self.record.get("store_was_default") or self._has_version(here):
+        if self.record.get("store_was_default") or self._version_in(here):
             others.insert(0, here)
         return next((root for root in others if Store.open(root).versions(self.dataset)), here)
 
@@ -158,8 +160,8 @@ class Run:
         """Open the very version that it was trained on, in `store` or else in the first likely store that has it."""
         roots = [store_root(store)] if store else self._stores()
         for root in roots:
-            if self._has_version(root):
-                return load(self.record["version"], store=root, cache=cache)
+            if found := self._version_in(root):
+                return load(found.ref, store=root, cache=cache)
         raise FeaturestoreError(
             f"{self.record['version']}, as this run was trained on it, is not in {roots[-1]}; give --store."
         )
@@ -170,8 +172,5 @@ class Run:
         beside = [absolute(relative, self.folder)] if relative and moved else []
         return [store_root(), *beside, store_root(self.record["store"])]
 
-    def _has_version(self, root: Path | str) -> bool:
-        store, version = Store.open(root), int(self.record["version"].partition("@")[2])
-        if version not in store.versions(self.dataset):
-            return False
-        return store.manifest(self.dataset, version).content() == self.record["content"]
+    def _version_in(self, root: Path | str) -> Manifest | None:
+        return Store.open(root).recorded_version(self.record["version"], self.record["content"])

@@ -1,10 +1,10 @@
 """The sections of a dataset's report."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -52,7 +52,7 @@ def sections(snapshot: Snapshot, cache: Path) -> Iterator[Section]:
         "" if faults else "No faults.",
         rows=[("fault", "count", "such as", "on"), *faults] if faults else (),
     )
-    yield from (_spending(snapshot, name, cache) for name, table in tables.items() if "server" in table.lineage)
+    yield from (spending(snapshot, name, cache) for name, table in tables.items() if "server" in table.lineage)
     rows = rng.integers(0, len(index), SAMPLE_ROWS)
     for name, table in tables.items():
         numbers = [column.name for column in table.columns if column.kind == "number" and column.unit == "none"]
@@ -91,26 +91,45 @@ def _histograms(grid: Any, columns: dict[str, Any]) -> None:
         axes.tick_params(labelsize=6, left=False, labelleft=False)
 
 
-def _spending(snapshot: Snapshot, name: str, cache: Path) -> Section:
+def spending(snapshot: Snapshot, name: str, cache: Path) -> Section:
     """Add up the cached replies' tokens for a table that an LLM wrote."""
     manifest, table = snapshot.manifest, snapshot.manifest.table(name)
-    model, (link,) = Model(table.lineage["server"], table.lineage["request"]), table.keys
+    (link,) = table.keys
     prompt = link.removesuffix("_id")
     prompts = distinct(snapshot.store, manifest.table(table.source or name).parts, link, [prompt])[prompt]
-    keys = list(map(model.key, prompts.to_pylist()))
-    counts = [ReplyCache(cache).lookup("replies", f"coalesce({side}_tokens, 0)", keys) for side in ("input", "output")]
-    tokens = [sum(count.values()) for count in counts]
-    price = _given_price(manifest.recipe, model.name) or listed_price(model.name)
+    replies = [reply for reply in reply_costs(snapshot, name, prompts.to_pylist(), cache) if reply]
+    dollars = [reply.dollars for reply in replies if reply.dollars is not None]
     rows = [
-        ("distinct prompts", f"{len(keys):,}"),
-        ("with a reply in this cache", f"{len(counts[0]):,}"),
-        ("input tokens", f"{tokens[0]:,}"),
+        ("distinct prompts", f"{len(prompts):,}"),
+        ("with a reply in this cache", f"{len(replies):,}"),
+        ("input tokens", f"{sum(reply.input_tokens for reply in replies):,}"),
+        ("output tokens", f"{sum(reply.output_tokens for reply in replies):,}"),
+        ("dollars, at the listed price", f"{sum(dollars):,.4f}" if dollars else "unknown"),
     ]
-    rows += [
-        ("output tokens", f"{tokens[1]:,}"),
-        ("dollars, at the listed price", f"{cost(price, *tokens):,.4f}" if price else "unknown"),
+    return Section("LLM spend", f"For the table {name}.", rows=[(table.lineage["request"]["model"], ""), *rows])
+
+
+class ReplyCost(NamedTuple):
+    """One reply's tokens, and their dollars at the listed price if the model has one."""
+
+    input_tokens: int
+    output_tokens: int
+    dollars: float | None
+
+
+def reply_costs(snapshot: Snapshot, name: str, prompts: Sequence[str], cache: Path) -> list[ReplyCost | None]:
+    """Look up what the reply to each prompt of an LLM's table cost. It is None if the cache has no such reply."""
+    lineage = snapshot.manifest.table(name).lineage
+    model, replies = Model(lineage["server"], lineage["request"]), ReplyCache(cache)
+    keys = list(map(model.key, prompts))
+    read, written = (replies.lookup("replies", f"coalesce({side}_tokens, 0)", keys) for side in ("input", "output"))
+    price = _given_price(snapshot.manifest.recipe, model.name) or listed_price(model.name)
+    return [
+        ReplyCost(read[key], written[key], cost(price, read[key], written[key]) if price else None)
+        if key in read
+        else None
+        for key in keys
     ]
-    return Section("LLM spend", f"For the table {name}.", rows=[(model.name, ""), *rows])
 
 
 def _given_price(options: dict[str, Any], model: str) -> Any:

@@ -10,6 +10,7 @@ from featurestore import disk
 from featurestore.errors import FeaturestoreError
 from featurestore.locations import Location
 from featurestore.store import locks
+from featurestore.store.backend import Lock
 from featurestore.store.holds import RunSearch, find_runs
 from featurestore.store.task_cache import TaskCache
 from featurestore.store.uses import Uses
@@ -107,9 +108,7 @@ def gc(
         if lock:  # Manifests go first, so that a crash leaves spare parts and never a broken version.
             manifests = [opened.manifest_key(*version) for version in plan.expired]
             for keys in (manifests, garbage, search.stale, _stale_tasks(opened, plan.needed)):
-                for start in range(0, len(keys), BATCH):
-                    lock.confirm()
-                    files.delete(keys[start : start + BATCH])
+                delete_in_batches(opened, keys, lock)
     return Collection(
         applied=apply,
         versions=tuple(f"{name}@{version}" for name, version in plan.expired),
@@ -119,6 +118,13 @@ def gc(
         tags={version: tags for version, tags in plan.protected.items() if tags},
         runs={version: search.runs[version] for version in plan.protected if version in search.runs},
     )
+
+
+def delete_in_batches(store: Store, keys: Sequence[str], lock: Lock) -> None:
+    """Delete some files, and stop if the lock is lost."""
+    for start in range(0, len(keys), BATCH):
+        lock.confirm()
+        store.files.delete(keys[start : start + BATCH])
 
 
 def _plan_expiry(store: Store, keep: int | None, older_than: float | None, used_by_runs: Container[str]) -> _Expiry:

@@ -15,7 +15,7 @@ import os
 import socket
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -62,6 +62,19 @@ def hold_version(store: Store, manifest: Manifest, folder: Path) -> None:
             if link.exists() and link.stat().st_nlink == 1:  # It is left from a deleted run of the same name.
                 link.unlink()
             os.link(folder / RECORD, link)
+
+
+def copy_holds(store: Store, old: str, new: str) -> None:
+    """Give a renamed dataset the holds that it had under its old name."""
+    for key, hold in list(_holds(store)):
+        name, _, number = hold.version.partition("@")
+        if name == old:
+            moved = asdict(replace(hold, version=f"{new}@{number}"))
+            target = f"{store.folder(new)}/runs/{hash_values(moved)}.json"
+            store.files.write(target, json.dumps(moved).encode())
+            if not store.files.remote:
+                with suppress(OSError):  # This disk made no link, or an interrupted rename has copied it already.
+                    os.link(store.files.address(_link(key)), store.files.address(_link(target)))
 
 
 def find_runs(store: Store, forget: Collection[str] = ()) -> RunSearch:
@@ -121,16 +134,17 @@ def _runs_inside(store: Store, parents: Collection[Path]) -> dict[str, list[Path
     """The runs directly inside some folders that were trained on a version of this store, by that version."""
 
     @cache
-    def content(version: str) -> str:
-        return store.resolve(version).content()
+    def present_name(version: str, content: str) -> str | None:
+        manifest = store.recorded_version(version, content)
+        return manifest.ref if manifest else None
 
     found: dict[str, list[Path]] = {}
     for parent in parents:
         for folder in _subfolders(parent):
             with suppress(OSError, ValueError, KeyError, TypeError, AttributeError, FeaturestoreError):
                 record = json.loads((folder / RECORD).read_bytes())
-                if record["content"] == content(record["version"]):
-                    found.setdefault(record["version"], []).append(folder)
+                if version := present_name(record["version"], record["content"]):
+                    found.setdefault(version, []).append(folder)
     return found
 
 

@@ -116,6 +116,10 @@ class Store:
 
     def resolve(self, ref: str | None = None) -> Manifest:
         """The version that `NAME`, `NAME@3` or `NAME@TAG` means. With no name, the store's only dataset."""
+        return self.manifest(*self.locate(ref))
+
+    def locate(self, ref: str | None = None) -> tuple[str, int]:
+        """The dataset and version number that `resolve` would open. No manifest is read."""
         name, _, at = (ref or "").partition("@")
         (name, versions), at = self.history(name), "" if at == "latest" else at
         if at and not at.isdecimal():
@@ -123,7 +127,7 @@ class Store:
             if at not in tags:
                 raise unknown("tag", at, tags, name)
             at = str(tags[at])
-        return self.manifest(name, int(at) if at else versions[-1])
+        return name, int(at) if at else versions[-1]
 
     def dataset(self, name: str | None) -> str:
         """`name` if the store has it, or the only dataset if no name is given."""
@@ -143,6 +147,22 @@ class Store:
         if len(names) > 1:
             raise FeaturestoreError(f"The store holds several datasets; name one of {', '.join(names)}.")
         return names[0], self.versions(names[0])
+
+    def former_names(self, name: str) -> list[str]:
+        """The names that a dataset had before it was renamed, oldest first."""
+        return list(json.loads(self.files.read(f"{self.folder(name)}/former") or b"[]"))
+
+    def recorded_version(self, ref: str, content: str) -> Manifest | None:
+        """Find the version that a run recorded as `NAME@3` with its content hash, even if it has been renamed since."""
+        name, _, number = ref.partition("@")
+
+        def held_by(dataset: str) -> Manifest | None:
+            found = self.manifest(dataset, int(number)) if int(number) in self.versions(dataset) else None
+            return found if found and found.content() == content else None
+
+        if found := held_by(name):
+            return found
+        return next(filter(None, (held_by(other) for other in self.names() if name in self.former_names(other))), None)
 
     def commit(self, manifest: Manifest) -> None:
         """Publish a version whose parts are already durable. Of two writers with one parent, one wins.

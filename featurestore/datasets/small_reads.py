@@ -1,0 +1,268 @@
+"""Read a few symbols' rows, without numbering all of a version's bars first.
+
+A symbol's bars lie in one bucket, as one run of rows in each of its parts, and every table with a row for each bar
+has the same rows part for part. Decoded columns are kept in memory under their part's hash, so a new version reuses
+those of the parts that did not change.
+"""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from featurestore.datasets.columns import Located, select
+from featurestore.errors import FeaturestoreError, unknown
+from featurestore.market.calendars import SymbolCalendars
+from featurestore.market.symbols import canonical
+from featurestore.store.manifest import KEYS, Manifest, Part, Table
+from featurestore.store.parts import read_parts
+from featurestore.store.versions import Store
+
+CACHE_BYTES = 512 << 20
+ENTRY_BYTES = 1000  # What an entry costs beyond its data, so that small ones cannot pile up without end.
+Span = tuple[int, int, int]  # The number of a part of the bars, a first row in it, and a count of rows.
+Names = str | Iterable[str] | None
+Value = TypeVar("Value")
+
+
+class MemoryCache:
+    """Keeps the most recently used values, up to a total size. Threads may share it."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit, self._size, self._lock = limit, 0, threading.Lock()
+        self._entries: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
+
+    def get(self, key: Hashable) -> Any:
+        """Return the value under a key, or None."""
+        with self._lock:
+            if key not in self._entries:
+                return None
+            self._entries.move_to_end(key)
+            return self._entries[key][0]
+
+    def put(self, key: Hashable, value: Value, size: int) -> Value:
+        """Keep a value, and return it. One that would push out most of the rest is not kept."""
+        if size > self._limit / 2:
+            return value
+        with self._lock:
+            self._size += size + ENTRY_BYTES - self._entries.pop(key, (None, 0))[1]
+            self._entries[key] = value, size + ENTRY_BYTES
+            while self._size > self._limit:
+                self._size -= self._entries.popitem(last=False)[1][1]
+        return value
+
+
+CACHE = MemoryCache(CACHE_BYTES)
+
+
+class SymbolReader:
+    """Reads one version by symbol. `Snapshot.read` and `Snapshot.latest` describe the arguments."""
+
+    def __init__(self, store: Store, manifest: Manifest) -> None:
+        self.store, self.manifest, self._parts = store, manifest, manifest.table("bars").parts
+        self._identity = object()  # Stands for this reader in the cache's keys, without keeping it alive.
+
+    @cached_property
+    def symbols(self) -> list[str]:
+        """All the symbols, sorted."""
+        return sorted(self._last_of_all)
+
+    @cached_property
+    def calendars(self) -> SymbolCalendars:
+        """Each symbol's calendar."""
+        return SymbolCalendars.read(self.manifest.market, self.whole)
+
+    def spelled(self, symbols: Names) -> list[str]:
+        """Give some symbols as they are stored, each once. None means all of them."""
+        if symbols is None:
+            return self.symbols
+        found = []
+        for symbol in [symbols] if isinstance(symbols, str) else symbols:
+            name = symbol if symbol in self._last_of_current else canonical(str(symbol))
+            if name not in self._last_of_current and name not in self._last_of_all:
+                raise unknown("symbol", symbol, self.symbols, self.manifest.ref)
+            found.append(name)
+        return list(dict.fromkeys(found))
+
+    def located(self, columns: Names) -> dict[str, Located]:
+        """Find some columns, by their labels. None means all the numbers and categories."""
+        if columns is None:
+            wanted = [pair for pair in self.manifest.columns("bar") if pair[1].kind in ("number", "category")]
+            patterns = [f"{table}.*" for table in dict(wanted)]
+            return dict(select(self.manifest, patterns, "number", "category"))
+        names = [columns] if isinstance(columns, str) else columns
+        return dict(select(self.manifest, [name for name in names if name not in KEYS]))
+
+    def recall(self, key: Hashable) -> Any:
+        """Give what `remember` has kept under a key, or None."""
+        return CACHE.get((self._identity, key))
+
+    def remember(self, key: Hashable, make: Callable[[], Value], size: Callable[[Value], int] = lambda _: 0) -> Value:
+        """Compute something about this version once, and keep it while the cache has room for its size in bytes."""
+        if (found := self.recall(key)) is None:
+            found = make()
+            CACHE.put((self._identity, key), found, size(found))
+        return found
+
+    def latest(self, symbols: Names, columns: Names) -> pd.DataFrame:
+        """Read each symbol's newest row."""
+        table, positions = self.last_rows(self.spelled(symbols), columns := _hashable(columns))
+        found = self.remember(("latest", len(table), columns), lambda: as_frame(table), _frame_bytes).take(positions)
+        found.index = pd.RangeIndex(len(positions))
+        return found
+
+    def last_rows(self, symbols: Sequence[str], columns: Names) -> tuple[pa.Table, list[int]]:
+        """Give a table of newest rows, which is kept for the next call, and each stored symbol's position in it."""
+        current = all(symbol in self._last_of_current for symbol in symbols)
+        last, columns = self._last_of_current if current else self._last_of_all, _hashable(columns)
+
+        def read() -> pa.Table:
+            rows = self.gather([span for _, span in last.values()], self.located(columns))
+            return rows.take(np.arange(len(rows)))  # A copy, which does not keep the whole parts alive.
+
+        table = self.remember(("last rows", current, columns), read, lambda found: found.nbytes)
+        return table, [last[symbol][0] for symbol in symbols]
+
+    def read(self, symbols: Names, columns: Names, start: object = None, end: object = None) -> pd.DataFrame:
+        """Read some symbols' rows between two dates or times."""
+        names, columns = tuple(self.spelled(symbols)), _hashable(columns)
+
+        def read() -> pd.DataFrame:
+            return as_frame(self.gather(self.between(names, start, end), self.located(columns)))
+
+        # Pandas copies a shared block before it writes to it, so the caller cannot change the kept frame.
+        return self.remember(("read", names, columns, repr(start), repr(end)), read, _frame_bytes).copy(deep=False)
+
+    def between(self, symbols: Sequence[str], start: object = None, end: object = None) -> list[Span]:
+        """Find where some stored symbols' bars between two dates or times are."""
+        spans = []
+        for symbol in symbols:
+            spans += self.spans(symbol, self.position(symbol, start, "left") or 0, self.position(symbol, end, "right"))
+        return spans
+
+    def spans(self, symbol: str, first: int = 0, stop: int | None = None) -> list[Span]:
+        """Find where a symbol's bars are stored, from its bar number `first` to before `stop`."""
+        newest = (self._last_of_current.get(symbol) or self._last_of_all[symbol])[1][0]
+        found, passed = [], 0
+        for number in self._buckets[self._parts[newest].bucket]:
+            row, count = self._runs(number).get(symbol, (0, 0))
+            low, high = max(first - passed, 0), count if stop is None else min(stop - passed, count)
+            found += [(number, row + low, high - low)] if high > low else []
+            passed += count
+        return found
+
+    def position(self, symbol: str, when: object, side: Any) -> int | None:
+        """Count a symbol's bars before a date or time, or with `side="right"` up to and including it."""
+        if when is None:
+            return None
+        try:
+            stamp = pd.Timestamp(str(when))
+            is_date = stamp.tz is None and stamp == stamp.normalize() and not (isinstance(when, str) and ":" in when)
+            if is_date and side == "right" and isinstance(when, str):  # A year or a month ends on its last day.
+                stamp = pd.Period(when).end_time
+        except (ValueError, AttributeError):
+            raise FeaturestoreError(f"{when!r} is no date; write it as 2020-01-31, or 2020-01-31 10:00.") from None
+        if not is_date and stamp.tz is None:
+            stamp = stamp.tz_localize(self.calendars.of(symbol).zone, ambiguous=True, nonexistent="shift_backward")
+        keys = self.pick("bars", ["date" if is_date else "time"], self.spans(symbol))[0].to_numpy()
+        return int(keys.searchsorted(stamp.to_datetime64().astype(keys.dtype), side))
+
+    def gather(self, spans: Sequence[Span], located: dict[str, Located]) -> pa.Table:
+        """Read the keys and some columns at some spans of rows."""
+        found = dict(zip(KEYS, self.pick("bars", KEYS, spans), strict=True))
+        for table in dict.fromkeys(table for table, _ in located.values()):
+            wanted = {label: column.name for label, (home, column) in located.items() if home == table}
+            found |= zip(wanted, self.pick(table, list(wanted.values()), spans), strict=True)
+        return pa.table({label: found[label] for label in (*KEYS, *located)})
+
+    def pick(self, table: str, names: Sequence[str], spans: Sequence[Span]) -> list[pa.ChunkedArray]:
+        """Read some columns of one table at some spans. A table that is keyed by content is reached by its key."""
+        described = self.manifest.table(table)
+        if described.source:
+            return self._look_up(described, names, self.pick(described.source, described.keys, spans)[0])
+        parts = {number: self._columns(described.parts[number], names) for number in {span[0] for span in spans} or [0]}
+        joined = pa.concat_tables([parts[number].slice(row, count) for number, row, count in spans or [(0, 0, 0)]])
+        return [joined[name] for name in names]
+
+    def whole(self, table: str, names: Sequence[str] | None = None) -> pa.Table:
+        """Read all the rows of a table, such as one of events. By default, all its columns."""
+        described = self.manifest.table(table)
+        names = names or [*described.keys, *(column.name for column in described.columns)]
+        return pa.concat_tables(self._columns(part, names) for part in described.parts)
+
+    def _look_up(self, table: Table, names: Sequence[str], keys: pa.ChunkedArray) -> list[pa.ChunkedArray]:
+        """Read the rows of a table that have some keys. Of the other parts, only the keys are read."""
+        asked, pieces = pc.unique(keys), []
+        for part in table.parts:
+            wanted = pc.is_in(self._columns(part, table.keys)[0], asked)
+            if pc.any(wanted).as_py() or not pieces:
+                pieces.append(self._columns(part, [*table.keys, *names]).filter(wanted))
+        stored = pa.concat_tables(pieces)
+        taken = stored.take(pc.index_in(keys, stored[0].combine_chunks()))
+        return [taken[name] for name in names]
+
+    def _columns(self, part: Part, names: Sequence[str]) -> pa.Table:
+        found = {name: CACHE.get((self.store.root, part.path, name)) for name in names}
+        if missing := [name for name, values in found.items() if values is None]:
+            read = read_parts(self.store, [part], missing)
+            for name in missing:
+                values = read[name]
+                found[name] = CACHE.put((self.store.root, part.path, name), values, values.get_total_buffer_size())
+        return pa.Table.from_arrays(list(found.values()), list(found))
+
+    def _runs(self, number: int) -> dict[str, tuple[int, int]]:
+        """Each symbol's first row and count of rows in one part of the bars."""
+        key = (self.store.root, self._parts[number].path)
+        if (found := CACHE.get(key)) is None:
+            column = read_parts(self.store, [self._parts[number]], ["symbol"], ["symbol"])["symbol"]
+            merged = column.unify_dictionaries().combine_chunks()
+            firsts = np.flatnonzero(np.diff(merged.indices.to_numpy(), prepend=-1))
+            runs = zip(firsts.tolist(), np.diff(firsts, append=len(merged)).tolist(), strict=True)
+            found = CACHE.put(key, dict(zip(merged.take(firsts).to_pylist(), runs, strict=True)), 200 * len(firsts))
+        return found
+
+    @cached_property
+    def _buckets(self) -> dict[int, list[int]]:
+        """The numbers of each bucket's parts, oldest first."""
+        buckets: dict[int, list[int]] = {}
+        for number in sorted(range(len(self._parts)), key=lambda number: self._parts[number].period):
+            buckets.setdefault(self._parts[number].bucket, []).append(number)
+        return buckets
+
+    @cached_property
+    def _last_of_current(self) -> dict[str, tuple[int, Span]]:
+        """The last rows of the symbols that still trade. Finding them reads only each bucket's newest part."""
+        return self._last_in([numbers[-1] for numbers in self._buckets.values()])
+
+    @cached_property
+    def _last_of_all(self) -> dict[str, tuple[int, Span]]:
+        return self._last_in([number for numbers in self._buckets.values() for number in numbers])
+
+    def _last_in(self, numbers: Sequence[int]) -> dict[str, tuple[int, Span]]:
+        """Number the symbols of some parts, oldest first, and find the last row of each."""
+        last = {
+            symbol: (number, row + count - 1, 1)
+            for number in numbers
+            for symbol, (row, count) in self._runs(number).items()
+        }
+        return {symbol: (at, last[symbol]) for at, symbol in enumerate(sorted(last))}
+
+
+def as_frame(table: pa.Table) -> pd.DataFrame:
+    """Convert to pandas, with dates as datetimes, and with graphs' masks exact even where some are null."""
+    return table.to_pandas(date_as_object=False, types_mapper={pa.uint64(): pd.UInt64Dtype()}.get, use_threads=False)
+
+
+def _frame_bytes(frame: pd.DataFrame) -> int:
+    has_objects = sum(kind.kind == "O" for kind in frame.dtypes) > 1  # Texts or images, beside the symbols.
+    return int(frame.memory_usage(deep=True).sum()) if has_objects else 8 * frame.size
+
+
+def _hashable(names: Names) -> Names:
+    return names if names is None or isinstance(names, str) else tuple(names)
