@@ -104,6 +104,7 @@ def _candidates(
 ) -> dict[str, tuple[Candidate, ...]]:
     """The calendars to try for each symbol. One that has stored bars keeps their calendar."""
     new = {s: raw.calendars.get(s) or implied_calendar(s) for s in raw.symbols if s not in target.stored}
+    found: dict[str, tuple[Candidate, ...]]
     found = {symbol: (Candidate(target.stored[symbol]),) for symbol in raw.symbols if symbol not in new}
     usual, has_plain = _usual_calendar(raw, settled, target) if new else None, None in new.values()
     home = target.calendar or (usual and usual.name)

@@ -77,7 +77,7 @@ def cut_short(rows: Rows, last_dates: Sequence[np.datetime64] | None) -> Array:
     have ended with a line break before; then every such row that would be a new bar is doubted.
     """
     cut = np.zeros(len(rows["symbol"]), bool)
-    for row in np.flatnonzero(rows["unterminated"]):
+    for row in np.flatnonzero(rows["unterminated"]).tolist():
         symbol = rows["symbol"][row]
         near = np.arange(max(row - USUAL_ROWS, 0), min(row + USUAL_ROWS, len(cut)))
         near = near[(rows["symbol"][near] == symbol) & (near != row)]

@@ -217,3 +217,11 @@ def test_a_zone_is_borrowed_only_while_the_bars_agree():
 def test_a_few_bars_of_a_foreign_ticker_do_not_take_a_chinese_calendar():
     snapshot = first(market(["600000.SH", "SPY"], 5), calendar="XSHG")
     assert table(snapshot).groupby("symbol").time.first().dt.hour.tolist() == [7, 21]
+
+
+def test_a_file_that_was_wholly_held_back_does_not_fail_later_builds():
+    first(save("nightly.csv", until(30)))
+    with pytest.raises(fs.IncompleteBuild, match="contradicts"):
+        fs.build(source=save("other.csv", market(["AAA"], 40, seed=5)))
+    save("nightly.csv", BARS)
+    assert table(fs.build()).close.tolist() == BARS.close.tolist()

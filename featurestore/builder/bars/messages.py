@@ -7,10 +7,11 @@ import pandas as pd
 
 from featurestore.builder.bars.fetching import FetchResult
 from featurestore.builder.bars.layering import Layered
-from featurestore.builder.bars.records import Records
+from featurestore.builder.bars.records import Records, SourceRecord
 from featurestore.errors import some
 from featurestore.formatting import counted
 from featurestore.market.ledger import REASONS, Ledger
+from featurestore.numeric.arrays import Array
 
 
 def changes(state: Layered, ledger: Ledger, newcomers: Sequence[str]) -> Iterator[str]:
@@ -47,11 +48,21 @@ def account(fetched: FetchResult, state: Layered, before: Records) -> str:
     outcomes = [f"{count:,} {outcome}" for outcome, count in state.ledgers[name].counts.items()]
     remarks = f"; {counted(bars.remarks, 'other line')} held no bar" if bars.remarks else ""
     lines = [f"Read {counted(bars.rows, 'row')} from {Path(name).name}: {', '.join(outcomes)}{remarks}."]
-    earlier = before[name].conventions if name in before else {}
-    for key, conventions in state.records[name].conventions.items():
+    earlier, settled = (records.get(name, SourceRecord()).conventions for records in (before, state.records))
+    for key, conventions in settled.items():
         if key not in earlier or earlier[key].describe() != conventions.describe():
             lines += [f"  {line}" for line in conventions.describe()]
     return "\n".join(lines)
+
+
+def idle_sessions(idle: Array, symbols: int, calendar: str, since: str | None) -> list[str]:
+    """Say which new sessions have no bar at all. With one or two symbols, that may be a halt."""
+    days = [day for day in map(str, idle) if since is None or day > since]
+    if symbols < 3 or not days:
+        return []
+    return [
+        f"No member has a bar on {counted(len(days), 'session')} of {calendar} ({some(days, 3)}); give those days too."
+    ]
 
 
 def problems(ledger: Ledger) -> Iterator[str]:

@@ -13,7 +13,7 @@ from featurestore.builder.bars import blocks, records
 from featurestore.builder.bars.records import Records
 from featurestore.builder.identity import library_version
 from featurestore.market import corrections
-from featurestore.market.calendars import ROUND_THE_CLOCK, Sessions, SymbolCalendars
+from featurestore.market.calendars import ROUND_THE_CLOCK, Sessions, SymbolCalendars, sessions
 from featurestore.market.corrections import Corrections
 from featurestore.market.members import ALWAYS
 from featurestore.market.periods import LONG_INTERVALS
@@ -91,6 +91,10 @@ class StoredState:
         others = self.facts.get("calendars", {})
         return {symbol: others.get(symbol, self.facts["calendar"]) for symbol in self.series}
 
+    def sessions_between(self, calendar: str, first: np.datetime64, last: np.datetime64) -> Sessions:
+        """A calendar's sessions around two dates, cut from the stored ones where those reach."""
+        return sessions(calendar, first, last, self.sessions.get(calendar))
+
 
 def read_stored(store: Store, base: Manifest | None, cache: Path) -> StoredState:
     """Read the version that a build starts from."""
@@ -121,7 +125,7 @@ def read_stored(store: Store, base: Manifest | None, cache: Path) -> StoredState
         read("faults").to_pandas(date_as_object=False) if base.table("faults").rows else None,
         corrections.from_table(read("corrections")) if "corrections" in base.tables else {},
         records.from_json(base.market),
-        {name: sessions for name, sessions in found.items() if name not in ROUND_THE_CLOCK},
+        {name: days for name, days in found.items() if name not in ROUND_THE_CLOCK},
     )
 
 
