@@ -50,7 +50,7 @@ def with_events(bench):
 
 
 def text_sequences(bench):
-    """The peer gets each sample's sequence ready made, once padded and once not, and reads it through Arrow."""
+    """The peer gets each sample's sequence ready made. It is read as its manual shows, and faster through Arrow."""
     import datasets
 
     datasets.disable_progress_bars()
@@ -68,12 +68,21 @@ def text_sequences(bench):
         "unpadded": pa.LargeListArray.from_arrays(offsets, whole["x"][whole["x_mask"]].ravel()),
     }
     batches = np.random.default_rng(0).permutation(SAMPLES).reshape(-1, SIZE).tolist()
+    job = f"Shuffled text sequences, {BARS} x {PER_BAR} x {WIDTH}, {mask.mean():.0%} filled"
     for form, vectors in forms.items():
         datasets.Dataset(pa.table({"x": vectors, **beside})).save_to_disk(bench.folder / form)
         stored = datasets.load_from_disk(bench.folder / form).with_format("arrow")
         theirs = SAMPLES / best(lambda stored=stored: [len(tensors(stored[rows])) for rows in batches])
-        job = f"Shuffled text sequences, {BARS} x {PER_BAR} x {WIDTH}, {mask.mean():.0%} filled"
-        bench.compare(job, ours, f"Hugging Face datasets, {form}", theirs, 10)
+        bench.compare(job, ours, f"Hugging Face datasets, {form}, through Arrow", theirs, 10)
+    shaped = datasets.Dataset.from_dict(
+        {"x": whole["x"]}, datasets.Features(x=datasets.Array3D(whole["x"].shape[1:], "float32"))
+    )
+    datasets.concatenate_datasets([shaped, datasets.Dataset(pa.table(beside))], axis=1).save_to_disk(
+        bench.folder / "shaped"
+    )
+    stored = datasets.load_from_disk(bench.folder / "shaped").with_format("torch")
+    theirs = 8 * SIZE / best(lambda: [len(stored[rows]["x"]) for rows in batches[:8]])
+    bench.compare(job, ours, 'Hugging Face datasets, Array3D with_format("torch")', theirs, 10)
 
 
 def tensors(table):

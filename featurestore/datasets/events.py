@@ -1,6 +1,7 @@
 """Read the vectors of events, such as headlines, at bars: as their mean, or as a sequence."""
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from featurestore.datasets import gather
@@ -103,12 +104,10 @@ class EventSequenceReader(EventReader):
         return np.concatenate([np.arange(*span) for span in self.spans[first : row + 1]])
 
     def read(self, name: str, rows: Array, scaler: Scaler | None) -> Batch:
-        shape = (len(rows), *self._shape)
-        out, mask, age = (
-            np.zeros((*shape, self.vectors.shape[1]), np.float32),
-            np.zeros(shape, bool),
-            np.zeros(shape, np.float32),
-        )
+        mask, age = np.zeros((len(rows), *self._shape), bool), np.zeros((len(rows), *self._shape), np.float32)
+        # Arrow's pool reuses the memory of earlier batches. Fresh pages from the system would cost more than the copy.
+        out = np.frombuffer(pa.allocate_buffer(mask.size * self.vectors[0].nbytes), np.float32)
+        out = out.reshape(*mask.shape, self.vectors.shape[1])
         times = self.known_at.view(np.int64), self._index.time.view(np.int64)
         gather.sequences(self.vectors, self.line, *times, self.spans, self._age, rows, out, mask, age)
         return {name: out, f"{name}_mask": mask, f"{name}_age": age}

@@ -89,15 +89,19 @@ def sequences(
     mask: Array,
     age: Array,
 ) -> None:
-    """Fill `out` [B, bars, per_bar, width], `mask` and `age`, which are zero, with the events in each bar's span.
+    """Fill `out` [B, bars, per_bar, width], and the zeros `mask` and `age`, with the events in each bar's span.
 
     Times are in microseconds, and ages in days. `earlier` counts each row's earlier bars in its listing.
     """
     bars = out.shape[1]
     for sample in range(len(rows)):
         row = rows[sample]
-        for back in range(min(bars, earlier[row] + 1)):
-            bar, (first, stop) = bars - 1 - back, spans[row - back]
+        for bar in range(bars):
+            back = bars - 1 - bar
+            first, stop = (spans[row - back, 0], spans[row - back, 1]) if back <= earlier[row] else (0, 0)
+            padding = out[sample, bar].reshape(-1)[(stop - first) * out.shape[3] :]
+            for cell in range(len(padding)):
+                padding[cell] = 0
             for event in range(first, stop):
                 vector, target = vectors[line[event]], out[sample, bar, event - first]
                 for cell in range(len(target)):

@@ -37,9 +37,11 @@ def visibility_masks(
     ndarray of shape (n,)
         uint64, in which bit k-1 is set when a value sees the one k back.
     """
-    padded, masks = np.concatenate([np.full(REACH, np.nan), values]), np.empty(len(values), np.uint64)
-    sizes = np.zeros(len(padded)) if scale is None else np.concatenate([np.zeros(REACH), scale])
-    (_look_back if kind == "natural" else _look_across)(padded, sizes, masks)
+    look, masks = _look_back if kind == "natural" else _look_across, np.empty(len(values), np.uint64)
+    values = np.ascontiguousarray(values, float)
+    sizes = values if scale is None else np.ascontiguousarray(scale, float)
+    look(np.append(np.full(REACH, np.nan), values[:REACH]), np.append(np.zeros(REACH), sizes[:REACH]), masks[:REACH])
+    look(values, sizes, masks[REACH:])
     if reach is not None:
         short = np.flatnonzero(reach < REACH)
         masks[short] &= (np.uint64(1) << reach[short].astype(np.uint64)) - np.uint64(1)
