@@ -1,5 +1,6 @@
 import hashlib
 import io
+import pickle
 import zlib
 
 import numpy as np
@@ -202,3 +203,21 @@ def test_any_image_survives_encoding_by_pillows_reading_and_ours(seed, height, w
     assert Format.of(png) == form
     assert len(zlib.decompress(png[len(form.head) + 8 : -16])) == height * (1 + len(even[0]) // 2)
     np.testing.assert_array_equal(form.decode([png])[0, 1], 2 * image)
+
+
+def test_a_chart_shows_cross_sections_and_added_data_stored_or_not(build, home):
+    (home / "e.csv").write_text("symbol,at,score\nAAA,2020-01-20,1\nAAA,2020-01-27,3\n")
+    options = {"size": 48, "window": 12, "overlays": ["e.score"], "panels": ["place"]}
+    snapshot = build(
+        market(days=25),
+        pipelines=[],
+        formulas={"place": "cs_rank(close / ref(close, 1))"},
+        data={"e": {"file": "e.csv", "known_at": "at"}},
+        tables={"c": {"pipeline": "charts", **options}},
+    )
+    dataset = snapshot.dataset({"stored": fs.Chart("c"), "drawn": fs.Chart(**options)})
+    found = pickle.loads(pickle.dumps(dataset)).to_numpy()
+    np.testing.assert_array_equal(found["drawn"], found["stored"])
+    has_overlay = (found["drawn"][-3:].transpose(0, 2, 3, 1) == (255, 220, 0)).all(axis=3).any(axis=(1, 2))
+    assert has_overlay.tolist() == [True, False, False]
+    assert [column.name for _, column in dataset.input_columns["drawn"]][4:] == ["score", "place"]

@@ -35,6 +35,13 @@ def settings(request, encoder, home, tiny_encoders):
         "formulas": {"formulas": formulas},
         "data": {"data": {"e": {"file": "e.csv", "known_at": "when", "tz": "UTC"}}},
         "intraday": {"intraday": {"dataset": "minutes"}},
+        "charts": {"tables": {"wide": {"pipeline": "charts", "size": [40, 64], "window": 9, "panels": ["mom_3"]}}},
+        "fields": {
+            "tables": {kind: {"pipeline": "fields", "kind": kind, "window": 9} for kind in ("mtf", "recurrence")}
+        },
+        "visibility": {
+            "tables": {"level": {"pipeline": "visibility", "kind": "horizontal", "measures": ["mean_clustering"]}}
+        },
         "features": {"plugins": "p.py"},
         "embeddings": {"pipelines": "analyses,embeddings", "encoder": encoder},
         "image encoder": {"pipelines": "embeddings", "plugins": "dots.py", "tables": {"dots": {"pipeline": "dots"}}}
