@@ -13,7 +13,7 @@ from featurestore.plugin import (
 
 def whole_windows(values: Array, age: Array, length: int) -> Array:
     """Mark the rows whose last `length` rows lie in one listing and have only finite `values` (series, rows)."""
-    missing = ~np.isfinite(values).all(axis=0)
+    missing: Array = np.logical_or.reduce(~np.isfinite(values))
     return ~missing & (np.minimum(age, ages(np.append(False, missing[:-1]))) >= length - 1)
 
 

@@ -102,4 +102,4 @@ class DrawnChartReader(ImageReader):
         return {name: self._drawing.renderer.pixels(self._series, rows)}
 
     def encoded(self, rows: Array) -> list[bytes]:
-        return self._drawing.files(self._series, rows, np.ones(len(rows), bool)).to_pylist()  # type: ignore[no-any-return]
+        return self._drawing.files(self._series, rows, np.ones(len(rows), bool)).to_pylist()

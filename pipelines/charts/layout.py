@@ -93,7 +93,8 @@ def lay_out(options: ChartOptions, find: Callable[[str], Feature]) -> Layout:
     else:
         features = [find(name) for name in ("open", "high", "low", "close")]
         marks = [Mark(style, 0, palette.add(colours.rise, RISE), palette.add(colours.fall, FALL))]
-    axes, axis_of, behind, next_colour = [Axis(*rows[0])], [0] * len(features), [], cycle(OVERLAYS)
+    axes, axis_of, next_colour = [Axis(*rows[0])], [0] * len(features), cycle(OVERLAYS)
+    behind: list[Mark] = []
 
     for overlay in options.overlays:
         feature = find(overlay.column)

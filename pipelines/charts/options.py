@@ -54,7 +54,7 @@ class Panel(_Part):
     """A panel below the prices. Several columns share its axis, and `height` is its share of the whole chart."""
 
     column: Annotated[tuple[str, ...], BeforeValidator(_listed), Field(min_length=1)]
-    height: float = Field(0.2, gt=0, lt=1)
+    height: float = Field(default=0.2, gt=0, lt=1)
     style: Literal["line", "bars"] | None = None
     range: tuple[float, float] | None = None
     colour: Annotated[tuple[Colour, ...], BeforeValidator(_listed)] = ()
@@ -64,7 +64,7 @@ class ChartOptions(Options):
     """The description of a chart. `size` is the side of a square, or the height and the width."""
 
     size: Side | tuple[Side, Side] = 112
-    window: int = Field(30, ge=2)
+    window: int = Field(default=30, ge=2)
     style: Literal["candles", "ohlc", "line"] = "candles"
     grey: bool = False
     colours: Colours = Colours()
