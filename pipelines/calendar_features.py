@@ -2,7 +2,7 @@
 
 from featurestore.plugin import Array, Column, Frame, Pipeline, Requirements
 
-from .formulas.calendar_fields import CALENDAR_FIELDS
+from .formulas.calendar_fields import CALENDAR_FIELDS, CalendarField
 
 
 class CalendarFeatures(Pipeline):
@@ -13,4 +13,5 @@ class CalendarFeatures(Pipeline):
     columns = tuple(Column(name, definition, lookback=0) for name, (definition, _) in CALENDAR_FIELDS.items())
 
     def compute(self, frame: Frame, rows: Array) -> dict[str, Array]:
-        return {name: compute(frame)[rows] for name, (_, compute) in CALENDAR_FIELDS.items()}
+        values = CalendarField.values(list(map(CalendarField, CALENDAR_FIELDS)), frame, rows)
+        return dict(zip(CALENDAR_FIELDS, values, strict=True))

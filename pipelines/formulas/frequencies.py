@@ -43,13 +43,14 @@ class LongerBars(Input):
 
     @classmethod
     def values(cls, series: Sequence[Self], frame: Frame, rows: Array) -> Sequence[Array]:
-        found: dict[LongerBars, Array] = {}
-        for interval in {one.interval for one in series}:
-            alike, longer = [one for one in series if one.interval == interval], resample(frame, interval)
-            computed = evaluate([one.argument for one in alike], longer.frame, np.arange(len(longer.frame)))
-            latest = pick(longer.latest, rows)
-            found |= {one: values_at(values, latest) for one, values in zip(alike, computed, strict=True)}
-        return [found[one] for one in series]
+        found = []
+        for one in series:
+            longer = resample(frame, one.interval)
+            if (values := longer.frame.memo.get(one.argument)) is None:
+                values = evaluate([one.argument], longer.frame, np.arange(len(longer.frame)))[0]
+                longer.frame.memo[one.argument] = values
+            found.append(values_at(values, pick(longer.latest, rows)))
+        return found
 
 
 @dataclass(frozen=True)
@@ -65,13 +66,12 @@ class WithinSession(Input):
 
     @classmethod
     def values(cls, series: Sequence[Self], frame: Frame, rows: Array) -> Sequence[Array]:
-        first = session_starts(frame)
-        session = np.cumsum(first)
-        span = np.flatnonzero(np.isin(session, session[rows], kind="table"))
-        computed, wanted = evaluate([one.argument for one in series], frame, span), span.searchsorted(rows)
-        return [
-            RUNNING[one.statistic](values, first[span])[wanted] for one, values in zip(series, computed, strict=True)
-        ]
+        if WithinSession not in frame.memo:
+            frame.memo[WithinSession] = ages(session_starts(frame))
+        age = frame.memo[WithinSession]
+        span, wanted = frame.with_history(rows, age[rows])
+        computed, first = evaluate([one.argument for one in series], frame, span), age[span] == 0
+        return [RUNNING[one.statistic](values, first)[wanted] for one, values in zip(series, computed, strict=True)]
 
 
 def session_starts(frame: Frame) -> Array:

@@ -79,6 +79,11 @@ def test_cross_sections_and_other_symbols_use_the_longer_bars(build):
     assert fs.check_leaks().leaks == ()
 
 
+def test_daily_changes_nothing_on_daily_bars(build):
+    found = fs.compute(["daily(cs_rank(sma_3))", "cs_rank(sma_3)"], build(market(days=9), pipelines=[]))
+    np.testing.assert_array_equal(*found.to_numpy().T)
+
+
 def test_an_intraday_dataset_has_daily_bars_and_session_totals(build):
     bars = pd.concat([minutes(day) for day in ("2024-03-04", "2024-03-05")], ignore_index=True)
     bars.loc[240:, "volume"] *= 2

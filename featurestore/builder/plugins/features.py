@@ -243,7 +243,7 @@ class Frame:
         schedule = self.schedule.at_interval(interval)
         return Frame(self.symbols, bars, self._find, self.spells, self.sectors, self._stored, schedule)
 
-    def with_history(self, rows: Array, bars: int) -> tuple[Array, Array]:
+    def with_history(self, rows: Array, bars: int | Array) -> tuple[Array, Array]:
         """Add up to `bars` earlier rows of the same listing to ascending `rows`. Also say where `rows` now are."""
         starts = np.maximum(rows - np.minimum(self.age[rows], bars), np.append(0, rows[:-1] + 1))
         wanted = np.cumsum(rows - starts + 1) - 1

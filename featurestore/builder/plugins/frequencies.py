@@ -85,16 +85,15 @@ def resample(frame: Frame, interval: str) -> Resampled:
     >>> values_at(weeks.frame["rsi_14"], weeks.latest)  # doctest: +SKIP
     """
     own = frame.schedule.interval
-    if own == interval:
-        return Resampled(frame, np.arange(len(frame)))
-    if own in LONG_INTERVALS:
+    if own in LONG_INTERVALS and own != interval:
         raise FeaturestoreError(
             f"{WORDS[own].capitalize()} bars cannot make {WORDS[interval]} ones; apply {WORDS[interval]}() to daily "
             "or shorter bars."
         )
     memo = cast(dict[Any, Resampled], frame.memo)
     if (key := (Resampled, interval)) not in memo:
-        memo[key] = _resampled(frame, interval)
+        unchanged = Resampled(frame.with_bars(frame.bars, interval), np.arange(len(frame)))
+        memo[key] = unchanged if own == interval else _resampled(frame, interval)
     return memo[key]
 
 
