@@ -20,6 +20,7 @@ from . import (
     reading,
     scaling,
     sequences,
+    serving,
     simulated,
     texts,
 )
@@ -35,6 +36,7 @@ JOBS = {
         formulas.formulas, texts.llm, texts.embeddings, encoders.tweets, encoders.images,
         news.events, everything.csv_files,
         fundamentals.companyfacts,
+        serving.serving, serving.symbol_page, serving.small_reads,
         scaling.tenfold, scaling.versions, scaling.elsewhere, everything.everything,
     )
 }  # fmt: skip

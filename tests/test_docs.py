@@ -20,6 +20,7 @@ import featurestore as fs
 from featurestore.llm import model
 from featurestore.market.universes import INDICES
 from featurestore.pipelines.embeddings import encoder as encoders
+from featurestore.server import process
 from support import market, minutes
 
 ROOT = Path(__file__).parents[1]
@@ -53,6 +54,10 @@ def world_of_the_manual(home, fake_yahoo, fake_github, fake_openai, classifier, 
     monkeypatch.setattr(model, "OPENAI", fake_openai.url)
     monkeypatch.setenv("OPENAI_API_KEY", "made-up")
     monkeypatch.delenv("FEATURESTORE_STORE")
+    # `serve` starts on a free port, and returns at once.
+    monkeypatch.setattr("uvicorn.Server.run", lambda server, sockets: None)
+    listening = process._listening
+    monkeypatch.setattr(process, "_listening", lambda host, port: listening(host, 0))
     own = {"symbol": "AAPL", "announced": ["2019-07-30"], "released": "2019-07-30", "published": "2019-07-30 14:00"}
     pd.DataFrame(own | {"quarter": "2019Q2", "eps": 2.18})[["symbol", "announced", "quarter", "eps"]].to_csv(
         "earnings.csv", index=False

@@ -8,7 +8,7 @@ const MARKS = {
   dividend: { symbol: "circle-open", color: "#3b9c6a", size: 7 },
   fault: { symbol: "x", color: "#c02626", size: 10 },
 };
-const EVENT_MARK = { symbol: "triangle-down", size: 8 };
+const EVENT_MARK = { symbol: "triangle-down", color: "#1f5fa8", size: 9 };
 const CONFIG = { responsive: true, scrollZoom: true, displayModeBar: false, doubleClick: false };
 let data, timer, wanted;
 let faults = [];
@@ -92,7 +92,7 @@ function draw() {
   const share = 1 / (panels.length + 3.5);
   const ticks = Math.max(Math.floor(chart.clientWidth / 170), 2);
   const tickvals = Array.from({ length: 2 * ticks + 1 }, (_, n) => x[Math.round((n * (x.length - 1)) / (2 * ticks))]);
-  const height = 440 + 80 * panels.length;
+  const height = 380 + 70 * panels.length;
   const layout = {
     height,
     margin: { l: 55, r: 10, t: 30, b: 30 },
