@@ -211,6 +211,14 @@ def test_weekly_and_monthly_bars_are_known_at_their_periods_last_close(rule, opt
     assert snap.check_data().empty
 
 
+def test_monthly_factors_under_an_unnamed_column_of_months_load(load, home):
+    (home / "f.csv").write_text("About\n\n,SMB\n202301, 5.0\n202302, 1.2\n202303, -5.5\n202304, 0\n")
+    with pytest.raises(fs.FeaturestoreError, match="--date-format"):
+        load("f.csv")
+    found = table(load("f.csv", date_format="%Y%m"))
+    assert (found.date.dt.day.tolist(), found.close.tolist()) == ([31, 28, 31, 28], [5, 1.2, -5.5, 0])
+
+
 def test_a_week_in_progress_is_not_stored_and_is_not_stale(load, clock):
     clock("2024-06-26 22:00")
     snap = load(longer("W-MON", label="left", closed="left"), require_fresh=True)

@@ -121,7 +121,7 @@ def test_impossible_frequencies_are_refused(text, message, build):
         build(market(days=3), pipelines=[], formulas={"x": text})
 
 
-def test_a_daily_dataset_takes_features_from_a_minute_dataset_and_follows_it(build, home):
+def test_a_daily_dataset_takes_features_from_a_minute_dataset_and_follows_it(build, cli):
     short = half_hours(["AAA", "BBB"], 4, "2023-11-21")  # The 24th closes early.
     short = short[(short.symbol == "AAA") | (short.date.dt.day != 22)]
     daily = market(["AAA", "BBB"], 5, "2023-11-20")
@@ -153,6 +153,10 @@ def test_a_daily_dataset_takes_features_from_a_minute_dataset_and_follows_it(bui
     assert fs.check_leaks("daily").leaks == ()
     with pytest.raises(fs.FeaturestoreError, match="shorter than a day"):
         build(daily, name="other", intraday={"dataset": "daily"})
+    assert cli("drop", "minutes", "--apply")[0] == 0
+    alone = fs.build(name="daily")
+    assert parts(alone) == parts(snap)
+    assert "There is no dataset minutes now" in " ".join(alone.report.notes)
 
 
 @pytest.mark.parametrize(("period", "rule"), [("week", "W"), ("month", "ME")])

@@ -27,6 +27,7 @@ VALUE_HEADERS: dict[str, SeriesKind | None] = {
 TICKER = re.compile(r"[A-Z0-9^][A-Z0-9.=^_-]{0,19}")
 FIELD_TICKERS = re.compile(r"[A-Z]|LOW|OPEN|MAX|MIN|AMT|TS|DT|DAY")  # Tickers that are also spellings of our columns
 PRICE_WORD = re.compile(r"(?i:open|high|low|close)[\W_]|[\W_](?i:open|high|low|close)|[a-z](Open|High|Low|Close)")
+MONTH = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])")
 SAMPLE_ROWS, FEWEST_ROWS, MOST_COLUMNS = 200, 3, 8
 WIDEST_BAR = 1.25
 
@@ -53,6 +54,9 @@ def with_closes(name: str, cells: Cells, rules: ColumnRules) -> tuple[Cells, Col
     if rules.positions or "close" in rules.named or not cells.has_header or not len(cells.table):
         return cells, rules, False
     table = with_index_named(cells.table)
+    if table.column_names[0] == "" and MONTH.fullmatch(str(table[0][0])):  # As in Ken French's monthly factors
+        table = table.rename_columns(["date", *table.column_names[1:]])
+        cells = replace(cells, table=table)
     names, found = table.column_names, _claims(table.column_names, rules)
     if found.keys() & set(PRICES) or not found.keys() & {"date", "time"}:
         return cells, rules, False
