@@ -42,7 +42,7 @@ def simulate(quotes: Quotes, signals: Signals, trading: Trading) -> tuple[Array,
         "weights": (WEIGHTS, 1, listings, 0),
     }.get(trading.strategy, (WEIGHTS, _tranches(signals, trading.hold), listings, 0))
     if trading.strategy in ("deciles", "long-only"):
-        signals = _as_weights(quotes, signals, trading)
+        signals = _as_weights(quotes, _through_pauses(signals, shape[0]), trading)
     account = open_account(
         quotes, shape[0], shape[1], shape[2], (trading.buy_cost, trading.sell_cost, trading.round_trip)
     )
@@ -55,6 +55,19 @@ def simulate(quotes: Quotes, signals: Signals, trading: Trading) -> tuple[Array,
 def _tranches(signals: Signals, hold: int) -> int:
     """Return how many rebalances fall within `hold` bars. Each renews one tranche, so no capital waits for its turn."""
     return max(round(hold / usual_gap(np.flatnonzero(signals.rebalances), hold)), 1)
+
+
+def _through_pauses(signals: Signals, tranches: int) -> Signals:
+    """Add rebalances where the scores pause, at the usual rhythm, until every tranche holds the latest scores.
+
+    Otherwise, where daily scores turn monthly, most of the capital would stay in cash or on scores that are months old.
+    """
+    times = np.flatnonzero(signals.rebalances)
+    usual, rebalances = usual_gap(times, 1), signals.rebalances.copy()
+    missed = np.minimum(np.diff(times) // usual, tranches) - 1
+    for time, count in zip(times[:-1][missed > 0], missed[missed > 0], strict=True):
+        rebalances[time + usual * np.arange(1, count + 1)] = True
+    return signals._replace(rebalances=rebalances)
 
 
 def _as_weights(quotes: Quotes, signals: Signals, trading: Trading) -> Signals:
