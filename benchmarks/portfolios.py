@@ -34,8 +34,8 @@ def qlib_backtest(bench):
         "WHERE date BETWEEN '2016-12-30' AND '2020-07-30' AND volume > 0 AND score IS NOT NULL"
     )
     scores["score"] += np.random.default_rng(0).normal(0, 1e-6, len(scores))  # Qlib breaks ties in no fixed order.
-    spells = snapshot.sql("SELECT * FROM members").merge(scores, on="symbol")
-    scores = spells.loc[(spells.start <= spells.date) & ~(spells.date >= spells.end), list(scores)]
+    intervals = snapshot.sql("SELECT * FROM members").merge(scores, on="symbol")
+    scores = intervals.loc[(intervals.start <= intervals.date) & ~(intervals.date >= intervals.end), list(scores)]
     scores.to_parquet(bench.folder / "scores.parquet")
 
     settings = {"strategy": "topk-dropout", "k": 50, "drop": 5, "fill": "next_close", "sell_cost": 0.0015}

@@ -6,7 +6,13 @@ from difflib import get_close_matches
 
 
 class FeaturestoreError(Exception):
-    """A problem that the user can cure; the message names the cause and the cure."""
+    """A problem that the user can cure; the message names the cause and the cure.
+
+    Examples
+    --------
+    >>> str(FeaturestoreError("The window must be positive; got 0."))
+    'The window must be positive; got 0.'
+    """
 
 
 def unknown(kind: str, name: object, valid: Iterable[str], where: str = "") -> FeaturestoreError:

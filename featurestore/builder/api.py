@@ -114,6 +114,8 @@ def build(
         The address of a Dask cluster that computes the tables.
     store, cache : path, optional
         Where the store and the cache are.
+    progress : Progress, optional
+        Where to report each stage. By default, nothing is printed.
     **recipe_keys
         Any other key of a recipe, such as `tz`, or a pipeline's options, such as `indicators={"add": ["cci_14"]}`.
 
@@ -240,6 +242,8 @@ def add(
         The dataset's text encoder.
     store, cache : path, optional
         Where the store and the cache are.
+    progress : Progress, optional
+        Where to report each stage. By default, nothing is printed.
 
     Returns
     -------

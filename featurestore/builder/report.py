@@ -25,7 +25,20 @@ class Report:
 
 
 class IncompleteBuild(FeaturestoreError):
-    """The build kept what it could, and `report.manifest` is readable, but some of the work is left."""
+    """A build made a readable version, but some symbols or replies are still missing.
+
+    Parameters
+    ----------
+    report : Report
+        What the build did. Its `manifest` is the version, and its `problems` say what is left.
+
+    Examples
+    --------
+    >>> try:  # doctest: +SKIP
+    ...     fs.build(name="sp500", max_calls=100)
+    ... except fs.IncompleteBuild as error:
+    ...     print(error.report.problems)
+    """
 
     def __init__(self, report: Report) -> None:
         super().__init__(" ".join(report.problems))

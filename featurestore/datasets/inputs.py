@@ -24,7 +24,18 @@ class Input:
     """The base class of a dataset's inputs. An input says what to read, and `open` loads it."""
 
     def open(self, index: BarIndex) -> Reader:
-        """Load this input's columns from one version."""
+        """Load this input's columns from one version.
+
+        Parameters
+        ----------
+        index : BarIndex
+            The bars of the version.
+
+        Returns
+        -------
+        Reader
+            Says which rows have a whole input, and reads batches of them.
+        """
         raise NotImplementedError
 
 

@@ -69,7 +69,17 @@ class Label:
             raise unknown("entry", self.entry, get_args(Entry))
 
     def compute(self, index: BarIndex) -> Outcome:
-        """Compute the label of every row. A pending label is NaN."""
+        """Compute the label of every row. A pending label is NaN.
+
+        Parameters
+        ----------
+        index : BarIndex
+            The bars of the version.
+
+        Returns
+        -------
+        Outcome
+        """
         path = self.path(index)
         return self._outcome(path, self.value(index, path), path.end, path.status)
 
@@ -80,11 +90,33 @@ class Label:
         )
 
     def value(self, index: BarIndex, path: Path) -> Array:
-        """Compute the label of every row from its path, as an array of shape (rows,)."""
+        """Compute the label of every row from its path.
+
+        Parameters
+        ----------
+        index : BarIndex
+            The bars of the version.
+        path : Path
+            Where each row's position is entered and left.
+
+        Returns
+        -------
+        ndarray of shape (rows,)
+        """
         raise NotImplementedError
 
     def path(self, index: BarIndex) -> Path:
-        """Find where each row's position is entered and left."""
+        """Find where each row's position is entered and left.
+
+        Parameters
+        ----------
+        index : BarIndex
+            The bars of the version.
+
+        Returns
+        -------
+        Path
+        """
         first, step = index.age == 0, index.step
         reach = self.horizon + (self.entry == "next_close")
         end, exit_row = step + reach, _last_within(index, reach)
@@ -99,7 +131,19 @@ class Label:
         return Path(entry, exit_row, end, status)
 
     def growth(self, index: BarIndex, path: Path) -> Array:
-        """Divide each row's adjusted exit price by its entry price. It is NaN unless that is positive."""
+        """Divide each row's adjusted exit price by its entry price. It is NaN unless that is positive.
+
+        Parameters
+        ----------
+        index : BarIndex
+            The bars of the version.
+        path : Path
+            Where each row's position is entered and left.
+
+        Returns
+        -------
+        ndarray of shape (rows,)
+        """
         return index.adjusted("close")[path.exit] / np.where(path.entry > 0, path.entry, np.nan)
 
 

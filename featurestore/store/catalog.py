@@ -108,7 +108,22 @@ def write_catalog(store: Store, manifest: Manifest, *, anew: bool = False) -> st
 
 
 def refresh_catalogs(*, store: Location = None) -> list[str]:
-    """Write every dataset's `NAME.duckdb` anew, as a moved or copied store needs."""
+    """Write every dataset's `NAME.duckdb` anew, as a moved or copied store needs.
+
+    Parameters
+    ----------
+    store : path, optional
+        Where the store is.
+
+    Returns
+    -------
+    list of str
+        The path of each file that was written.
+
+    Examples
+    --------
+    >>> fs.refresh_catalogs(store="moved/store")  # doctest: +SKIP
+    """
     opened = Store.open(store)
     return [write_catalog(opened, opened.resolve(name), anew=True) for name in opened.names() or [opened.dataset(None)]]
 

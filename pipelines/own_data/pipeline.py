@@ -95,10 +95,10 @@ class OwnData(StaticTable):
             source = None if keep else path
         if source is None and stored is None:
             raise FeaturestoreError(f"[data.{self.table}] needs the key file; add it.")
-        self._delivery = read_events(source, EventOptions.of(given.model_dump()), stored)
-        kinds, origin = self._delivery.columns, Path(given.file).name if given.file else "a DataFrame"
+        self._raw = read_events(source, EventOptions.of(given.model_dump()), stored)
+        kinds, origin = self._raw.columns, Path(given.file).name if given.file else "a DataFrame"
         max_age = duration(given.max_age) if given.max_age else None
-        self.numbers = self._delivery.numbers(self.table, given.units, max_age, year_to_date=given.year_to_date)
+        self.numbers = self._raw.numbers(self.table, given.units, max_age, year_to_date=given.year_to_date)
         self.spellings: dict[str, tuple[str, ...]] = {}
         self.columns = [
             Column(name, f"As given in {origin}", "number" if kinds[name] == "number" else "text") for name in kinds
@@ -112,5 +112,5 @@ class OwnData(StaticTable):
             ]
 
     def load(self, market: MarketFacts) -> GivenRows:
-        update = update_events(self._delivery, zones=market.zones, default_zone=market.zone, renames=market.renames)
+        update = update_events(self._raw, zones=market.zones, default_zone=market.zone, renames=market.renames)
         return GivenRows(update.rows, update.notes, {"settled": update.settled})

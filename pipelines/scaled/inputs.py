@@ -10,7 +10,19 @@ from .windows import CHANNELS, scaled_formulas
 
 @dataclass(frozen=True)
 class ScaledWindow(Input):
-    """[B, length, 6] float32, unranked: open, high, low, close, mean close and traded value. `length` is 5 or 20."""
+    """A window of the table `scaled`, unranked, as [B, length, 6] float32.
+
+    The six channels are open, high, low, close, mean close and traded value.
+
+    Parameters
+    ----------
+    length : {5, 20}
+        The number of bars.
+
+    Examples
+    --------
+    >>> snap.dataset({"x": fs.ScaledWindow(20)}, fs.Rank(5))  # doctest: +SKIP
+    """
 
     length: int = 20
 

@@ -42,8 +42,12 @@ def test_cross_sections_by_bucket_equal_those_of_one_frame(formulas, world, buil
     monkeypatch.setattr(manifest, "BUCKET_ROWS", 300)
     world = world.replace({"symbol": {"AAA": "A", "CCC": "C", "EEE": "E"}})  # These spread over the buckets.
     (home / "mine.py").write_text(PLUGIN)
-    spells = {"symbol": [*world.symbol.unique()], "start": ["2019-01-01"] * 5 + ["2020-02-01"], "sector": [*"xxxyyy"]}
-    pd.DataFrame(spells).to_csv("members.csv", index=False)
+    intervals = {
+        "symbol": [*world.symbol.unique()],
+        "start": ["2019-01-01"] * 5 + ["2020-02-01"],
+        "sector": [*"xxxyyy"],
+    }
+    pd.DataFrame(intervals).to_csv("members.csv", index=False)
     settings = {"members": "members.csv", "formulas": formulas, "pipelines": []}
     if formulas is FORMULAS:
         settings |= {"plugins": "mine.py", "pipelines": "visibility", "visibility": {"series": ["windowed"]}}

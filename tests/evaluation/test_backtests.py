@@ -14,7 +14,7 @@ FREE = {"buy_cost": 0, "sell_cost": 0}
 N = np.nan
 
 
-def store(closes, start="2020-01-02", calendar="XNYS", spells=None, **others):
+def store(closes, start="2020-01-02", calendar="XNYS", intervals=None, **others):
     """A price of NaN is no bar. Opens are the closes, unless `open` gives them; so are highs and lows."""
     days = sessions(len(next(iter(closes.values()))), start, calendar)
     frames = []
@@ -24,8 +24,8 @@ def store(closes, start="2020-01-02", calendar="XNYS", spells=None, **others):
         frame["high"] = others.get("high", {}).get(symbol, frame[["open", "close"]].max(axis=1))
         frames.append(frame.assign(low=frame[["open", "close"]].min(axis=1)).dropna())
     members = {}
-    if spells:
-        pd.DataFrame(spells, columns=["symbol", "start", "end"]).to_csv("members.csv", index=False)
+    if intervals:
+        pd.DataFrame(intervals, columns=["symbol", "start", "end"]).to_csv("members.csv", index=False)
         members = {"members": "members.csv"}
     return fs.build(universe="all", source=pd.concat(frames), calendar=calendar, pipelines=[], **members), days
 
@@ -105,8 +105,8 @@ def test_tranches_overlap_and_pay_a_fixed_round_trip():
 
 def test_only_the_dates_members_count():
     closes = {"A": [10] * 6, "B": [10, 10, 10, 11, 12, 13], "C": [10, 12, 14, 14, 14, 14], "D": [10, 10, 10, 9, 8, 7]}
-    spells = [("A", "2019-01-01", ""), ("B", "2019-01-01", ""), ("C", "2020-01-06", ""), ("D", "2019-01-01", "")]
-    snap, days = store(closes, spells=spells)
+    intervals = [("A", "2019-01-01", ""), ("B", "2019-01-01", ""), ("C", "2020-01-06", ""), ("D", "2019-01-01", "")]
+    snap, days = store(closes, intervals=intervals)
     table = scores(days, A=1, B=2, C=3, D=0)
     members = table[(table.symbol != "C") | (table.date >= "2020-01-06")]
     result = fs.backtest(table, snap, strategy="long-only", hold=1, **FREE)
@@ -117,8 +117,8 @@ def test_only_the_dates_members_count():
 
 @pytest.mark.parametrize("strategy", ["top-k", "topk-dropout", "thresholds"])
 def test_a_holding_that_leaves_the_universe_is_sold(strategy):
-    spells = [("A", "2019-01-01", "2020-01-06"), ("B", "2019-01-01", "")]
-    snap, days = store({"A": [10] * 5, "B": [10] * 5}, spells=spells)
+    intervals = [("A", "2019-01-01", "2020-01-06"), ("B", "2019-01-01", "")]
+    snap, days = store({"A": [10] * 5, "B": [10] * 5}, intervals=intervals)
     result = fs.backtest(scores(days, A=2, B=1), snap, strategy=strategy)
     assert (3, "sell", "A") in fills(result, days)
 
@@ -303,3 +303,13 @@ def test_each_market_of_a_dataset_trades_under_its_own_calendar():
         pd.testing.assert_frame_equal(*(fs.factors(table, snap, 1).summary for snap in (mixed, alone)))
     with pytest.raises(fs.FeaturestoreError, match="several calendars"):
         fs.backtest(both, mixed)
+
+
+def test_scores_that_pause_fill_every_tranche():
+    snap, days = store({"A": [10] * 24, "B": [10] * 24})
+    scored = days[[0, 8, *range(16, 24)]]  # Two scores far apart, and then daily ones.
+    table = scores(scored, A=[1, 0, *[1] * 8], B=[0, 1, *[0] * 8])
+    result = fs.backtest(table, snap, strategy="long-only", hold=4, groups=2, **FREE)
+    held = result.positions.pivot(index="date", columns="symbol", values="weight").fillna(0)
+    assert held.A[:16].tolist() == pytest.approx([0.25, 0.5, 0.75, 1, 1, 1, 1, 1, 0.75, 0.5, 0.25, 0, 0, 0, 0, 0])
+    assert held.B[days[16]] == pytest.approx(1)

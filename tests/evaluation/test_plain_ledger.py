@@ -24,10 +24,10 @@ class World:
     """`bars[symbol][day]` has the open, the close and the limits. A missing day is a halt."""
 
     def __init__(self, seed, folder):
-        rng, self.bars, self.spells, rows = np.random.default_rng(seed), defaultdict(dict), {}, []
+        rng, self.bars, self.intervals, rows = np.random.default_rng(seed), defaultdict(dict), {}, []
         for at, symbol in enumerate(SYMBOLS):
             close, halted, last = round(rng.uniform(20, 60), 2), False, 49 if at % 4 else rng.integers(25, 45)
-            self.spells[symbol] = (0, 50) if at % 3 else (rng.integers(0, 15), rng.integers(20, 50))
+            self.intervals[symbol] = (0, 50) if at % 3 else (rng.integers(0, 15), rng.integers(20, 50))
             for day in range(last + 1):
                 if halted := 0 < day < last and at != 1 and rng.random() < (0.6 if halted else 0.07):
                     continue
@@ -36,7 +36,7 @@ class World:
                 opened, close = np.clip((close * (1 + moves)).round(2), low, high)
                 self.bars[symbol][day] = {"open": opened, "close": close, "limits": (low, high) if day else (0, 1e9)}
                 rows.append((symbol, DAYS[day], opened, high, low, close, 1000.0))
-        members = [(s, DAYS[a], DAYS[b] if b < 50 else "") for s, (a, b) in self.spells.items()]
+        members = [(s, DAYS[a], DAYS[b] if b < 50 else "") for s, (a, b) in self.intervals.items()]
         pd.DataFrame(members, columns=["symbol", "start", "end"]).to_csv(folder / "members.csv", index=False)
         source = pd.DataFrame(rows, columns=["symbol", "date", "open", "high", "low", "close", "volume"])
         places = {"store": folder / "store", "cache": folder / "cache", "members": str(folder / "members.csv")}
@@ -50,7 +50,7 @@ class World:
         return self.bars[symbol][self.last_bar(symbol, day)]["close"]
 
     def member(self, symbol, day):
-        start, end = self.spells[symbol]
+        start, end = self.intervals[symbol]
         return day <= max(self.bars[symbol]) and start <= self.last_bar(symbol, day) < end
 
     def ranked(self, day):

@@ -27,8 +27,8 @@ class Table:
             Path(file).write_text(source)
             source = Path(file)
         options = EventOptions(**{"known_at": "at"} | options)
-        delivery = read_events(source, options, self.stored)
-        update = update_events(delivery, zones=zones, default_zone=NEW_YORK, renames=renames)
+        raw = read_events(source, options, self.stored)
+        update = update_events(raw, zones=zones, default_zone=NEW_YORK, renames=renames)
         self.stored, self.notes = StoredEvents(update.rows, options, update.settled), " ".join(update.notes)
         return self
 

@@ -89,7 +89,9 @@ class Job:
     def _guesses(self, worker: WorkerContext, frame: Frame) -> list[Frame]:
         stored, find = StoredColumns(worker.store, worker.draft, self.bars), worker.graph.names.feature
         return [
-            Frame(frame.symbols, frame.bars, find, frame.spells, frame.sectors, Guessed(stored, high), worker.schedule)
+            Frame(
+                frame.symbols, frame.bars, find, frame.membership, frame.sectors, Guessed(stored, high), worker.schedule
+            )
             for high in (False, True)
         ]
 

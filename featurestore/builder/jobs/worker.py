@@ -69,9 +69,9 @@ class WorkerContext:
     ) -> tuple[Frame, dict[Part, Array]]:
         """Load some parts of the bars, with the membership if `across`. Also say where each part's rows are."""
         symbols, rows = read_bars(self.store, bars, columns)
-        spells, sectors = self.universe if across else (None, None)
+        membership, sectors = self.universe if across else (None, None)
         stored = StoredColumns(self.store, self.draft, bars)
-        frame = Frame(symbols, rows, self.graph.names.feature, spells, sectors, stored, self.schedule)
+        frame = Frame(symbols, rows, self.graph.names.feature, membership, sectors, stored, self.schedule)
         row_at = np.empty(len(frame), np.int64)
         row_at[rows["position"]] = np.arange(len(frame))
         return frame, dict(zip(bars, np.split(row_at, np.cumsum([part.rows for part in bars[:-1]])), strict=True))

@@ -54,6 +54,8 @@ def check_leaks(
         Decides the sample and the cuts.
     store, cache : path, optional
         Where the store and the cache are.
+    progress : Progress, optional
+        Where to report each stage. By default, nothing is printed.
 
     Returns
     -------

@@ -80,17 +80,17 @@ class Prober:
         self,
         pipeline: Pipeline,
         bars: Rows,
-        spells: Sequence[MembershipInterval] | None = None,
+        membership: Sequence[MembershipInterval] | None = None,
         until: np.datetime64 | None = None,
     ) -> Frame:
         """Make a frame as a build would load it, naming only the symbols that have rows."""
         present, code = np.unique(bars["symbol"], return_inverse=True)
-        all_spells, sectors = self.worker.universe
+        all_intervals, sectors = self.worker.universe
         return Frame(
             [self.symbols[index] for index in present],
             bars | {"symbol": code},
             self.worker.graph.names.feature,
-            (all_spells if spells is None else spells) if pipeline.scope == "date" else None,
+            (all_intervals if membership is None else membership) if pipeline.scope == "date" else None,
             sectors,
             self.stored if until is None else _KnownBy(self.stored, until),
             self.worker.schedule,
@@ -135,16 +135,16 @@ class Prober:
                     found[column.name] = min(found.get(column.name, leak), leak, key=lambda item: item[0])
 
         for past in cuts:
-            spells = None
+            membership = None
             if pipeline.scope == "date":  # A dataset built on that day would not hold the later members.
-                spells = members.as_known_on(self.worker.universe[0], self.bars["date"][past].max())
-                joined = {spell[0] for spell in spells} | self.worker.graph.requires.symbols
+                membership = members.as_known_on(self.worker.universe[0], self.bars["date"][past].max())
+                joined = {interval[0] for interval in membership} | self.worker.graph.requires.symbols
                 past = past & np.array([symbol in joined for symbol in self.symbols])[self.bars["symbol"]]
             if not past.any():
                 continue
             kept, until = np.flatnonzero(past), self.bars["time"][past].max()
             picks = self._near_the_cut(kept, rng) if costly else np.arange(len(kept))
-            cut = stored_values(pipeline, self.frame(pipeline, take(self.bars, past), spells, until), picks)
+            cut = stored_values(pipeline, self.frame(pipeline, take(self.bars, past), membership, until), picks)
             wild = stored_values(pipeline, self.frame(pipeline, _corrupted(self.bars, ~past, rng)), kept[picks])
             for values, how in ((cut, "removed"), (wild, "corrupted")):
                 compare(

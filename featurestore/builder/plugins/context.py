@@ -113,6 +113,11 @@ class Context:
         The version that the build starts from.
     build : BuildSettings
         The cache, the budget and the like.
+
+    Examples
+    --------
+    >>> rsi = context.feature("rsi_14")  # doctest: +SKIP
+    >>> Column("hot", "RSI above 70", inputs=(rsi.key,), lookback=rsi.lookback)  # doctest: +SKIP
     """
 
     table: str
@@ -127,29 +132,103 @@ class Context:
         """Find a series of numbers: a feature such as `sma_50`, or any table's column such as `view.score`.
 
         Its look-back, scope and requirements include those of its inputs. `frame[feature.key]` gives its values.
+
+        Parameters
+        ----------
+        name : str
+            `TABLE.COLUMN`, or a bare name that is unique.
+
+        Returns
+        -------
+        Feature
         """
         return self._names.feature(name)
 
     def column(self, name: str, *kinds: Kind, events: bool = False) -> Reference:
-        """Find a stored column of one of some kinds. With `events`, it may belong to a table of events."""
+        """Find a stored column of any kind.
+
+        Parameters
+        ----------
+        name : str
+            `TABLE.COLUMN`, or a bare name that is unique.
+        *kinds : str
+            The kinds that are accepted, such as "text" or "image". A column of another kind is refused.
+        events : bool
+            Whether the column may belong to a table of events.
+
+        Returns
+        -------
+        Reference
+            Put its `key` in a column's `inputs`, and read it with `Frame.column`.
+        """
         return self._names.column(name, *kinds, events=events)
 
     def input(self, name: str, *kinds: Kind) -> Feature | Reference:
-        """Find a column of one of some kinds: a `Feature` if it holds numbers, and otherwise a `Reference`."""
+        """Find a column that may hold numbers or values of another kind.
+
+        Parameters
+        ----------
+        name : str
+            `TABLE.COLUMN`, or a bare name that is unique.
+        *kinds : str
+            The kinds that are accepted, such as "text" or "image". A column of another kind is refused.
+
+        Returns
+        -------
+        Feature or Reference
+            A `Feature` if the column holds numbers.
+        """
         return self._names.input(name, *kinds)
 
     def events(self, table: str) -> list[Reference]:
-        """Find a table of events, and give its own columns."""
+        """Find a table of events.
+
+        Parameters
+        ----------
+        table : str
+            The table's name.
+
+        Returns
+        -------
+        list of Reference
+            The table's own columns.
+        """
         return self._names.events(table)
 
     def is_built_in(self, name: str) -> bool:
-        """Say whether a name is taken by a feature that every dataset has, or by one of a plug-in."""
+        """Say whether a name is taken by a feature that every dataset has, or by one of a plug-in.
+
+        Parameters
+        ----------
+        name : str
+            A bare name.
+        """
         return self._names.is_built_in(name)
 
     def has_column(self, name: str) -> bool:
-        """Say whether a bare name is that of a feature, or of a column of a table that is already declared."""
+        """Say whether a bare name is that of a feature, or of a column of a table that is already declared.
+
+        Parameters
+        ----------
+        name : str
+            A bare name.
+        """
         return self._names.has_column(name)
 
     def trial(self, feature: Feature, price: float = 1.0, shares: float = 1.0) -> Array:
-        """Compute a feature on `made_up_bars(price, shares)`. Costly steps are not run; their values are made up."""
+        """Compute a feature on made-up bars, to see how it responds to their units.
+
+        Costly steps are not run, so their values are made up too.
+
+        Parameters
+        ----------
+        feature : Feature
+            The feature, as `Context.feature` gave it.
+        price, shares : float
+            What to multiply the made-up prices and volumes by.
+
+        Returns
+        -------
+        ndarray of shape (rows,)
+        """
         return self._names.trial_frame(made_up_bars(price, shares))[feature.key]

@@ -56,7 +56,17 @@ class ColumnLookup(Lookup):
     _hashes: ContentHashes | None = None
 
     def read_column(self, reference: Reference, context: Context) -> None:
-        """Choose the key: a text's own hash column if it has one, else the text; for other kinds, a new hash."""
+        """Make this a lookup over one column.
+
+        The key of a text is its own hash column if it has one, and otherwise the text. Other kinds are hashed.
+
+        Parameters
+        ----------
+        reference : Reference
+            The column, as `Context.column` gave it.
+        context : Context
+            The context that the table is declared with.
+        """
         self.reference, self.input_name = reference, reference.column.name
         if reference.column.kind in ("text", "category"):
             self.source, self.key = reference.table, reference.link or self.input_name
@@ -69,6 +79,15 @@ class ColumnLookup(Lookup):
 
     @classmethod
     def tables(cls, options: Any, context: Context) -> list[Stage]:
+        """Declare the lookup, after the table of its input's hashes if it needs one.
+
+        Parameters
+        ----------
+        options : Options
+            The recipe's settings for this table, checked by the class's `Options`.
+        context : Context
+            Finds the columns that the table reads.
+        """
         step = cls(options, context)
         return [step._hashes, step] if step._hashes else [step]
 
@@ -84,6 +103,13 @@ class CostlyStep(ColumnLookup):
 
     Results are kept in the cache folder by the value, the step's code and its options, so other datasets share them.
     They are saved after each batch, so an interrupted build goes on where it stopped.
+
+    Parameters
+    ----------
+    options : StepOptions
+        The recipe's settings for this table. They are part of each result's key.
+    context : Context
+        Finds the columns that the table reads.
 
     Attributes
     ----------
@@ -141,10 +167,33 @@ class CostlyStep(ColumnLookup):
         raise NotImplementedError
 
     def estimate(self, requests: pa.Table) -> Cost:
+        """Count the requests whose results are not in the cache.
+
+        Parameters
+        ----------
+        requests : pyarrow.Table
+            A row for each distinct key that has no result yet, with the key and the columns in `needs`.
+
+        Returns
+        -------
+        Cost
+        """
         keys = self._keys(requests)
         return Cost(len(keys) - len(self._cache.lookup("results", "1", keys)))
 
     def compute(self, requests: pa.Table) -> pa.Table:
+        """Answer requests from the cache, and call `run` for the rest.
+
+        Parameters
+        ----------
+        requests : pyarrow.Table
+            A row for each distinct key that has no result yet, with the key and the columns in `needs`.
+
+        Returns
+        -------
+        pyarrow.Table
+            The key and the table's columns, with a row for each request.
+        """
         keys = self._keys(requests)
         found = self._cache.lookup("results", "result", keys)
         missing = [row for row, key in enumerate(keys) if key not in found]

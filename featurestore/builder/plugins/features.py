@@ -172,12 +172,12 @@ class Frame:
         symbols: list[str],
         bars: Rows,
         find: Callable[[str], Feature],
-        spells: Sequence[MembershipInterval] | None = None,
+        membership: Sequence[MembershipInterval] | None = None,
         sectors: Mapping[str, str] | None = None,
         stored: StoredValues | None = None,
         schedule: BarSchedule | None = None,
     ) -> None:
-        self.symbols, self.bars, self.spells, self.sectors = symbols, bars, spells, sectors or {}
+        self.symbols, self.bars, self.membership, self.sectors = symbols, bars, membership, sectors or {}
         self.memo: dict[Hashable, Array] = {}
         self._find, self._stored, self._schedule = find, stored, schedule
 
@@ -225,9 +225,9 @@ class Frame:
     @cached_property
     def member(self) -> Array:
         """Whether each row was in the universe on its date."""
-        if self.spells is None:
+        if self.membership is None:
             raise FeaturestoreError("Membership is known only across symbols; set scope = 'date'.")
-        return is_member(self.spells, self.symbols, self.bars)
+        return is_member(self.membership, self.symbols, self.bars)
 
     def next_due(self, symbol: str, times: Array, dates: Array) -> Array:
         """Give the `time` that the bar after each of a symbol's bars should have, on that symbol's own calendar."""
@@ -241,7 +241,7 @@ class Frame:
     def with_bars(self, bars: Rows, interval: str) -> "Frame":
         """Make a frame of the same symbols and features, on bars of another length."""
         schedule = self.schedule.at_interval(interval)
-        return Frame(self.symbols, bars, self._find, self.spells, self.sectors, self._stored, schedule)
+        return Frame(self.symbols, bars, self._find, self.membership, self.sectors, self._stored, schedule)
 
     def with_history(self, rows: Array, bars: int | Array) -> tuple[Array, Array]:
         """Add up to `bars` earlier rows of the same listing to ascending `rows`. Also say where `rows` now are."""

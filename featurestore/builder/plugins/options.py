@@ -25,7 +25,19 @@ class Options(BaseModel):
 
     @classmethod
     def parse(cls, settings: Mapping[str, Any], table: str = "") -> Self:
-        """Check a table's settings. An error names the table and the key."""
+        """Check a table's settings. An error names the table and the key.
+
+        Parameters
+        ----------
+        settings : mapping
+            The keys and values that the recipe gives.
+        table : str
+            The table's name, for the error.
+
+        Returns
+        -------
+        Options
+        """
         try:
             return cls.model_validate(settings)
         except ValidationError as error:

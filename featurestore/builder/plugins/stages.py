@@ -77,7 +77,13 @@ class Stage:
 
     @classmethod
     def implied(cls, context: Context) -> bool:
-        """Say whether the recipe asks for this pipeline without listing it."""
+        """Say whether the recipe asks for this pipeline without listing it.
+
+        Parameters
+        ----------
+        context : Context
+            Holds the recipe's options and the names that it declares.
+        """
         return False
 
     @classmethod
@@ -85,21 +91,63 @@ class Stage:
         """Offer columns as features that other tables can use before this whole table is declared.
 
         This lets one formula feed a prompt while another formula of the same table reads the reply.
+
+        Parameters
+        ----------
+        options : Options
+            The recipe's settings for this table, checked by the class's `Options`.
+        context : Context
+            Finds the columns that the table reads.
+
+        Returns
+        -------
+        mapping of str to callable
+            For each column's name, a function that makes its `Feature`.
         """
         return {}
 
     @classmethod
     def tables(cls, options: Any, context: Context) -> Iterable["Stage"]:
-        """Declare the tables that one use of this pipeline makes. Each may read the columns of those before it."""
+        """Declare the tables that one use of this pipeline makes. Each may read the columns of those before it.
+
+        Parameters
+        ----------
+        options : Options
+            The recipe's settings for this table, checked by the class's `Options`.
+        context : Context
+            Finds the columns that the table reads.
+
+        Returns
+        -------
+        iterable of Stage
+            By default, one instance of this class.
+        """
         return [cls(options, context)]
 
     def summary(self, read: Callable[[list[str]], pa.Table]) -> list[str]:
-        """Give further notes, from the finished table. `read` gives some of its columns."""
+        """Give further notes for the user, from the finished table.
+
+        Parameters
+        ----------
+        read : callable
+            Takes the names of some of the table's columns, and gives them as an Arrow table.
+
+        Returns
+        -------
+        list of str
+        """
         return []
 
 
 class Pipeline(Stage):
     """A table with a row for each bar.
+
+    Parameters
+    ----------
+    options : Options
+        The recipe's settings for this table, checked by the class's `Options`.
+    context : Context
+        Finds the columns that the table reads.
 
     Attributes
     ----------
@@ -154,7 +202,13 @@ class FeatureTable(Pipeline):
     features: Sequence[Feature] = ()
 
     def store_features(self, features: Sequence[Feature]) -> None:
-        """Make a column of each feature, as `Context.feature` gave it."""
+        """Make a column of each feature.
+
+        Parameters
+        ----------
+        features : sequence of Feature
+            The features, as `Context.feature` gave them.
+        """
         self.features = features
         self.columns = [feature.column() for feature in features]
 
@@ -177,6 +231,13 @@ class Cost:
 class Lookup(Stage):
     """A table with a row for each distinct key of another table, which is computed once. See also `CostlyStep`.
 
+    Parameters
+    ----------
+    options : Options
+        The recipe's settings for this table, checked by the class's `Options`.
+    context : Context
+        Finds the columns that the table reads.
+
     Attributes
     ----------
     source, key : str
@@ -191,6 +252,16 @@ class Lookup(Stage):
         Whether `gc` keeps the rows for ever.
     part_rows : int or None
         The most requests that `compute` is given at once, and the most rows in a part. By default, a whole period's.
+
+    Examples
+    --------
+    >>> class Lengths(Lookup):
+    ...     name, source, key = "lengths", "news", "text"
+    ...     columns = (Column("letters", "The length of the text"),)
+    ...
+    ...     def compute(self, requests):
+    ...         texts = requests["text"].to_pylist()
+    ...         return pa.table({"text": texts, "letters": [float(len(text)) for text in texts]})
     """
 
     source: str
@@ -203,22 +274,61 @@ class Lookup(Stage):
 
     @property
     def keys(self) -> tuple[str, ...]:
+        """The names of the columns that identify a row."""
         return (self.key,)
 
     def estimate(self, requests: pa.Table) -> Cost:
-        """Say what the requests would cost, without doing the work. `build --dry-run` prints it."""
+        """Say what the requests would cost, without doing the work. `build --dry-run` prints it.
+
+        Parameters
+        ----------
+        requests : pyarrow.Table
+            A row for each distinct key that has no result yet, with the key and the columns in `needs`.
+
+        Returns
+        -------
+        Cost
+        """
         return Cost(len(requests))
 
     def running(self, requests: pa.Table) -> AbstractContextManager[None]:
-        """Give a context that encloses `prepare` and every `compute` of one build, such as a progress bar."""
+        """Give a context that encloses `prepare` and every `compute` of one build, such as a progress bar.
+
+        Parameters
+        ----------
+        requests : pyarrow.Table
+            A row for each distinct key that has no result yet, with the key and the columns in `needs`.
+        """
         return nullcontext()
 
     def prepare(self, requests: pa.Table) -> str | None:
-        """See all the requests before any `compute`. Return the reason if some of them must wait for a later build."""
+        """See all the requests of a build before any call of `compute`.
+
+        Parameters
+        ----------
+        requests : pyarrow.Table
+            A row for each distinct key that has no result yet, with the key and the columns in `needs`.
+
+        Returns
+        -------
+        str or None
+            The reason, if some requests must wait for a later build.
+        """
         return None
 
     def compute(self, requests: pa.Table) -> pa.Table:
-        """Give the `key` and the columns, for each request that can be answered."""
+        """Answer some requests.
+
+        Parameters
+        ----------
+        requests : pyarrow.Table
+            A row for each distinct key that has no result yet, with the key and the columns in `needs`.
+
+        Returns
+        -------
+        pyarrow.Table
+            The key and the table's columns, with a row for each request that could be answered.
+        """
         raise NotImplementedError
 
 
@@ -255,7 +365,17 @@ class StaticTable(Stage):
     keys: tuple[str, ...] = EVENT_KEYS
 
     def load(self, market: MarketFacts) -> GivenRows:
-        """Give the rows, once the bars have been read. Raise if they cannot belong to these symbols."""
+        """Give the rows, once the bars have been read. Raise if they cannot belong to these symbols.
+
+        Parameters
+        ----------
+        market : MarketFacts
+            The dataset's symbols, with their time zones, ticker changes and bars.
+
+        Returns
+        -------
+        GivenRows
+        """
         raise NotImplementedError
 
 

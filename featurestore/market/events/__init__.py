@@ -7,7 +7,7 @@
 """
 
 from featurestore.market.events.asof import EventColumn
-from featurestore.market.events.reading import EventDelivery, StoredEvents, read_events
+from featurestore.market.events.reading import RawEvents, StoredEvents, read_events
 from featurestore.market.events.settings import EVERY_SYMBOL, KEYS, EventOptions
 from featurestore.market.events.updating import EventUpdate, update_events
 
@@ -15,9 +15,9 @@ __all__ = [
     "EVERY_SYMBOL",
     "KEYS",
     "EventColumn",
-    "EventDelivery",
     "EventOptions",
     "EventUpdate",
+    "RawEvents",
     "StoredEvents",
     "read_events",
     "update_events",

@@ -68,7 +68,7 @@ class EventFile:
 
 
 @dataclass(frozen=True)
-class EventDelivery:
+class RawEvents:
     """A file beside the stored table that it updates. Either may be missing.
 
     `as_before` is the same file read with the previous options, which shows the stored rows that came from it.
@@ -133,7 +133,7 @@ class EventDelivery:
 
 def read_events(
     source: Path | pd.DataFrame | None, options: EventOptions, stored: StoredEvents | None = None
-) -> EventDelivery:
+) -> RawEvents:
     """Read a file of events as the table's earlier files were read.
 
     Parameters
@@ -147,7 +147,7 @@ def read_events(
 
     Returns
     -------
-    EventDelivery
+    RawEvents
         The input of `update_events`. Its `columns` are those that the updated table will have.
 
     Examples
@@ -157,12 +157,12 @@ def read_events(
     {'eps_adj': 'number'}
     """
     if source is None:
-        return EventDelivery(options, stored)
+        return RawEvents(options, stored)
     if stored is None:
         file = _read_file(source, options, Settled(), None)
         if not options.text and not any(pa.types.is_floating(values.type) for values in file.values.values()):
             raise FeaturestoreError(f"{file.name} has no column of numbers; name its text with --text.")
-        return EventDelivery(options, None, file)
+        return RawEvents(options, None, file)
     settled = Settled(**stored.settled)
     rows = _with_roles(stored, options, settled)
     as_before = file = _read_file(source, options, settled, rows.schema)
@@ -170,7 +170,7 @@ def read_events(
         as_before = None  # type: ignore[assignment]
         with suppress(FeaturestoreError):  # A file that the previous options cannot read was not stored under them.
             as_before = _read_file(source, stored.options, settled, stored.rows.schema)
-    return EventDelivery(options, replace(stored, rows=rows), file, as_before)
+    return RawEvents(options, replace(stored, rows=rows), file, as_before)
 
 
 def _with_roles(stored: StoredEvents, options: EventOptions, settled: Settled) -> pa.Table:

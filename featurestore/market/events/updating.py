@@ -13,7 +13,7 @@ from featurestore.errors import FeaturestoreError, some
 from featurestore.formatting import counted
 from featurestore.market import renames as renaming
 from featurestore.market.events.merging import Merged, equal_rows, merge_events
-from featurestore.market.events.reading import EventDelivery, EventFile, cut_file
+from featurestore.market.events.reading import EventFile, RawEvents, cut_file
 from featurestore.market.events.settings import EVERY_SYMBOL, KEYS, EventOptions, Settled
 from featurestore.market.renames import RENAME_SLACK, Rename, current_tickers
 from featurestore.market.timing import converted
@@ -39,7 +39,7 @@ class EventUpdate:
 
 
 def update_events(
-    delivery: EventDelivery, *, zones: Mapping[str, str], default_zone: str, renames: Sequence[Rename] = ()
+    raw: RawEvents, *, zones: Mapping[str, str], default_zone: str, renames: Sequence[Rename] = ()
 ) -> EventUpdate:
     """Time a file's rows, file them under their companies' latest tickers, and lay them over the stored rows.
 
@@ -48,7 +48,7 @@ def update_events(
 
     Parameters
     ----------
-    delivery : EventDelivery
+    raw : RawEvents
         What `read_events` gave.
     zones : mapping
         The time zone of each symbol that has bars.
@@ -65,12 +65,12 @@ def update_events(
     --------
     >>> from featurestore.market.events import read_events
     >>> frame = pd.DataFrame({"symbol": ["KO"], "announced": ["2024-02-13 06:55"], "eps": [0.49]})
-    >>> delivery = read_events(frame, EventOptions(known_at="announced"))
-    >>> update = update_events(delivery, zones={"KO": "America/New_York"}, default_zone="UTC")
+    >>> raw = read_events(frame, EventOptions(known_at="announced"))
+    >>> update = update_events(raw, zones={"KO": "America/New_York"}, default_zone="UTC")
     >>> str(update.rows["known_at"][0])
     '2024-02-13 11:55:00+00:00'
     """
-    file, stored, options = delivery.file, delivery.stored, delivery.options
+    file, stored, options = raw.file, raw.stored, raw.options
     before = Settled(**stored.settled) if stored else Settled()
     # A feed may go on using a ticker for some weeks. That is no other company's while the ticker has no bars.
     applied = renaming.from_json(before.renames)
@@ -83,7 +83,7 @@ def update_events(
     if file is None:
         assert rows is not None
         ordered = rows.sort_values(list(KEYS), kind="stable")
-        return EventUpdate(_to_table(ordered, delivery), asdict(settled), [])
+        return EventUpdate(_to_table(ordered, raw), asdict(settled), [])
 
     zone_of = {rename.old: zones[rename.new] for rename in renames if rename.new in zones} | dict(zones)
     elsewhere = {
@@ -101,7 +101,7 @@ def update_events(
         rows = new.iloc[:0]
     else:
         _refuse_cut_row(file, rows, new)
-        if (earlier := _read_as_before(delivery, before, settled)) is not None:
+        if (earlier := _read_as_before(raw, before, settled)) is not None:
             rows, reread = _reread(rows, _renamed(earlier, lenient), new)
     distinct = new.drop_duplicates(ignore_index=True)
     merged = merge_events(rows, distinct)
@@ -110,7 +110,7 @@ def update_events(
         notes.append(_reading_note(file, options, settled))
     if notes or reread or merged.added or merged.corrected:
         notes.append(_ledger_note(file, merged, len(new) - len(distinct), reread, new["symbol"][~has_bars]))
-    return EventUpdate(_to_table(merged.rows, delivery), asdict(settled), notes)
+    return EventUpdate(_to_table(merged.rows, raw), asdict(settled), notes)
 
 
 def _timed(file: EventFile, settled: Settled) -> pd.DataFrame:
@@ -132,16 +132,16 @@ def _renamed(rows: pd.DataFrame, renames: Sequence[Rename]) -> pd.DataFrame:
     return rows.assign(symbol=pd.array(symbols, "str")[codes])
 
 
-def _read_as_before(delivery: EventDelivery, before: Settled, now: Settled) -> pd.DataFrame | None:
+def _read_as_before(raw: RawEvents, before: Settled, now: Settled) -> pd.DataFrame | None:
     """Give the file's rows as the previous update would have stored them, if that can differ from today's reading."""
-    file, stored = delivery.as_before, delivery.stored
+    file, stored = raw.as_before, raw.stored
     if file is None or stored is None:
         return None
     if before.zone is None:  # Store format 1 took every midnight for a plain date.
         midnight = (file.stamps.values == file.stamps.values.astype("M8[D]")) & (not file.stamps.zoned)
         file = replace(file, stamps=replace(file.stamps, is_date=midnight))
         return _timed(file, Settled(zone=stored.options.tz or now.zone))
-    if (delivery.options, now.zone, now.zones) != (stored.options, before.zone, before.zones):
+    if (raw.options, now.zone, now.zones) != (stored.options, before.zone, before.zones):
         return _timed(file, before)
     return None
 
@@ -187,9 +187,9 @@ def _digits(number: str) -> str:
     return re.sub(r"\D", "", re.split("[eE]", number)[0]).lstrip("0")
 
 
-def _to_table(rows: pd.DataFrame, delivery: EventDelivery) -> pa.Table:
+def _to_table(rows: pd.DataFrame, raw: RawEvents) -> pa.Table:
     types = {"symbol": pa.string(), "known_at": pa.timestamp("us", "UTC")}
-    types |= {name: pa.float64() if kind == "number" else pa.string() for name, kind in delivery.columns.items()}
+    types |= {name: pa.float64() if kind == "number" else pa.string() for name, kind in raw.columns.items()}
     columns = {name: pa.array(rows[name], from_pandas=True).cast(kind) for name, kind in types.items()}
     return pa.table(columns).combine_chunks()
 

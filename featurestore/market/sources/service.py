@@ -25,19 +25,58 @@ GIVE_UP_AFTER = 3
 
 
 class UnknownSymbol(FeaturestoreError):
-    """The service says that there is no such symbol."""
+    """A `Source` raises this if its service has no such symbol. The request is not repeated.
+
+    Examples
+    --------
+    >>> error = UnknownSymbol("The desk does not list XYZ.")
+    """
 
 
 class Throttled(FeaturestoreError):
-    """The service asks us to slow down."""
+    """A `Source` raises this if its service asks for fewer requests. `Source.request` waits and tries again.
+
+    Examples
+    --------
+    >>> error = Throttled("The desk answered 429.")
+    """
 
 
 class Outage(FeaturestoreError):
-    """The service failed, so nothing is known about the symbol."""
+    """A `Source` raises this if its service fails. `Source.request` waits and tries again.
+
+    Examples
+    --------
+    >>> error = Outage("The desk answered 503.")
+    """
 
 
 class Source:
-    """A service that gives one symbol's bars at a time. A plug-in subclasses it, and a recipe names it."""
+    """A service that gives one symbol's bars at a time. A plug-in subclasses it, and a recipe names it.
+
+    Attributes
+    ----------
+    name : str
+        What `--source` calls it.
+    basis : str
+        How its prices are adjusted. By default they are as traded.
+    stamp : str
+        Whether an intraday bar is stamped at its start or at its end.
+    pause : float
+        The seconds between requests.
+    backoff : float
+        The seconds before the first retry. Each later wait is three times as long.
+    attempts : int
+        The most tries of one request.
+
+    Examples
+    --------
+    >>> class Desk(Source):
+    ...     name = "desk"
+    ...
+    ...     def bars(self, symbol, start, interval):
+    ...         return self.request(lambda: pd.read_csv(f"https://desk.example/{symbol}.csv?from={start}"))
+    """
 
     name: ClassVar[str]
     basis: ClassVar[Basis] = "traded"
@@ -48,15 +87,39 @@ class Source:
     _ready = 0.0
 
     def bars(self, symbol: str, start: date, interval: str) -> pd.DataFrame:
-        """Bars from `start` to now, with columns date, open, high, low, close and volume (in shares).
+        """Download one symbol's bars. It may raise `UnknownSymbol`, `Throttled` or `Outage`.
 
-        Optional columns: amount, dividend, split, adj_factor, adj_close, pre_close; `listed`, the first trading
-        day of the symbol's present holder; and `calendar`, its exchange's. Raises UnknownSymbol, Throttled or Outage.
+        Parameters
+        ----------
+        symbol : str
+            The symbol.
+        start : date
+            The first date that is wanted. The bars run from it to now.
+        interval : str
+            The length of a bar, such as "1d".
+
+        Returns
+        -------
+        DataFrame
+            The columns date, open, high, low, close and volume (in shares). Optional columns are amount, dividend,
+            split, adj_factor, adj_close and pre_close; `listed`, the first trading day of the symbol's present
+            holder; and `calendar`, its exchange's.
         """
         raise NotImplementedError
 
     def request(self, call: Callable[[], Result]) -> Result:
-        """Make one request: `pause` seconds after the last, and again with back-off while it is throttled or down."""
+        """Make one request: `pause` seconds after the last, and again with back-off while it is throttled or down.
+
+        Parameters
+        ----------
+        call : callable
+            Makes the request, and raises `Throttled` or `Outage` if it should be tried again.
+
+        Returns
+        -------
+        object
+            What `call` returned.
+        """
 
         def paced() -> Result:
             time.sleep(max(0.0, self._ready - time.monotonic()))
