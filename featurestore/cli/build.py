@@ -32,7 +32,7 @@ def build(
     source: Annotated[
         list[str] | None, text("yahoo, tushare, or a file, folder or pattern; repeat it for more.", "SOURCE")
     ] = None,
-    members: Annotated[str | None, text("Spells of membership: symbol, start, end.", "FILE")] = None,
+    members: Annotated[str | None, text("Membership intervals: symbol, start, end.", "FILE")] = None,
     sectors: Annotated[str | None, text("Each symbol's sector.", "FILE")] = None,
     renames: Annotated[str | None, text("Ticker changes: date, old, new.", "FILE")] = None,
     top: Annotated[int | None, text("Keep each month's N most traded members.", "N")] = None,

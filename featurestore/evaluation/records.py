@@ -74,7 +74,17 @@ class Run:
 
     @classmethod
     def open(cls, run: "Run | Location") -> "Run":
-        """Read the run in a folder. A `Run` is returned as it is."""
+        """Read a finished run.
+
+        Parameters
+        ----------
+        run : Run or path
+            The run's folder. A `Run` is returned as it is.
+
+        Returns
+        -------
+        Run
+        """
         if isinstance(run, Run):
             return run
         if not isinstance(run, str | os.PathLike | None):
@@ -157,7 +167,19 @@ class Run:
         return {path.parent.relative_to(self.folder).as_posix(): _read_json(path, self.folder) for path in paths}
 
     def snapshot(self, store: Location = None, cache: Location = None) -> Snapshot:
-        """Open the very version that it was trained on, in `store` or else in the first likely store that has it."""
+        """Open the very version that the run was trained on.
+
+        Parameters
+        ----------
+        store : path, optional
+            Where the version is. By default, the first of the likely stores that has it.
+        cache : path, optional
+            Where to keep copies of a remote store's files.
+
+        Returns
+        -------
+        Snapshot
+        """
         roots = [store_root(store)] if store else self._stores()
         for root in roots:
             if found := self._version_in(root):

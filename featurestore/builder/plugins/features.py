@@ -135,6 +135,10 @@ class Family:
         Returns some names, which an error suggests after a misspelling.
     libraries : tuple of str
         The distributions whose versions can change the values.
+
+    Examples
+    --------
+    >>> family = Family(find=lambda name: None, examples=lambda: [])
     """
 
     find: Callable[[str], Feature | None]
@@ -155,6 +159,19 @@ class StoredValues(Protocol):
 class Frame:
     """The whole stored history of some symbols, sorted by symbol and time. `frame[name]` is any feature.
 
+    Parameters
+    ----------
+    symbols, bars, sectors
+        As the attributes of those names. The builder makes frames, and gives them to `Pipeline.compute`.
+    find : callable
+        Gives the `Feature` of a name.
+    membership : sequence of MembershipInterval, optional
+        When each symbol was in the universe, with the `date` scope.
+    stored : StoredValues, optional
+        The tables that were built earlier.
+    schedule : BarSchedule, optional
+        The length of a bar, and each symbol's sessions.
+
     Attributes
     ----------
     symbols : list of str
@@ -165,6 +182,10 @@ class Frame:
         Each symbol's sector, with the `date` scope.
     memo : dict
         What has been computed on this frame. A pipeline may keep its own results here.
+
+    Examples
+    --------
+    >>> frame["close"][rows] / frame["sma_50"][rows]  # doctest: +SKIP
     """
 
     def __init__(
@@ -193,21 +214,54 @@ class Frame:
         return self.memo[name]
 
     def at(self, name: str, rows: Array) -> Array:
-        """Give a feature's values at some rows, without computing the other rows where that is possible."""
+        """Give a feature's values at some rows, without computing the other rows where that is possible.
+
+        Parameters
+        ----------
+        name : str
+            The feature's name or key.
+        rows : ndarray of int
+            Ascending positions in the frame.
+
+        Returns
+        -------
+        ndarray of shape (rows,)
+        """
         feature = self._find(name)
         if feature.row_by_row is None or name in self.memo:
             return self[name][rows]
         return feature.row_by_row(*(self.at(source, rows) for source in feature.inputs))
 
     def column(self, reference: Reference, rows: Array) -> pa.Array:
-        """Give the values at some rows of a stored column of any kind, as `Context.column` found it."""
+        """Give the values at some rows of a stored column of any kind.
+
+        Parameters
+        ----------
+        reference : Reference
+            The column, as `Context.column` gave it.
+        rows : ndarray of int
+            Ascending positions in the frame.
+
+        Returns
+        -------
+        pyarrow.Array of length rows
+        """
         assert self._stored, "this frame has only bars"
         return self._stored.take(reference.table, reference.column.name, self.bars["position"][rows])
 
     def events(self, table: str, columns: Sequence[str] | None = None) -> pa.Table:
-        """Give a table of events that `Requirements.events` names. A bar may use those known by its `time`.
+        """Give a table of events. A bar may use those that were known by its `time`.
 
-        With `columns`, only those follow `symbol` and `known_at`, and `table` may be that of a costly step over events.
+        Parameters
+        ----------
+        table : str
+            A table that `Requirements.events` names. With `columns`, it may be that of a costly step over events.
+        columns : sequence of str, optional
+            The columns to give after `symbol` and `known_at`. By default, all.
+
+        Returns
+        -------
+        pyarrow.Table
         """
         assert self._stored, "this frame has only bars"
         return self._stored.events(table, columns)
@@ -230,7 +284,19 @@ class Frame:
         return is_member(self.membership, self.symbols, self.bars)
 
     def next_due(self, symbol: str, times: Array, dates: Array) -> Array:
-        """Give the `time` that the bar after each of a symbol's bars should have, on that symbol's own calendar."""
+        """Give the `time` that the bar after each of a symbol's bars should have, on that symbol's own calendar.
+
+        Parameters
+        ----------
+        symbol : str
+            The symbol.
+        times, dates : ndarray of shape (bars,)
+            The `time` and the `date` of some of its bars.
+
+        Returns
+        -------
+        ndarray of shape (bars,)
+        """
         return self.schedule.next_due(symbol, times, dates)
 
     @cached_property
@@ -239,18 +305,55 @@ class Frame:
         return self._schedule or BarSchedule.every_day(self.bars["date"])
 
     def with_bars(self, bars: Rows, interval: str) -> "Frame":
-        """Make a frame of the same symbols and features, on bars of another length."""
+        """Make a frame of the same symbols and features, on bars of another length.
+
+        Parameters
+        ----------
+        bars : dict of ndarray
+            The new bars, in the form of `Frame.bars`.
+        interval : str
+            Their length, such as "1w".
+
+        Returns
+        -------
+        Frame
+        """
         schedule = self.schedule.at_interval(interval)
         return Frame(self.symbols, bars, self._find, self.membership, self.sectors, self._stored, schedule)
 
     def with_history(self, rows: Array, bars: int | Array) -> tuple[Array, Array]:
-        """Add up to `bars` earlier rows of the same listing to ascending `rows`. Also say where `rows` now are."""
+        """Add to some rows the earlier rows of the same listing that they read.
+
+        Parameters
+        ----------
+        rows : ndarray of int
+            Ascending positions in the frame.
+        bars : int or ndarray of shape (rows,)
+            The most earlier rows to add before each.
+
+        Returns
+        -------
+        tuple of two ndarrays of int
+            All the rows, ascending and distinct, and where each of `rows` is among them.
+        """
         starts = np.maximum(rows - np.minimum(self.age[rows], bars), np.append(0, rows[:-1] + 1))
         wanted = np.cumsum(rows - starts + 1) - 1
         return np.arange(wanted[-1] + 1) + np.repeat(rows - wanted, rows - starts + 1), wanted
 
     def by_listing(self, function: Callable[..., Any], *series: Array) -> Array:
-        """Apply a function to each listing's rows. A row with a missing input is skipped, and gives NaN."""
+        """Apply a function to each listing's rows. A row with a missing input is skipped, and gives NaN.
+
+        Parameters
+        ----------
+        function : callable
+            Takes one listing's part of each series, and gives an array of the same length.
+        *series : ndarray of shape (rows,)
+            Values for every row of the frame.
+
+        Returns
+        -------
+        ndarray of shape (rows,)
+        """
         result = np.empty(len(self))
         gaps = [np.isnan(values) for values in series if np.isnan(values.sum())]
         missing = np.logical_or.reduce(gaps) if gaps else None
