@@ -50,7 +50,7 @@ def lists_events(rows: Rows) -> bool:
 def seams(overlap: Overlap, sessions: Sessions, factor: Factor | None) -> Seams:
     """Work out the steps at the seams of new rows that are in the stored units."""
     stored, new = overlap.stored, overlap.new
-    # A stored bar that opens the delivery keeps its step, unless its own listed events settle that.
+    # A stored bar that opens the update keeps its step, unless its own listed events settle that.
     which = np.flatnonzero(~follows(overlap) & (overlap.position > 0) & (~overlap.matched | lists_events(new)))
     if not len(which):
         return Seams(which, np.ones(0), np.ones(0), np.zeros(0, bool), np.zeros(0, bool))
