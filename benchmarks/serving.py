@@ -106,7 +106,9 @@ def serving(bench):
     if bench.peer("feast", "feast_online.py", "latest.parquet", "feast"):
         feast = [Path(bench.peers["feast"]).with_name("feast"), "--chdir", bench.folder / "feast", "serve"]
         bodies = [{"features": [f"v:{name}" for name in columns], "entities": {"symbol": [one]}} for one in symbols]
-        with _server([*feast, "--host", "127.0.0.1", "--no-access-log"], "/health") as port:
+        # By default Feast restarts its worker after each thousand requests, which would slow it down.
+        feast += ["--host", "127.0.0.1", "--no-access-log", "--max-requests", "0"]
+        with _server(feast, "/health") as port:
             theirs = _loads(bench, port, [_message("/get-online-features", body) for body in bodies])
             answer = requests.post(f"http://127.0.0.1:{port}/get-online-features", json=bodies[0]).json()
         values = dict(zip(answer["metadata"]["feature_names"], answer["results"], strict=True))

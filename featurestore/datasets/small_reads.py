@@ -24,7 +24,6 @@ from featurestore.store.manifest import KEYS, Manifest, Part, Table
 from featurestore.store.parts import read_parts
 from featurestore.store.versions import Store
 
-CACHE_BYTES = 512 << 20
 ENTRY_BYTES = 1000  # What an entry costs beyond its data, so that small ones cannot pile up without end.
 Span = tuple[int, int, int]  # The number of a part of the bars, a first row in it, and a count of rows.
 Names = str | Iterable[str] | None
@@ -58,7 +57,8 @@ class MemoryCache:
         return value
 
 
-CACHE = MemoryCache(CACHE_BYTES)
+# These are apart, so that one pass over many parts does not push out the small results.
+DECODED, RESULTS = MemoryCache(640 << 20), MemoryCache(256 << 20)
 
 
 class SymbolReader:
@@ -66,6 +66,7 @@ class SymbolReader:
 
     def __init__(self, store: Store, manifest: Manifest) -> None:
         self.store, self.manifest, self._parts = store, manifest, manifest.table("bars").parts
+        self._root = str(store.root)
         self._identity = object()  # Stands for this reader in the cache's keys, without keeping it alive.
 
     @cached_property
@@ -101,43 +102,43 @@ class SymbolReader:
 
     def recall(self, key: Hashable) -> Any:
         """Give what `remember` has kept under a key, or None."""
-        return CACHE.get((self._identity, key))
+        return RESULTS.get((self._identity, key))
 
     def remember(self, key: Hashable, make: Callable[[], Value], size: Callable[[Value], int] = lambda _: 0) -> Value:
         """Compute something about this version once, and keep it while the cache has room for its size in bytes."""
         if (found := self.recall(key)) is None:
             found = make()
-            CACHE.put((self._identity, key), found, size(found))
+            RESULTS.put((self._identity, key), found, size(found))
         return found
 
     def latest(self, symbols: Names, columns: Names) -> pd.DataFrame:
         """Read each symbol's newest row."""
-        table, positions = self.last_rows(self.spelled(symbols), columns := _hashable(columns))
-        found = self.remember(("latest", len(table), columns), lambda: as_frame(table), _frame_bytes).take(positions)
+        table, positions = self.last_rows(self.spelled(symbols), wanted := _hashable(columns))
+        found = self.remember(("latest", len(table), wanted), lambda: as_frame(table), _frame_bytes).take(positions)
         found.index = pd.RangeIndex(len(positions))
         return found
 
     def last_rows(self, symbols: Sequence[str], columns: Names) -> tuple[pa.Table, list[int]]:
         """Give a table of newest rows, which is kept for the next call, and each stored symbol's position in it."""
         current = all(symbol in self._last_of_current for symbol in symbols)
-        last, columns = self._last_of_current if current else self._last_of_all, _hashable(columns)
+        last, wanted = self._last_of_current if current else self._last_of_all, _hashable(columns)
 
         def read() -> pa.Table:
-            rows = self.gather([span for _, span in last.values()], self.located(columns))
+            rows = self.gather([span for _, span in last.values()], self.located(wanted))
             return rows.take(np.arange(len(rows)))  # A copy, which does not keep the whole parts alive.
 
-        table = self.remember(("last rows", current, columns), read, lambda found: found.nbytes)
+        table = self.remember(("last rows", current, wanted), read, lambda found: found.nbytes)
         return table, [last[symbol][0] for symbol in symbols]
 
     def read(self, symbols: Names, columns: Names, start: object = None, end: object = None) -> pd.DataFrame:
         """Read some symbols' rows between two dates or times."""
-        names, columns = tuple(self.spelled(symbols)), _hashable(columns)
+        names, wanted = tuple(self.spelled(symbols)), _hashable(columns)
 
         def read() -> pd.DataFrame:
-            return as_frame(self.gather(self.between(names, start, end), self.located(columns)))
+            return as_frame(self.gather(self.between(names, start, end), self.located(wanted)))
 
         # Pandas copies a shared block before it writes to it, so the caller cannot change the kept frame.
-        return self.remember(("read", names, columns, repr(start), repr(end)), read, _frame_bytes).copy(deep=False)
+        return self.remember(("read", names, wanted, repr(start), repr(end)), read, _frame_bytes).copy(deep=False)
 
     def between(self, symbols: Sequence[str], start: object = None, end: object = None) -> list[Span]:
         """Find where some stored symbols' bars between two dates or times are."""
@@ -188,7 +189,7 @@ class SymbolReader:
             return self._look_up(described, names, self.pick(described.source, described.keys, spans)[0])
         parts = {number: self._columns(described.parts[number], names) for number in {span[0] for span in spans} or [0]}
         joined = pa.concat_tables([parts[number].slice(row, count) for number, row, count in spans or [(0, 0, 0)]])
-        return [joined[name] for name in names]
+        return joined.columns
 
     def whole(self, table: str, names: Sequence[str] | None = None) -> pa.Table:
         """Read all the rows of a table, such as one of events. By default, all its columns."""
@@ -198,33 +199,36 @@ class SymbolReader:
 
     def _look_up(self, table: Table, names: Sequence[str], keys: pa.ChunkedArray) -> list[pa.ChunkedArray]:
         """Read the rows of a table that have some keys. Of the other parts, only the keys are read."""
-        asked, pieces = pc.unique(keys), []
+        asked, pieces = pc.unique(keys), list[pa.Table]()
         for part in table.parts:
             wanted = pc.is_in(self._columns(part, table.keys)[0], asked)
             if pc.any(wanted).as_py() or not pieces:
-                pieces.append(self._columns(part, [*table.keys, *names]).filter(wanted))
+                pieces.append(self._columns(part, list(dict.fromkeys([*table.keys, *names]))).filter(wanted))
         stored = pa.concat_tables(pieces)
         taken = stored.take(pc.index_in(keys, stored[0].combine_chunks()))
         return [taken[name] for name in names]
 
     def _columns(self, part: Part, names: Sequence[str]) -> pa.Table:
-        found = {name: CACHE.get((self.store.root, part.path, name)) for name in names}
-        if missing := [name for name, values in found.items() if values is None]:
+        """Read some columns of a part. The cache holds all those that have been read so far."""
+        key = (self._root, part.path)
+        table, positions = DECODED.get(key) or (None, {})
+        if missing := [name for name in dict.fromkeys(names) if name not in positions]:
             read = read_parts(self.store, [part], missing)
-            for name in missing:
-                values = read[name]
-                found[name] = CACHE.put((self.store.root, part.path, name), values, values.get_total_buffer_size())
-        return pa.Table.from_arrays(list(found.values()), list(found))
+            known = [*positions, *read.column_names]
+            table = pa.Table.from_arrays([*(table.columns if positions else ()), *read.columns], known)
+            positions = {name: at for at, name in enumerate(known)}
+            DECODED.put(key, (table, positions), table.get_total_buffer_size())
+        return table.select([positions[name] for name in names])
 
     def _runs(self, number: int) -> dict[str, tuple[int, int]]:
         """Each symbol's first row and count of rows in one part of the bars."""
-        key = (self.store.root, self._parts[number].path)
-        if (found := CACHE.get(key)) is None:
+        key = (self._root, self._parts[number].path)
+        if (found := RESULTS.get(key)) is None:
             column = read_parts(self.store, [self._parts[number]], ["symbol"], ["symbol"])["symbol"]
             merged = column.unify_dictionaries().combine_chunks()
             firsts = np.flatnonzero(np.diff(merged.indices.to_numpy(), prepend=-1))
             runs = zip(firsts.tolist(), np.diff(firsts, append=len(merged)).tolist(), strict=True)
-            found = CACHE.put(key, dict(zip(merged.take(firsts).to_pylist(), runs, strict=True)), 200 * len(firsts))
+            found = RESULTS.put(key, dict(zip(merged.take(firsts).to_pylist(), runs, strict=True)), 200 * len(firsts))
         return found
 
     @cached_property
@@ -264,5 +268,5 @@ def _frame_bytes(frame: pd.DataFrame) -> int:
     return int(frame.memory_usage(deep=True).sum()) if has_objects else 8 * frame.size
 
 
-def _hashable(names: Names) -> Names:
+def _hashable(names: Names) -> str | tuple[str, ...] | None:
     return names if names is None or isinstance(names, str) else tuple(names)

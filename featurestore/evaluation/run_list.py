@@ -3,6 +3,7 @@
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -48,7 +49,7 @@ def runs(name: str | None = None, *, folder: Location = None, store: Location = 
     else:
         folders = {Path(found) for held in find_runs(opened).runs.values() for found in held}
         folders |= set(runs_folder().glob("*"))
-    rows = []
+    rows: list[dict[str, Any]] = []
     for place in sorted(folders):
         with suppress(FeaturestoreError, OSError):  # It is no run, or an unfinished one.
             run = Run.open(place)

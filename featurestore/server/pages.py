@@ -187,8 +187,8 @@ def browse_texts(
         found["of_bars"] = snapshot.manifest.reaches_bars(table)
         if "server" in snapshot.manifest.table(table).lineage:
             found["spent"] = reader.remember(("spent", table), lambda: spending(snapshot, table, snapshot.store.cache))
-    given = {"table": table, "search": search, "symbol": symbol, "offset": offset}
-    return page(request, "texts", snapshot=snapshot, tables=tables, **given, **found)
+    found |= {"table": table, "search": search, "symbol": symbol, "offset": offset}
+    return page(request, "texts", snapshot=snapshot, tables=tables, **found)
 
 
 @router.get("/datasets/{name}/nearest")

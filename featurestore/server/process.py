@@ -79,7 +79,7 @@ def _listening(host: str, port: int) -> socket.socket:
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except (OSError, OverflowError) as error:
-        reason = os.strerror(error.errno) if isinstance(error, OSError) and (error.errno or 0) > 0 else error
+        reason = str(getattr(error, "strerror", error)).partition(" (while")[0]
         raise FeaturestoreError(f"Cannot listen on {host}:{port} ({reason}); give another --port or --host.") from None
     # Connections inherit this. Without it, an answer's body waits 40 ms for its headers to be acknowledged.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

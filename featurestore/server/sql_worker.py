@@ -75,7 +75,8 @@ def confined(root: str, cache: str, ref: str, content: str, megabytes: int) -> d
 def answer(connection: duckdb.DuckDBPyConnection, query: str, first: int | None, limits: SqlLimits) -> pa.Buffer:
     """Run a query, and give its rows as an Arrow stream. An answer past a limit is refused, never cut short."""
     require_select(connection, query)
-    batches, sink, rows = connection.execute(query).to_arrow_reader(BATCH_ROWS), pa.BufferOutputStream(), 0
+    batches: Any = connection.execute(query).to_arrow_reader(BATCH_ROWS)
+    sink, rows = pa.BufferOutputStream(), 0
     with pa.ipc.new_stream(sink, batches.schema) as writer:
         for batch in batches:
             writer.write_batch(batch if first is None else batch.slice(0, first - rows))

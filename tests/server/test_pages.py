@@ -6,11 +6,14 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+import featurestore as fs
 from featurestore.server import candles, texts
 from featurestore.store.versions import Store
+from support import minutes
 
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
 expect.set_options(timeout=60_000)
@@ -163,3 +166,16 @@ def test_the_nearest_vectors_are_those_that_numpy_finds(rich):
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
     found = texts.nearest(rich, "look.vector", stored.iloc[0, 0])
     np.testing.assert_allclose([one["similarity"] for one in found], np.sort(vectors @ vectors[0])[:-14:-1], atol=1e-5)
+
+
+def test_minute_bars_of_an_odd_symbol_in_an_odd_folder(serving, home):
+    bars = pd.concat([minutes("2019-06-03"), minutes("2019-06-04")]).assign(symbol="M&M'S/A")
+    snapshot = fs.build(name="m", universe="all", source=bars, calendar="XSHG", pipelines=[], store=home / "it's [a]")
+    given = {"symbol": snapshot.by_symbol.symbols[0]}
+    with serving(snapshot.store) as client:
+        found = client.get("/datasets/m/candles", params=given | {"start": "2019-06-04", "columns": "close"}).json()
+        assert (found["first"], found["stop"], found["labels"][-1]) == (240, 480, "2019-06-04 15:00")
+        assert "M&amp;M&#39;S" in client.get("/datasets/m/symbol", params=given).text
+        assert "15:00 CST" in client.get("/datasets/m/bar", params=given | {"time": found["end"]}).text
+        assert client.get("/datasets/m/faults", params=given).ok
+        assert client.sql("SELECT count(close) AS n FROM bars", at="m").json() == [{"n": 480}]
