@@ -211,11 +211,11 @@ class SymbolReader:
     def _columns(self, part: Part, names: Sequence[str]) -> pa.Table:
         """Read some columns of a part. The cache holds all those that have been read so far."""
         key = (self._root, part.path)
-        table, positions = DECODED.get(key) or (None, {})
+        table, positions = DECODED.get(key) or (pa.table({}), dict[str, int]())
         if missing := [name for name in dict.fromkeys(names) if name not in positions]:
             read = read_parts(self.store, [part], missing)
             known = [*positions, *read.column_names]
-            table = pa.Table.from_arrays([*(table.columns if positions else ()), *read.columns], known)
+            table = pa.Table.from_arrays([*table.columns, *read.columns], known)
             positions = {name: at for at, name in enumerate(known)}
             DECODED.put(key, (table, positions), table.get_total_buffer_size())
         return table.select([positions[name] for name in names])

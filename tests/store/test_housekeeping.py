@@ -8,6 +8,7 @@ import pytest
 import featurestore as fs
 from featurestore.store import housekeeping, locks
 from featurestore.store.versions import Store
+from featurestore.training import drift
 from support import market, parts, table
 
 FORMULAS = {"change": "close / ref(close, 1) - 1", "traded": "volume", "slow": "mean(close / open, 60)"}
@@ -113,3 +114,10 @@ def test_drift_finds_a_change_of_unit_and_nothing_else(cli):
     assert found.newest_median[0] / found.training_median[0] == pytest.approx(3, rel=0.15)
     status, said = cli("check", "drift", run.folder, "--at", "changed")
     assert status == 1 and "1 of 3 columns drifted" in said
+
+
+def test_a_feed_that_stops_is_a_drift_though_the_warm_up_was_null_too():
+    before, stretch = np.random.default_rng(0).normal(size=5000), np.arange(5000) // 250
+    before[:600] = np.nan
+    assert drift._compare(before, np.full(250, np.nan), stretch)["drifted"]
+    assert not drift._compare(before, np.random.default_rng(1).normal(size=250), stretch)["drifted"]
