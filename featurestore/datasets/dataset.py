@@ -392,7 +392,11 @@ class Dataset(Samples):
         *,
         shuffle: bool = False,
         seed: int = 0,
+        epoch: int = 0,
         by: Layout = "sample",
+        rank: int | None = None,
+        world_size: int | None = None,
+        skip: int = 0,
         drop_last: bool = False,
         workers: int = 0,
         pin_memory: bool = False,
@@ -403,6 +407,10 @@ class Dataset(Samples):
         ----------
         batch_size, shuffle, seed, by, drop_last, pin_memory
             As for `batches`. Each pass is the next epoch.
+        epoch, skip : int
+            The epoch to start at, and how many of its batches to leave out. Later epochs are whole.
+        rank, world_size : int, optional
+            As for `batches`. By default they are taken from torch.distributed.
         workers : int
             How many worker processes read the batches.
 
@@ -417,8 +425,11 @@ class Dataset(Samples):
         """
         from featurestore.datasets.loaders import BatchLoader, TorchStream
 
-        sampler = BatchSampler(self, batch_size, shuffle, seed, by, drop_last=drop_last)
-        return BatchLoader(TorchStream(sampler, batched=True, find_rank=True), workers, pin_memory)
+        ranks = 1 if world_size is None else world_size
+        sampler = BatchSampler(self, batch_size, shuffle, seed, by, rank or 0, ranks, skip, drop_last, epoch)
+        loader = BatchLoader(TorchStream(sampler, batched=True, find_rank=world_size is None), workers, pin_memory)
+        loader.load_state_dict({"epoch": epoch, "batches_read": skip})
+        return loader
 
     def to_numpy(self) -> Batch:
         """Read all samples, in time order, as one batch of NumPy arrays.

@@ -106,6 +106,12 @@ def test_a_loader_resumes_from_its_saved_state(dataset, stop):
     assert seen == [key for number in range(4 if stop == len(first) else 3) for key in epoch(dataset, number)]
 
 
+def test_a_loader_takes_a_rank_and_a_place_to_resume(dataset):
+    shard = {"rank": 1, "world_size": 3}
+    loader = dataset.loader(8, shuffle=True, epoch=4, skip=2, **shard)
+    assert [keys(loader), keys(loader)] == [epoch(dataset, 4, skip=2, **shard), epoch(dataset, 5, **shard)]
+
+
 def test_a_loader_follows_an_epoch_that_is_announced_as_lightning_does(dataset):
     loader = dataset.loader(8, shuffle=True)
     batches = iter(loader)
