@@ -12,6 +12,7 @@ from featurestore.market.renames import Rename
 from featurestore.numeric.arrays import Array, Rows, changes, take
 
 ROUNDING = 0.002
+FEW = 5  # In so few common dates, one correction or action would spoil most returns.
 
 
 def in_turn(raw: RawBars, in_force: Sequence[Rename]) -> Iterator[RawBars]:
@@ -57,4 +58,4 @@ def are_two_companies(old: Rows, new: Rows, before: np.datetime64) -> bool:
     """
     common, at_old, at_new = np.intersect1d(old["date"], new["date"], return_indices=True)
     ratios = np.log(old["close"][at_old] / new["close"][at_new])[common < before]
-    return len(ratios) > 2 and bool(np.nanmedian(np.abs(np.diff(ratios))) > ROUNDING)
+    return len(ratios) > FEW and bool((np.abs(np.diff(ratios)) > ROUNDING).mean() > 0.6)

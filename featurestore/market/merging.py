@@ -13,7 +13,7 @@ import numpy as np
 from featurestore.market import continuation, corrections
 from featurestore.market.calendars import Sessions
 from featurestore.market.continuation import Factor, Seams
-from featurestore.market.overlap import SAME, Overlap, Scale, Verdict, classify, quantity_scale
+from featurestore.market.overlap import FEW, SAME, Overlap, Scale, Verdict, classify, quantity_scale
 from featurestore.market.raw import PRICES, VALUES, kept_columns, price
 from featurestore.market.series import STORED, Halts, as_stored, is_break, with_factors, with_listings
 from featurestore.numeric.arrays import Array, Rows, concat, take
@@ -97,10 +97,15 @@ def merge(stored: Rows | None, new: Rows, background: Background) -> Merged:
             added=len(new["time"]),
         )
     overlap = Overlap.of(stored, new)
-    known = Scale() if background.rate else _nearest_scale(overlap, background.scales)
+    known = Scale() if background.rate else _adjusted_since(overlap) or _nearest_scale(overlap, background.scales)
     verdict = Verdict(known.price)
     if overlap.matched.any() and not background.rate:
-        verdict = classify(_without_old_errors(overlap, known, background), known, traded=background.traded)
+        verdict = classify(
+            _without_old_errors(overlap, known, background),
+            known,
+            traded=background.traded,
+            adjusted=background.adjusted,
+        )
     if verdict.doubt:
         return Merged(stored, held_back=verdict.doubt, scale=known)
     overlap, scale, slack = _in_stored_units(overlap, known, verdict)
@@ -146,6 +151,18 @@ def _old_values(overlap: Overlap, changed: dict[str, Array], corrected: Array) -
     at = overlap.at[corrected]
     old = {name: np.where(which[corrected], overlap.stored[name][at], np.nan) for name, which in changed.items()}
     return {"time": overlap.stored["time"][at], **old}
+
+
+def _adjusted_since(overlap: Overlap) -> Scale | None:
+    """The units of a few old rows that their source has adjusted for the stored actions after them, if it has."""
+    stored = overlap.stored
+    if not overlap.matched.all() or len(overlap.at) > FEW:
+        return None
+    shares = float(stored["volume_factor"][overlap.at[-1]] / stored["volume_factor"][-1])
+    for ratio in (shares, float(stored["price_factor"][-1] / stored["price_factor"][overlap.at[-1]])):
+        if ratio != 1 and (overlap.agreeing(ratio) >= 3).all() and (overlap.agreeing(1.0) < 2).all():
+            return Scale(ratio, 1 / shares)
+    return None
 
 
 def _nearest_scale(overlap: Overlap, scales: Sequence[Scale]) -> Scale:

@@ -130,15 +130,15 @@ class Verdict:
     doubt: Literal["conflict", "short overlap"] | None = None
 
 
-def classify(overlap: Overlap, units: Scale, *, traded: bool) -> Verdict:
+def classify(overlap: Overlap, units: Scale, *, traded: bool, adjusted: bool = False) -> Verdict:
     """Decide in which units the new rows are.
 
     Parameters
     ----------
     units : Scale
         The scale that the source had when it was last seen.
-    traded : bool
-        Whether the source's prices are as traded, which makes a rescaling unlikely.
+    traded, adjusted : bool
+        Whether the source's prices are known to be as traded, which makes a rescaling unlikely, or to be restated.
     """
     (old, given), known = overlap.pair("close"), units.price
     if known == 1 and (np.abs(old - given) <= SAME * old + overlap.widened("price")).all():
@@ -147,7 +147,7 @@ def classify(overlap: Overlap, units: Scale, *, traded: bool) -> Verdict:
     if scale is None or _is_repair(overlap, known, scale):
         verdict = _as_corrections(overlap, known, traded=traded)
     else:
-        verdict = _as_rescaling(overlap, units, scale, traded=traded)
+        verdict = _as_rescaling(overlap, units, scale, traded=traded, adjusted=adjusted)
     if verdict.doubt == "short overlap" and len(overlap.at) == len(overlap.stored["time"]):
         return Verdict(known)  # All stored bars are given again, so replacing them is right in either case.
     return (
@@ -185,7 +185,7 @@ def _is_repair(overlap: Overlap, known: float, scale: float | Array) -> bool:
     return bool(overlap.at[0] == 0 and overlap.agreeing(known)[-1] == 4 and overlap.agreeing(scale)[-1] < 4)
 
 
-def _as_rescaling(overlap: Overlap, units: Scale, scale: float | Array, *, traded: bool) -> Verdict:
+def _as_rescaling(overlap: Overlap, units: Scale, scale: float | Array, *, traded: bool, adjusted: bool) -> Verdict:
     """The rows share a new scale. With few of them, that is believed only if a correction cannot explain it."""
     known, fits = units.price, overlap.agreeing(scale) == 4
     evidence = len(np.unique(overlap.pair("close")[1][fits]))
@@ -201,9 +201,9 @@ def _as_rescaling(overlap: Overlap, units: Scale, scale: float | Array, *, trade
         if jumps > JUMP or (at_an_end and not traded):
             return rescaled
         return corrected if traded else unsure
-    if _volume_confirms(overlap, scale / known, units.volume) and not overlap.matched.all():
+    if _volume_confirms(overlap, scale / known, units.volume):
         return rescaled
-    if traded or (overlap.matched.all() and jumps <= JUMP) or jumps >= WILD:
+    if traded or (overlap.matched.all() and jumps <= JUMP and not adjusted) or jumps >= WILD:
         return corrected
     return unsure
 
@@ -225,11 +225,7 @@ def _as_corrections(overlap: Overlap, known: float, *, traded: bool) -> Verdict:
     # If no price at all agrees, the rows may be corrected and rescaled at once.
     anchored = agreeing.max() >= 2 or (agreeing > 0).all() or traded or (overlap.matched.all() and jumps <= JUMP)
     mostly_scaled = (overlap.agreeing(overlap.ratios) >= 3).all() and not (agreeing >= 2).any()
-    return (
-        Verdict(known)
-        if anchored and (traded or not mostly_scaled or overlap.matched.all())
-        else Verdict(known, doubt="short overlap")
-    )
+    return Verdict(known) if anchored and (traded or not mostly_scaled) else Verdict(known, doubt="short overlap")
 
 
 def quantity_scale(overlap: Overlap, name: str, known: Scale, price: Verdict) -> float | Array:

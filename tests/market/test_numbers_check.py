@@ -209,3 +209,16 @@ def test_a_halt_of_over_a_year_starts_no_new_listing():
     build(bars[:200]), build(bars[200:295])
     for snapshot in (build(bars[295:]), build(bars, name="fresh")):
         assert table(snapshot).listing.tolist() == [0] * 20
+
+
+def test_a_correction_of_an_old_bar_in_todays_units_is_restated():
+    build(steady([12, 12, 12, 10, 10], split=[1, 1, 1, 1.2, 1]))
+    fix = steady([10, 10], volume=600.0)[1:].assign(high=10.5)
+    assert table(build(fix)).loc[1, ["high", "close", "volume"]].tolist() == pytest.approx([12.6, 12, 500])
+
+
+def test_one_bar_of_an_adjusted_source_at_a_new_scale_corrects_nothing():
+    bars = BARS.assign(**{"Stock Splits": 0.0})
+    build(bars)
+    with pytest.raises(fs.FeaturestoreError, match="too short to tell a correction from a rescaling"):
+        build(bars[20:21].assign(**bars[PRICES] * 0.99))
