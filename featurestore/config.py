@@ -16,6 +16,7 @@ SLIPS = {
 
 
 def read_text(path: Path) -> str:
+    """Read a UTF-8 file, with a short error if it is missing or has another encoding."""
     try:
         return path.read_text("utf-8-sig")
     except FileNotFoundError:
@@ -25,6 +26,7 @@ def read_text(path: Path) -> str:
 
 
 def parse_toml(text: str, name: str) -> dict[str, Any]:
+    """Parse TOML. An error names the file `name`, and the cure for the usual slips."""
     try:
         return tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
@@ -35,6 +37,7 @@ def parse_toml(text: str, name: str) -> dict[str, Any]:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    """Read and parse a TOML file."""
     return parse_toml(read_text(path), path.name)
 
 

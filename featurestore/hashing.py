@@ -6,10 +6,12 @@ from pathlib import Path
 
 
 def hash_bytes(data: bytes | memoryview) -> str:
+    """Return the first 32 hexadecimal digits of the SHA-256 of some bytes."""
     return hashlib.sha256(data).hexdigest()[:32]
 
 
 def hash_file(path: Path) -> str:
+    """Return `hash_bytes` of a file's content, without holding it in memory."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 

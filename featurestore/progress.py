@@ -7,6 +7,8 @@ Advance = Callable[[int], None]
 
 
 class Progress:
+    """Receives the stages of long-running work. Subclass it to show them; this class shows nothing."""
+
     @contextmanager
     def stage(self, name: str, total: int | None = None) -> Iterator[Advance]:
         """Run one stage of `total` units; the callable that it yields counts the finished ones."""

@@ -225,7 +225,7 @@ class Client:
         if allowance and self.price is None and (allowance.max_calls is None or allowance.budget is not None):
             raise FeaturestoreError(
                 f"The price of {self.model.name} is unknown, so no budget can hold; give --max-calls alone, "
-                "or set `price = [input, output]` under [analyses]."
+                "or set `price = [input, output]` beside `llm` in the recipe."
             )
         from filelock import FileLock
 

@@ -12,10 +12,12 @@ Rows = dict[str, Array]
 
 
 def take(rows: Rows, which: Array | slice) -> Rows:
+    """Select the same positions, mask or slice from every column."""
     return {name: values[which] for name, values in rows.items()}
 
 
 def concat(pieces: Sequence[Rows]) -> Rows:
+    """Join pieces end to end, keeping the columns of the first."""
     return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
 
 
