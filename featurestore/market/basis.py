@@ -86,7 +86,7 @@ def unsteady_factors(rows: Rows, step: Array, noise: Array) -> Array:
     """The rows of the symbols whose factor steps on too many bars for splits and dividends."""
     if not rows.keys() & {"adj_factor", "adj_close"}:
         return np.zeros(len(step), bool)
-    stepping = np.flatnonzero(step != 1)
+    stepping = np.flatnonzero((step != 1) & (rows.get("dividend", 0) == 0) & (rows.get("split", 1) == 1))
     rounding = 0 if "adj_factor" in rows else 2 * tick(rows["close"]) / rows["close"][stepping]
     stepping = stepping[np.abs(step[stepping] - 1) > 2 * noise[stepping] + rounding + 1e-3]
     sizes = np.bincount(rows["symbol"])

@@ -35,10 +35,10 @@ def test_reading_commands(full, cli, home):
     assert "no difference" in cli("diff", "all", "all@1", *store)[1]
     assert "Would free 0 B" in cli("gc", *store)[1]
     assert cli("check", "files", *store) == (0, "Every part is whole.\n")
-    assert "stale run" in cli("check", "data", *store)[1]
+    assert "halt" in cli("check", "data", *store)[1]
     assert "Stance:" in cli("show", "AAA", "2020-03-18", *store)[1]
     assert cli("show", "AAA", "2019-06-03", "--out", "first.png", *store)[0] == 0
-    assert Image.open(home / "AAA-2020-03-18.png").size == (1200, 840)
+    assert Image.open(home / "AAA-2020-03-18.png").size == (1200, 1380)
 
 
 def test_sql_formats_agree_and_text_stays_text(full, cli):

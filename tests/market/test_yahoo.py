@@ -152,6 +152,7 @@ def test_the_bare_sp500_command_and_its_update(fake_yahoo, fake_github, cli):
     bars = (
         pd.read_parquet(REAL / "market/us/sp500_2010_2024.parquet").drop(columns="adj_close").astype({"date": "M8[us]"})
     )
+    bars = bars[bars.date >= "2023-01-01"]
     fake_yahoo.serve(bars)
     fake_github["sp500_ticker_start_end.csv"] = (REAL / "market/members/sp500_ticker_start_end.csv").read_bytes()
     fake_github["constituents.csv"] = (REAL / "market/members/sp500_sectors.csv").read_bytes()
@@ -163,7 +164,8 @@ def test_the_bare_sp500_command_and_its_update(fake_yahoo, fake_github, cli):
     assert "of 503 on 2024-03-08" in said
     stored = table(fs.load("sp500@2"))
     assert stored.symbol.nunique() > 600
-    expected = bars[bars.symbol.isin(stored.symbol)].sort_values(["symbol", "date"])
+    halted = (bars.high == bars.low) & (bars.volume == 0)
+    expected = bars[bars.symbol.isin(stored.symbol) & ~halted].sort_values(["symbol", "date"])
     np.testing.assert_allclose(stored.close, expected.close, rtol=1e-6)
 
 

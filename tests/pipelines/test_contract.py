@@ -78,6 +78,8 @@ def test_a_split_changes_nothing_but_units(settings, build, world):
                     ours[column.name] *= bars[{"price": "price_factor", "shares": "volume_factor"}[column.unit]].astype(
                         np.float32
                     )
+            if "price_level" in ours:  # The logarithm of the traded price, which a split is meant to change.
+                ours["price_level"] += np.log(bars.price_factor).astype(np.float32)
             pd.testing.assert_frame_equal(ours, expected, atol=1e-5)
 
 

@@ -77,8 +77,10 @@ def test_price_columns_are_in_each_days_traded_units(full):
     assert stored.volume_sma_10[200] == pytest.approx((bars.volume[191:200].sum() * 4 + bars.volume[200]) / 10)
 
 
-def test_a_zero_divisor_gives_null(full):
-    flat = table(full, "indicators", "symbol = 'EEE'").iloc[200]
+def test_a_zero_divisor_gives_null(build):
+    fund = market(["EEE"], 60).assign(volume=0.0)
+    fund.loc[20:, ["open", "high", "low", "close"]] = 50.0
+    flat = table(build(fund), "indicators").iloc[50]
     assert (
         flat[["bop", "stoch_10", "willr_10", "mfi_10", "obv_flow_10", "volume_sma_ratio_10", "volume_log_return"]]
         .isna()

@@ -85,7 +85,10 @@ def test_a_chart_pans_zooms_and_opens_a_bar(page, rich):
     page.goto("/datasets/main/symbol?symbol=AAA&columns=sma_20,rsi_14&start=2020-04-01&end=2020-08-14")
     expect(page.locator(".legendtext")).to_have_text(["sma_20", "split", "news", "fault", "volume", "rsi_14"])
     seen(page, "symbol", "2020-04-01 to 2020-08-14")
-    area = page.locator(".nsewdrag").first.bounding_box()
+    for _ in range(200):  # The chart was as narrow as a phone a moment ago.
+        if (area := page.locator(".nsewdrag").first.bounding_box()) and area["width"] > 600:
+            break
+        page.wait_for_timeout(50)
     x, y = area["x"] + area["width"] / 2, area["y"] + area["height"] / 2
     page.mouse.move(x, y)
     page.mouse.down()

@@ -59,7 +59,7 @@ def is_service(source: ChosenSource) -> bool:
 def read_source(request: IngestRequest, source: ChosenSource, stored: StoredState) -> FetchResult | None:
     """Read files or a DataFrame. Gives None for an added source that has not changed since it was taken in."""
     recipe, files, digest = request.recipe, request.build.source_files(source), None
-    if files and not source.regular:
+    if files and not source.regular and files[0].exists():
         covered = (recipe.universe, recipe.members, recipe.start, source.options, *recipe.keep_columns)
         digest = hash_values(covered, [(path.name, hash_file(path)) for path in files])
         if source.name in stored.records and stored.records[source.name].digest == digest:

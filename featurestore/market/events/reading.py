@@ -220,34 +220,26 @@ def _read_file(
     if options.market_wide:
         symbols, codes = [EVERY_SYMBOL], np.zeros(len(stamps.values), np.int32)
     else:
-        named, rows = _each_symbol(sheet.columns["symbol"], blank_is_market=bool(options.text))
-        if rows is not None:
-            stamps = replace(stamps, values=stamps.values[rows], local=stamps.local[rows], is_date=stamps.is_date[rows])
-            values = {name: column.take(rows) for name, column in values.items()}
+        named = _symbol_cells(sheet.columns["symbol"], blank_is_market=bool(options.text))
         symbols, codes = read_symbols(sheet.name, named, keys=stamps.values)
     skipped = whole.notes + int((~filled).sum())
     open_cell = _last_cell(sheet, options, settled) if whole.may_be_cut else None
     return EventFile(sheet.name, symbols, codes, stamps, values, settled, empty, skipped, open_cell)
 
 
-def _each_symbol(column: pa.Array, *, blank_is_market: bool) -> tuple[pa.Array, Array | None]:
-    """Split cells that name several symbols. Also give each symbol's row, unless no cell was split.
+def _symbol_cells(column: pa.Array, *, blank_is_market: bool) -> pa.Array:
+    """Give the cells that name the rows' symbols, with a list of them written as text.
 
     A text that names no symbol is about the whole market. A number with no symbol is a mistake.
     """
     if pa.types.is_list(column.type) or pa.types.is_large_list(column.type):
         column = pc.binary_join(column.cast(pa.list_(pa.string())), ",")
     if not is_text(column) and not pa.types.is_null(column.type):
-        return column, None
+        return column
     cells = column.cast(pa.string())
     if blank_is_market:
         cells = pc.replace_substring_regex(cells.fill_null(""), r"^[\s\[\]]*$", EVERY_SYMBOL)
-    if not pc.any(pc.match_substring_regex(pc.unique(cells), r"[,;|\[]")).as_py():
-        return cells, None
-    # A list that pandas saved as CSV has brackets and quotes.
-    cells = pc.replace_substring_regex(cells.fill_null(""), r"""[\[\]'"]|^[\s,;|]+|[\s,;|]+$""", "")
-    lists = pc.split_pattern_regex(cells, r"\s*[,;|][\s,;|]*")
-    return pc.list_flatten(lists), pc.list_parent_indices(lists).to_numpy()
+    return cells
 
 
 def cut_file(name: str) -> FeaturestoreError:

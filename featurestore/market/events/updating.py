@@ -1,7 +1,7 @@
 """Update a table of events once the dataset's bars, and so each symbol's exchange, are known."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -16,6 +16,7 @@ from featurestore.market.events.merging import Merged, equal_rows, merge_events
 from featurestore.market.events.reading import EventFile, RawEvents, cut_file
 from featurestore.market.events.settings import EVERY_SYMBOL, KEYS, EventOptions, Settled
 from featurestore.market.renames import RENAME_SLACK, Rename, current_tickers
+from featurestore.market.symbols import canonical
 from featurestore.market.timing import converted
 
 
@@ -70,6 +71,7 @@ def update_events(
     >>> str(update.rows["known_at"][0])
     '2024-02-13 11:55:00+00:00'
     """
+    raw = replace(raw, file=_one_symbol_a_row(raw.file, zones), as_before=_one_symbol_a_row(raw.as_before, zones))
     file, stored, options = raw.file, raw.stored, raw.options
     before = Settled(**stored.settled) if stored else Settled()
     # A feed may go on using a ticker for some weeks. That is no other company's while the ticker has no bars.
@@ -111,6 +113,33 @@ def update_events(
     if notes or reread or merged.added or merged.corrected:
         notes.append(_ledger_note(file, merged, len(new) - len(distinct), reread, new["symbol"][~has_bars]))
     return EventUpdate(_to_table(merged.rows, raw), asdict(settled), notes)
+
+
+def _one_symbol_a_row(file: EventFile | None, known: Collection[str]) -> EventFile | None:
+    """Repeat each row that names several symbols, once for each. A cell that is a `known` ticker stays whole."""
+    if file is None:
+        return None
+    lists = [[cell] if cell in known else _listed_symbols(cell) for cell in file.symbols]
+    if all(listed == [cell] for listed, cell in zip(lists, file.symbols, strict=True)):
+        return file
+    symbols = sorted({symbol for listed in lists for symbol in listed})
+    position = {symbol: code for code, symbol in enumerate(symbols)}
+    codes = pa.array([[position[symbol] for symbol in listed] for listed in lists]).take(file.codes)
+    rows, stamps = codes.value_parent_indices().to_numpy(), file.stamps
+    return replace(
+        file,
+        symbols=symbols,
+        codes=codes.flatten().to_numpy(),
+        stamps=replace(stamps, values=stamps.values[rows], local=stamps.local[rows], is_date=stamps.is_date[rows]),
+        values={name: column.take(rows) for name, column in file.values.items()},
+    )
+
+
+def _listed_symbols(cell: str) -> list[str]:
+    """Split a cell at its separators. A list that pandas saved as CSV also has brackets and quotes."""
+    bracketed = cell.startswith("[")
+    pieces = (piece.strip(" []'\"" if bracketed else " ") for piece in re.split(r"[,;|]", cell))
+    return list(dict.fromkeys(canonical(piece) for piece in pieces if piece)) or [cell]
 
 
 def _timed(file: EventFile, settled: Settled) -> pd.DataFrame:
