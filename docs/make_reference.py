@@ -50,6 +50,8 @@ def calls(prefix, owner, names):
     yield f"\n### `{prefix}`\n\n| | |\n|---|---|"
     for name in names:
         value = getattr(owner, name)
+        if hasattr(value, "model_rebuild"):  # A Pydantic model shows its fields only once it has been built.
+            value.model_rebuild()
         if inspect.isfunction(value) or (inspect.isclass(value) and not issubclass(value, Exception)):
             given = [p for p in inspect.signature(value).parameters.values() if p.name not in ("self", "progress")]
             bare = inspect.Signature([parameter.replace(annotation=parameter.empty) for parameter in given])
