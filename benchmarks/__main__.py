@@ -50,6 +50,7 @@ parser.add_argument("--qlib-python", help="a Python that has pyqlib, KunQuant an
 parser.add_argument("--feast-python", help="a Python that has feast[duckdb]")
 parser.add_argument("--alpha-python", help="a Python 3.12 that has py-alpha-lib, KunQuant, pandas and pyarrow")
 parser.add_argument("--alphalens-python", help="a Python that has alphalens-reloaded and pyarrow")
+parser.add_argument("--arctic-python", help="a Python that has arcticdb and pyarrow")
 given = parser.parse_args()
 
 with tempfile.TemporaryDirectory() as scratch:
@@ -60,7 +61,7 @@ with tempfile.TemporaryDirectory() as scratch:
     flags = data.flags(recipe | {"source": source})
     peers = {
         name: str(Path(python).absolute())
-        for name in ("qlib", "alpha", "alphalens", "feast")
+        for name in ("qlib", "alpha", "alphalens", "arctic", "feast")
         if (python := getattr(given, f"{name}_python"))
     }
     bench = Bench(folder, given.data and given.data.resolve(), source, flags, peers, given.encoder)
