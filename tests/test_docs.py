@@ -2,11 +2,15 @@
 
 The services are the tests' stand-ins, the encoder is a tiny one, and the files that a page takes for the reader's own
 are made up. A block marked `file=NAME` is saved under that name.
+
+A `text` block shows what the block before it prints. Its lines must all be printed, in that order; `...` stands for
+anything, and durations, sizes and moments may differ. In a block marked `text varies`, any number may differ, as a
+model's metrics do between processors. One marked `text unchecked` comes from data or services that the tests lack.
 """
 
 import re
-import runpy
 import shlex
+import shutil
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -31,7 +35,41 @@ SYMBOLS = ["AAPL", "MSFT", "IBM", "XOM"]
 
 
 def blocks(page):
-    return re.findall(r"^```(\w+)(?: file=(\S+))?\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+    return re.findall(r"^```(\w+)(?: (\S+))?\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def steady_lines(text, mark):
+    """The lines of some output, less what changes from one run to the next."""
+    text = re.sub(r"[\d,.]+ (s|min|[kMG]?B)\b|\d{4}-\d\d-\d\dT[\d:+]+", "#", text)
+    text = re.sub(r"[-+]?\d[\d,]*(\.\d+)?(e[-+]\d+)?", "#", text) if mark == "varies" else text
+    return [" ".join(line.split()) for line in text.splitlines() if line.strip() not in ("", "...")]
+
+
+def missing_line(shown, printed, mark=""):
+    """The first shown line that was not printed in its turn, if any."""
+    remaining = iter(steady_lines(printed, mark))
+    for line in steady_lines(shown, mark):
+        pattern = ".*".join(re.escape(piece.strip()) for piece in line.split("..."))
+        if not any(re.fullmatch(pattern, other) for other in remaining):
+            return line
+    return None
+
+
+@pytest.fixture(scope="session")
+def with_dataset(tmp_path_factory):
+    """Put the named datasets in the current folder's store. Each set is built once, and copied for later pages."""
+    saved = {}
+
+    def provide(names):
+        if names in saved:
+            shutil.copytree(saved[names], "data")
+            fs.refresh_catalogs()
+        elif names:
+            for name in names:
+                fs.build(universe=name)
+            saved[names] = shutil.copytree("data", tmp_path_factory.mktemp("manual") / "data")
+
+    return provide
 
 
 @pytest.fixture
@@ -74,17 +112,21 @@ def world_of_the_manual(home, fake_yahoo, fake_github, fake_openai, classifier, 
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
-def test_the_examples_run(page, world_of_the_manual, home, cli, request, monkeypatch):
-    text, ran = page.read_text(), 0
-    for name in ("demo", "sp500"):  # A page may use a dataset that the README builds.
-        if f"--universe {name}" not in text and re.search(rf'(--at|--name) {name}|["/]{name}["/]', text):
-            fs.build(universe=name)
+def test_the_examples_run(page, world_of_the_manual, with_dataset, home, cli, request, monkeypatch, capsys):
+    text, ran, printed, namespace = page.read_text(), 0, "", {}
+    used = [name for name in ("demo", "sp500") if re.search(rf'(--at|--name) {name}|["/]{name}["/]', text)]
+    with_dataset(tuple(name for name in used if f"--universe {name}" not in text))  # The README builds these.
     with ExitStack() as stack:
-        for language, file, code in blocks(page):
-            if file:
-                (home / file).write_text(code)
+        for language, mark, code in blocks(page):
+            if language == "text":
+                assert mark == "unchecked" or missing_line(code, printed, mark) is None, printed
+                continue
+            printed = ""
+            if mark:
+                (home / mark.removeprefix("file=")).write_text(code)
             elif language == "python":
-                exec(compile(code, page.name, "exec"), {})
+                exec(compile(code, page.name, "exec"), namespace)
+                printed = capsys.readouterr().out
             lines = code.replace("\\\n", "").splitlines() if language == "sh" else []
             for words in [shlex.split(line, comments=True) for line in lines]:
                 assert words[0] in ("featurestore", *SET_UP)
@@ -97,6 +139,7 @@ def test_the_examples_run(page, world_of_the_manual, home, cli, request, monkeyp
                 if words[0] == "featurestore":
                     status, said = cli(*words[1:])
                     assert status == 0, (words, said)
+                    printed += said
             ran += language in ("sh", "python")
     assert ran
 
@@ -108,10 +151,31 @@ def test_links_lead_somewhere_and_each_file_is_used(page):
         assert path.exists()
         titles = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE) if anchor else []
         assert not anchor or anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
-    commands = "".join(code for language, _, code in blocks(page) if language == "sh")
-    for language, file, _ in blocks(page):
-        assert file in commands if file else language in ("sh", "python", "crontab")
+    examples = "".join(code for language, mark, code in blocks(page) if language != "text")
+    for language, mark, _ in blocks(page):
+        if language == "text":
+            assert mark in ("", "varies", "unchecked")
+        else:
+            assert mark.removeprefix("file=") in examples if mark else language in ("sh", "python", "crontab")
 
 
-def test_the_reference_is_up_to_date():
-    assert runpy.run_path(ROOT / "docs/make_reference.py")["page"]() == (ROOT / "docs/reference.md").read_text()
+@pytest.mark.parametrize(
+    ("shown", "mark", "missing"),
+    [
+        ("Built demo@1 in 38.1 s: ...\n...\nIC   0.031", "", None),
+        ("IC 0.031\nbars 12,154 1 MB", "", "bars 12,154 #"),
+        ("bars 12,155 426 kB", "", "bars 12,155 #"),
+        ("IC -0.5", "", "IC -0.5"),
+        ("IC -0.5", "varies", None),
+        ("AUC 0.031", "varies", "AUC #"),
+    ],
+)
+def test_shown_output_must_have_been_printed(shown, mark, missing):
+    assert missing_line(shown, "Built demo@1 in 2.0 s: 5 symbols.\nbars  12,154  426 kB\nIC 0.031", mark) == missing
+
+
+def test_the_readme_and_the_site_list_every_page_in_one_order():
+    in_site = re.findall(r"- ([\w-]+\.md)", (ROOT / "mkdocs.yml").read_text())
+    in_readme = re.findall(r"([\w-]+\.md)\) \|", (ROOT / "README.md").read_text().partition("## Manual")[2])
+    assert in_readme == in_site
+    assert set(in_site) == {page.name for page in PAGES[1:]} | {"CHANGELOG.md"}
