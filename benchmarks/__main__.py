@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 from . import (
+    accelerator,
     building,
     data,
     encoders,
@@ -35,7 +36,7 @@ JOBS = {
         factors.factor_memory,
         formulas.alpha158, formulas.alpha101, formulas.alpha101_values,
         formulas.formulas, texts.llm, texts.embeddings, encoders.tweets, encoders.images,
-        news.events, everything.csv_files,
+        accelerator.cuda, news.events, everything.csv_files,
         fundamentals.companyfacts,
         serving.serving, serving.symbol_page, serving.small_reads,
         scaling.tenfold, scaling.versions, scaling.elsewhere, everything.everything,

@@ -106,7 +106,10 @@ def predict(
 
 def restore_model(run: Run, given: type | None = None) -> Model:
     """The model that a run trained, with its settings. `given` is its class, if that is in no file."""
-    kind, settings = recorded_model(run.record, given), run.record["settings"]
+    kind = recorded_model(run.record, given)
+    settings = run.record["settings"].copy()
+    if settings.get("device") != "cpu":  # A run from a GPU must also score on a machine that has none.
+        settings["device"] = "auto"
     if "code_hash" not in run.record:  # Release 0.1.0 fitted a user's network by MSE, whatever its label.
         settings = settings | {"loss": "mse"}
     return kind(kind.parse_settings({name: settings[name] for name in settings.keys() & kind.Settings.model_fields}))

@@ -1,9 +1,11 @@
 """What the encoders of texts, images and windows share: the device, the precision, and loading a model."""
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from typing import Any, ClassVar
 
 import torch
@@ -14,6 +16,7 @@ from .revisions import commit_of
 
 Batches = Iterator[tuple[Sequence[int], Array]]
 MAX_WORKERS = 8
+_ACCELERATOR = threading.Lock()
 
 
 def best_device() -> str:
@@ -37,13 +40,21 @@ def padded(batch: torch.Tensor, size: int) -> torch.Tensor:
     return torch.cat([batch, batch[-1:].expand(size - len(batch), *batch.shape[1:])])
 
 
+@contextmanager
+def inference() -> Iterator[None]:
+    """Run a model without gradients. An accelerator takes one batch at a time, so that its memory is enough."""
+    with torch.inference_mode(), nullcontext() if best_device() == "cpu" else _ACCELERATOR:
+        yield
+
+
 def side_by_side(embed: Callable[[Sequence[int]], Array], batches: Iterable[Sequence[int]]) -> Batches:
-    """Give each batch of positions with its vectors, in order. On a CPU, each core embeds a batch of its own.
+    """Give each batch of positions with its vectors, in order. Each core prepares and embeds a batch of its own.
 
     Cores that share one batch wait for each other after every operation, which is ruinous when one of them is busy.
+    With an accelerator, the cores prepare the next batches while it works on one.
     """
     threads = torch.get_num_threads()
-    workers = min(threads, MAX_WORKERS) if best_device() == "cpu" else 1
+    workers = min(threads, MAX_WORKERS)
     if workers == 1:
         yield from ((batch, embed(batch)) for batch in batches)
         return

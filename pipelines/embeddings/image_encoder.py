@@ -10,7 +10,7 @@ from PIL import Image
 
 from featurestore.plugin import Array, FeaturestoreError, open_image
 
-from .encoder import Batches, Encoder, best_device, padded, runs_of, side_by_side
+from .encoder import Batches, Encoder, best_device, inference, padded, runs_of, side_by_side
 
 # On a CPU, a small batch keeps the activations in the cache.
 BATCH_IMAGES = {"cpu": 4, "mps": 32, "cuda": 64}
@@ -71,7 +71,7 @@ class ImageEncoder(Encoder):
             name: tensor.to(best_device(), self._dtype if tensor.is_floating_point() else None)
             for name, tensor in inputs.items()
         }
-        with torch.inference_mode():
+        with inference():
             output = getattr(self._model, "get_image_features", self._model)(**inputs)
             return np.asarray(self._pooled(output).float().cpu())
 

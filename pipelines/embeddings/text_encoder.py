@@ -11,7 +11,7 @@ import torch
 
 from featurestore.plugin import Array
 
-from .encoder import Batches, Encoder, best_device, runs_of, side_by_side
+from .encoder import Batches, Encoder, best_device, inference, runs_of, side_by_side
 
 BATCH_TOKENS = {"cpu": 2048, "mps": 8192, "cuda": 65_536}
 # The tokenizer holds about 100 bytes for each character that it is given.
@@ -112,7 +112,7 @@ class TextEncoder(Encoder):
     def _run(self, tokens: torch.Tensor) -> Array:
         if not tokens.shape[1]:  # A tokenizer that adds no special token can leave nothing of a text.
             return np.zeros((len(tokens), self.width + len(self.labels)), np.float32)
-        with torch.inference_mode():
+        with inference():
             output = self._model(input_ids=tokens.to(self._model.device), output_hidden_states=bool(self.labels))
             hidden = (output.hidden_states[-1] if self.labels else output.last_hidden_state).float()
             columns = [hidden[:, 0] if self.settings["pooling"] == "cls" else hidden.mean(dim=1)]

@@ -8,7 +8,7 @@ import torch
 
 from featurestore.plugin import Array, FeaturestoreError
 
-from .encoder import Batches, Encoder, best_device, padded, runs_of, side_by_side
+from .encoder import Batches, Encoder, best_device, inference, padded, runs_of, side_by_side
 
 BATCH_VALUES = {"cpu": 8192, "mps": 32_768, "cuda": 262_144}
 
@@ -42,7 +42,7 @@ class WindowEncoder(Encoder):
         return side_by_side(embed, runs_of(range(len(values)), size))
 
     def _run(self, windows: torch.Tensor) -> Array:
-        with torch.inference_mode():
+        with inference():
             states, _ = self._pipeline.embed(list(windows))
             # Some Chronos models give a list, with a further axis for the series of each input.
             hidden = torch.stack(list(states)).float()
