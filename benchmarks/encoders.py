@@ -50,7 +50,7 @@ def tweets(bench):
 def images(bench):
     source = simulated.write_bars(bench.folder / "few.parquet", 2, CHART_BARS)
     for number, name in enumerate(VISION_MODELS):
-        tables = {"look": {"pipeline": "embeddings", "input": "charts.png", "encoder": name}}
+        tables = {"look": {"pipeline": "embeddings", "input": "charts.png", "encoder": name, "crop": True}}
         snapshot = _build(bench, f"images{number}", source=source, pipelines="charts", tables=tables)
         stored = snapshot.sql(
             "SELECT png, vector FROM charts JOIN look_inputs USING (symbol, time) JOIN look USING (png_id)"

@@ -126,7 +126,7 @@ def _facts(manifest: Manifest, table: str, column: Column) -> Facts:
     lineage = stored.lineage
     facts = {key: _text(lineage[key]) for key in STEP_FACTS if lineage.get(key) is not None}
     if "encoder" in facts:  # A table records these only where they are not the default.
-        facts |= {"chunking": str(lineage.get("chunks", False)), "cropping": str(lineage.get("crop", True))}
+        facts |= {"chunking": str(lineage.get("chunks", False)), "cropping": str(lineage.get("crop", False))}
     facts = (facts or {"definition": column.definition}) | {"unit": column.unit}
     return facts | (_plugin_facts(manifest, table, column) if "plug-ins" in lineage else {})
 

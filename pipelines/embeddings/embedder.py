@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from pydantic import Field
 
-from featurestore.plugin import Array, Context, Database, Options, hash_bytes, hash_file, hash_values
+from featurestore.plugin import Array, Context, Database, FeaturestoreError, Options, hash_bytes, hash_file, hash_values
 
 from .revisions import first_commit, is_commit
 
@@ -20,12 +20,12 @@ SCHEMA = "CREATE TABLE IF NOT EXISTS vectors (key TEXT PRIMARY KEY, vector BLOB 
 # The options that shape each modality's vectors, with their defaults.
 DEFAULTS: dict[Modality, dict[str, Any]] = {
     "text": {"encoder": "ProsusAI/finbert", "pooling": "cls", "max_length": 512, "chunks": False},
-    "image": {"encoder": "facebook/dinov2-small", "pooling": "model", "crop": True},
+    "image": {"encoder": "facebook/dinov2-small", "pooling": "model", "crop": False},
     "window": {"encoder": "amazon/chronos-bolt-tiny", "pooling": "mean", "precision": "fp32"},
 }
 FACTS = ("encoder", "revision", "pooling", "max_length", "precision", "width", "labels", "activation")
 # Format 1 had none of these. They are recorded only where they differ, so that its keys still find its vectors.
-USUAL = {"modality": "text", "chunks": False, "crop": True, "window": None}
+USUAL = {"modality": "text", "chunks": False, "crop": False, "window": None}
 
 
 class EncoderOptions(Options):
@@ -73,6 +73,9 @@ class Embedder:
         model = Path(asked["encoder"])
         self._follows_branch = not (model.is_absolute() or is_commit(options.revision))
         before = context.previous.lineage(context.table) or context.previous.lineage("embeddings")
+        # Unless the options choose a pooling, a model that was trained with its own uses that.
+        if options.pooling is None and before.get("encoder") == asked["encoder"]:
+            asked["pooling"] = before.get("trained_pooling", asked["pooling"])
         self.files: list[Path] = []
         if model.is_absolute() and context.build.replay and before.get("encoder") == asked["encoder"]:
             asked["revision"] = before["revision"]
@@ -85,7 +88,7 @@ class Embedder:
             recorded["revision"] = before["branch"]
         unusual = {key: value for key, value in asked.items() if key not in USUAL or value != USUAL[key]}
         if all(recorded.get(key) == value for key, value in asked.items() if key != "chunks"):
-            kept = {key: before[key] for key in (*FACTS, "branch", "commit") if key in before}
+            kept = {key: before[key] for key in (*FACTS, "branch", "commit", "trained_pooling") if key in before}
             self.facts: dict[str, Any] = unusual | kept
             self._pin(kept=True)
             return
@@ -95,6 +98,13 @@ class Embedder:
             self.facts = {"revision": None, "precision": best_precision()} | unusual
             self._pin(kept=False)
             self.facts |= self.encoder().facts
+        if options.pooling is None:
+            self.facts["pooling"] = self.facts.get("trained_pooling", DEFAULTS[modality]["pooling"])
+            if self.facts["pooling"] not in ("cls", "mean", "model"):
+                raise FeaturestoreError(
+                    f"{asked['encoder']} was trained with {self.facts['pooling']} pooling, which is not offered; "
+                    'choose another encoder, or set pooling = "mean" or "cls".'
+                )
 
     @property
     def meaning(self) -> dict[str, Any]:

@@ -61,7 +61,7 @@ class ImageEncoder(Encoder):
 
     def _preprocess(self, file: bytes) -> Inputs:
         image = open_image(file, f"The input of {self.name}").convert(self._mode)
-        if self.settings.get("crop", True):
+        if self.settings.get("crop"):
             return dict(self._processor([image], return_tensors="pt"))
         whole = image.resize(self._input_size, self._processor.resample)
         return dict(self._processor([whole], do_resize=False, do_center_crop=False, return_tensors="pt"))

@@ -1,9 +1,11 @@
 """A Hugging Face text encoder, run in batches of texts that have one length."""
 
+import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import groupby
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -37,6 +39,7 @@ class TextEncoder(Encoder):
         if self._model.main_input_name != "input_ids" or "chronos_config" in config:
             raise ValueError("it is no text model")
         self._tokenizer = tokenizer.from_pretrained(self.name, **self._source)
+        self._trained_pooling = self._read_pooling(transformers)
         described = self._model.config
         self.width = described.hidden_size
         named = described.id2label if classifies else {}
@@ -49,7 +52,21 @@ class TextEncoder(Encoder):
 
     @property
     def facts(self) -> dict[str, Any]:
-        return super().facts | ({"activation": "sigmoid"} if self.labels and self._independent_labels else {})
+        activation = {"activation": "sigmoid"} if self.labels and self._independent_labels else {}
+        pooling = {"trained_pooling": self._trained_pooling} if self._trained_pooling else {}
+        return super().facts | activation | pooling
+
+    def _read_pooling(self, transformers: Any) -> str | None:
+        """Give the pooling that a sentence-transformers model was trained with. Other models do not state one."""
+        try:
+            file = transformers.utils.cached_file(self.name, "1_Pooling/config.json", revision=self.revision)
+        except OSError:
+            return None
+        stated = json.loads(Path(file).read_text())
+        # Earlier versions of the library wrote a flag for each mode, such as `pooling_mode_mean_tokens`.
+        flagged = [key for key, is_on in stated.items() if key.startswith("pooling_mode_") and is_on]
+        modes = stated.get("pooling_mode") or [re.sub("^pooling_mode_|_tokens?$", "", key) for key in flagged]
+        return modes if isinstance(modes, str) else " and ".join(modes)
 
     def too_long(self, texts: Sequence[str]) -> Array:
         """Say which texts have more tokens than the limit. Returns bool of shape (texts,)."""

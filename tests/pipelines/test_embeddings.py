@@ -92,10 +92,28 @@ def test_an_encoder_that_cannot_be_loaded_stops_the_build_at_its_start(embed, ho
 @pytest.mark.hub
 def test_bf16_stays_close_to_fp32_on_a_trained_encoder(embed):
     stored = embed(encoder=(name := "sentence-transformers/all-MiniLM-L6-v2"), precision="bf16").sql(JOINED)
-    similarity = torch.cosine_similarity(
-        torch.tensor(np.stack(stored.vector)), plainly(name, stored.text).last_hidden_state[:, 0]
-    )
-    assert similarity.min() >= 0.999
+    real = transformers.AutoTokenizer.from_pretrained(name)(list(stored.text), padding=True, return_tensors="pt")
+    sums = (plainly(name, stored.text).last_hidden_state * real["attention_mask"][..., None]).sum(1)
+    assert torch.cosine_similarity(torch.tensor(np.stack(stored.vector)), sums).min() >= 0.999  # It pools by the mean.
+
+
+@pytest.mark.parametrize(
+    "stated", [{"pooling_mode_cls_token": False, "pooling_mode_mean_tokens": True}, {"pooling_mode": "mean"}]
+)
+def test_a_sentence_transformers_model_gets_the_pooling_that_it_was_trained_with(stated, embed, make_encoder):
+    folder = make_encoder()
+    cls, mean = (parts(embed(kind, encoder=str(folder), pooling=kind))["embeddings"] for kind in ("cls", "mean"))
+    (folder / "1_Pooling").mkdir()
+    (folder / "1_Pooling/config.json").write_text(json.dumps(stated))
+    assert parts(embed(encoder=str(folder)))["embeddings"] == mean != cls
+    assert parts(embed(encoder=str(folder), pooling="cls"))["embeddings"] == cls
+    assert parts(embed(encoder=str(folder), pooling=""))["embeddings"] == mean
+    # A dataset that was built with no such record keeps its vectors.
+    assert parts(embed("cls", encoder=str(folder), pooling=""))["embeddings"] == cls
+
+    (folder / "1_Pooling/config.json").write_text(json.dumps({"pooling_mode": "lasttoken"}))
+    with pytest.raises(fs.FeaturestoreError, match="trained with lasttoken pooling"):
+        embed("other", encoder=str(folder))
 
 
 def test_a_hub_model_is_pinned_and_unpinned_vectors_are_still_hits(embed, make_encoder, home, monkeypatch):

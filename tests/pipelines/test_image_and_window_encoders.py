@@ -71,14 +71,14 @@ def plain_window_vectors(name, closes, length):
 def test_images_of_any_size_and_format_get_the_vectors_of_plain_transformers(
     kind, options, pooled, look, tiny_encoders, computed
 ):
-    stored = look(encoder=tiny_encoders[kind], **options).sql(IMAGES.format("dots"))
+    stored = look(encoder=tiny_encoders[kind], crop=True, **options).sql(IMAGES.format("dots"))
     assert len(stored) == sum(computed) == 9
     expected = pooled(plain_outputs(tiny_encoders[kind], stored.png))
     np.testing.assert_allclose(np.stack(stored.vector), expected, atol=1e-4)
 
 
-def test_without_cropping_the_whole_image_is_resized(look, tiny_encoders):
-    stored = look(encoder=tiny_encoders["dinov2"], crop=False).sql(IMAGES.format("dots"))
+def test_by_default_the_whole_image_is_resized_and_none_is_cropped(look, tiny_encoders):
+    stored = look(encoder=tiny_encoders["dinov2"]).sql(IMAGES.format("dots"))
     whole = {"size": {"height": 16, "width": 16}, "do_center_crop": False}
     expected = plain_outputs(tiny_encoders["dinov2"], stored.png, **whole).pooler_output
     np.testing.assert_allclose(np.stack(stored.vector), expected, atol=1e-4)
@@ -141,7 +141,7 @@ def test_an_encoder_of_another_kind_is_refused(look, build, encoder, tiny_encode
 @pytest.mark.hub
 @pytest.mark.parametrize("name", ["facebook/dinov2-small", "microsoft/resnet-50"])
 def test_trained_vision_models_agree_with_plain_transformers(name, build):
-    tables = {"look": {"pipeline": "embeddings", "input": "charts.png", "encoder": name}}
+    tables = {"look": {"pipeline": "embeddings", "input": "charts.png", "encoder": name, "crop": True}}
     stored = build(market(["AAA"], days=52), pipelines="charts", tables=tables).sql(IMAGES.format("charts"))
     expected = plain_outputs(name, stored.png).pooler_output.flatten(1)
     assert torch.cosine_similarity(torch.tensor(np.stack(stored.vector)), expected).min() >= 0.997
