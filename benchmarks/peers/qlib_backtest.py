@@ -1,8 +1,8 @@
 """Qlib's backtest of given scores: hold 50, replace 5 a day, fill at the next close, pay 5 bp and 15 bp.
 
 It runs twice. The first run is Qlib's own strategy under its published settings, and is the one that is timed. The
-second keeps Qlib's exchange and account, but follows our two rules: it buys only as many names as it sold, and a
-price limit blocks only the side that is queueing.
+second keeps Qlib's exchange and account, but follows our three rules: it buys only as many names as it sold, it keeps
+a holding that is halted, and a price limit blocks only the side that is queueing.
 """
 
 import json
@@ -16,6 +16,7 @@ import pandas as pd
 import qlib
 from qlib.backtest import backtest
 from qlib.backtest.decision import Order, TradeDecisionWO
+from qlib.backtest.signal import SignalWCache
 from qlib.contrib.strategy import TopkDropoutStrategy
 
 BUY, SELL, INDEX = 0.0005, 0.0015, "000300.SH"
@@ -45,7 +46,21 @@ def write_folder(bars, folder):
             np.append(0, values.astype(float).reindex(days)).astype("<f4").tofile(place / f"{name}.day.bin")
 
 
-class BuysWhatItSold(TopkDropoutStrategy):
+class HaltedHoldingsFirst(SignalWCache):
+    """Ranks the strategy's halted holdings above all else, so that it keeps them."""
+
+    def get_signal(self, start_time, end_time):
+        scores, exchange = super().get_signal(start_time, end_time), self.strategy.trade_exchange
+        held = self.strategy.trade_position.get_stock_list()
+        halted = [name for name in held if exchange.check_stock_suspended(name, start_time, end_time)]
+        return pd.concat([scores, pd.Series(np.inf, halted)]) if halted else scores
+
+
+class OurRules(TopkDropoutStrategy):
+    def __init__(self, signal, **settings):
+        super().__init__(signal=HaltedHoldingsFirst(signal), **settings)
+        self.signal.strategy = self
+
     def generate_trade_decision(self, execute_result=None):
         orders = super().generate_trade_decision(execute_result).get_decision()
         sales, held = [order for order in orders if order.direction == Order.SELL], self.trade_position.get_stock_list()
@@ -88,7 +103,7 @@ started = time.perf_counter()
 published = run(TopkDropoutStrategy(signal=signal, topk=50, n_drop=5), limit_threshold=0.095, min_cost=5)
 seconds = time.perf_counter() - started
 same_rules = run(
-    BuysWhatItSold(signal=signal, topk=50, n_drop=5, forbid_all_trade_at_limit=False),
+    OurRules(signal=signal, topk=50, n_drop=5, forbid_all_trade_at_limit=False),
     limit_threshold=("$up > 0", "$down > 0"),
     min_cost=0,
     trade_unit=None,

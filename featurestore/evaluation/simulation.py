@@ -93,7 +93,7 @@ def _run(account: Account, quotes: Quotes, signals: Signals, rules: Rules) -> Ar
             if rules.strategy == WEIGHTS:
                 strategies.target_weights(account, rebalances % sleeves, scores, quotes.fill[time], solvency)
             elif rules.strategy == TOPK_DROPOUT:
-                strategies.topk_dropout(account, scores, rules.drop)
+                strategies.topk_dropout(account, scores, status, rules.drop)
             elif rules.strategy == TOP_K:
                 strategies.top_k(account, scores, quotes.close[signal], status, rules.stop, rules.take)
             else:

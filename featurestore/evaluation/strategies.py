@@ -71,23 +71,30 @@ def target_weights(account: Account, number: int, weights: Array, prices: Array,
 
 
 @kernel
-def topk_dropout(account: Account, scores: Array, drop: int) -> None:
-    """Order the worst holdings to be sold where better listings exist, and the best others to take their places."""
+def topk_dropout(account: Account, scores: Array, status: Array, drop: int) -> None:
+    """Order the worst holdings to be sold where better listings exist, and the best others to take their places.
+
+    A holding that is halted is kept. It has no score, so it would otherwise rank last, and take one of the `drop`
+    sales on every day of its halt without ever being sold.
+    """
     sleeve, positions = account.sleeves[0], account.positions[0]
     cancel_orders(sleeve, positions)
     place_of = np.full(len(scores), -1)
     for place in range(sleeve.count):
         place_of[positions[place].listing] = place
-    vacancies = account.most_names - sleeve.count
+    vacancies, places = account.most_names - sleeve.count, account.most_names
     # The holdings and their best challengers are ranked together, and the last `drop` of them lose.
     contest, size, challengers = np.empty(len(scores), np.int64), 0, 0
     for listing in ranking(scores):
+        if place_of[listing] >= 0 and not status[listing] & TRADED:
+            places -= 1
+            continue
         challenges = place_of[listing] < 0 and not np.isnan(scores[listing]) and challengers < drop + vacancies
         if challenges or place_of[listing] >= 0:
             contest[size], size, challengers = listing, size + 1, challengers + challenges
     for at in range(max(size - drop, 0), size):
         listing = contest[at]
-        if place_of[listing] >= 0 and (at >= account.most_names or np.isnan(scores[listing])):
+        if place_of[listing] >= 0 and (at >= places or np.isnan(scores[listing])):
             positions[place_of[listing]].excess = positions[place_of[listing]].shares
             vacancies += 1
     for listing in contest[:size]:

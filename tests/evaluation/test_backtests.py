@@ -93,8 +93,15 @@ def test_topk_dropout_buys_only_as_many_names_as_it_sold():
     snap, days = store({"A": [10] * 5, "B": [10, 10, N, 10, 10], "C": [10] * 5, "D": [10] * 5})
     table = scores(days, A=[4, 2, 2, 2, 2], B=[3, 1, N, 1, 1], C=[2, 4, 4, 4, 4], D=[1, 3, 3, 3, 3])
     result = fs.backtest(table, snap, strategy="topk-dropout", k=2, drop=2, **FREE)
-    assert fills(result, days)[2:] == [(2, "sell", "A"), (2, "buy", "C"), (3, "sell", "B"), (3, "buy", "D")]
+    assert fills(result, days)[2:] == [(2, "sell", "A"), (2, "buy", "C"), (4, "sell", "B"), (4, "buy", "D")]
     assert result.positions.weight.tolist() == pytest.approx([0.5] * 8)
+
+
+def test_a_halted_holding_does_not_use_up_the_sales_of_topk_dropout():
+    snap, days = store({"A": [10] * 7, "B": [10, 10, N, N, N, N, 10], "C": [10] * 7})
+    table = scores(days, A=[3, 3, 3, 1, 1, 1, 1], B=[2, 2, N, N, N, N, 2], C=[1, 1, 1, 3, 3, 3, 3])
+    result = fs.backtest(table, snap, strategy="topk-dropout", k=2, drop=1, **FREE)
+    assert fills(result, days)[2:] == [(4, "sell", "A"), (4, "buy", "C")]
 
 
 def test_tranches_overlap_and_pay_a_fixed_round_trip():

@@ -140,8 +140,9 @@ def decide(world, sleeves, strategy, signal, day, gap):
     if strategy == "topk-dropout" and due:
         held = list(sleeves[0].shares)
         others = [symbol for symbol in ranked if symbol not in held][: 2 + 4 - len(held)]
-        contest = [symbol for symbol in ranked if symbol in held + others] + sorted(set(held) - set(ranked))
-        sell = [s for s in contest[-2:] if s in held and (s not in contest[:4] or s not in ranked)]
+        halted = {symbol for symbol in held if signal not in world.bars[symbol]}
+        contest = [symbol for symbol in ranked if symbol in held + others] + sorted(set(held) - set(ranked) - halted)
+        sell = [s for s in contest[-2:] if s in held and (s not in contest[: 4 - len(halted)] or s not in ranked)]
         sleeves[0].swap(sell, others[: len(sell) + 4 - len(held)])
     if strategy == "top-k":
         taken = {symbol for sleeve in sleeves for symbol in sleeve.shares}
