@@ -79,6 +79,7 @@ if TYPE_CHECKING:
     from featurestore.market.fundamentals import load_sec as load_sec
     from featurestore.market.fundamentals import load_statements as load_statements
     from featurestore.market.fundamentals import sec_items as sec_items
+    from featurestore.market.periods import ends_period as ends_period
     from featurestore.market.symbols import canonical as canonical
     from featurestore.numeric.arrays import Array as Array
     from featurestore.numeric.arrays import ages as ages

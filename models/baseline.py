@@ -8,14 +8,21 @@ from featurestore.plugin import Input, Label, Model, Settings
 from .cirgnn import Cirgnn
 from .estimate import Estimate
 from .msgformer import Msgformer
+from .ranker import Ranker
 from .transformer_cnn import TransformerCnn
 
-HOSTS = {host.name: host for host in (Cirgnn, Estimate, Msgformer, TransformerCnn)}
+HOSTS = {host.name: host for host in (Cirgnn, Estimate, Msgformer, Ranker, TransformerCnn)}
 BORROWED = {"horizon", "valid", "test", "embargo"}
 
 
 class BaselineSettings(Settings):
     like: Literal["cirgnn", "estimate", "msgformer", "transformer-cnn"] = "cirgnn"
+
+
+class NaiveSettings(Settings):
+    """The naive forecast reads no input, so it can also take the samples of `ranker`, which have nulls."""
+
+    like: Literal["cirgnn", "estimate", "msgformer", "ranker", "transformer-cnn"] = "cirgnn"
 
 
 class Baseline(Model):
@@ -31,7 +38,7 @@ class Baseline(Model):
     def __init__(self, settings: BaselineSettings) -> None:
         super().__init__(settings)
         self.host = HOSTS[settings.like].of(settings.model_dump(include=BORROWED))
-        self.channel, self.recipe = self.host.channel, "estimate"
+        self.channel, self.recipe = self.host.channel, "ranker" if settings.like == "ranker" else "estimate"
 
     def inputs(self) -> dict[str, Input]:
         return {"x": self.host.inputs()["x"]}

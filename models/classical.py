@@ -7,7 +7,7 @@ from safetensors.numpy import load, save
 from featurestore import Price
 from featurestore.plugin import Array, Curve, Dataset, EnsembleFit, Progress
 
-from .baseline import Baseline
+from .baseline import Baseline, NaiveSettings
 
 Weights = dict[str, Array]
 WEIGHTS = "weights.safetensors"
@@ -19,6 +19,7 @@ class LastPrice(Baseline):
     """The naive forecast: the price stays where it is."""
 
     name = "last-price"
+    Settings = NaiveSettings
 
     def unused_settings(self) -> dict[str, str]:
         return super().unused_settings() | dict.fromkeys(["max_samples", "seeds"], "since it fits nothing")

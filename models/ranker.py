@@ -35,7 +35,10 @@ class Ranker(Boosted):
     Settings = RankerSettings
 
     def default_inputs(self) -> dict[str, Input]:
-        return {"x": self.window(COLUMNS), "ranks": Window(COLUMNS, scale="rank", nulls="keep")}
+        return self.column_inputs(COLUMNS)
+
+    def column_inputs(self, columns: list[str]) -> dict[str, Input]:
+        return {"x": self.window(columns), "ranks": Window(columns, scale="rank", nulls="keep")}
 
     def default_parameters(self, samples: int, features: int) -> dict[str, Any]:
         """A tree sees about 33 features, as most are near copies of others. A leaf holds 0.3% of the samples."""

@@ -18,8 +18,8 @@ from featurestore.datasets.relations import Relations
 from featurestore.datasets.sampler import BatchSampler, Layout
 from featurestore.datasets.samples import LoadedColumns, Samples
 from featurestore.datasets.scalers import Scaler
-from featurestore.errors import FeaturestoreError, unknown
-from featurestore.market.periods import LONG_INTERVALS, by_period
+from featurestore.errors import FeaturestoreError
+from featurestore.market.periods import ends_period
 from featurestore.numeric.arrays import Array
 
 if TYPE_CHECKING:
@@ -108,13 +108,10 @@ class Dataset(Samples):
         --------
         >>> ds.period_ends("month")
         """
-        intervals = {word: interval for interval, word in LONG_INTERVALS.items()}
-        if period not in intervals:
-            raise unknown("period", period, intervals)
         index, chosen = self.index, np.zeros(len(self), bool)
         for number, which in index.by_calendar(index.symbol[self.rows]):
-            rows, ends = self.rows[which], by_period(index.calendars[number], intervals[period])
-            chosen[which] = index.time[rows] >= ends.close[ends.date.searchsorted(index.date[rows])]
+            rows = self.rows[which]
+            chosen[which] = ends_period(index.calendars[number], period, index.time[rows], index.date[rows])
         if not chosen.any():
             raise FeaturestoreError(f"No sample falls on the last session of a {period}; give a longer history.")
         return self.only(self.rows[chosen])

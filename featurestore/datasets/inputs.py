@@ -143,10 +143,7 @@ class Vector(Input):
 
     def __post_init__(self) -> None:
         _require_name(self.column)
-        if self.components is not None and not (
-            np.issubdtype(type(self.components), np.integer) and self.components > 0
-        ):
-            raise FeaturestoreError(f"`components` is a positive whole number; got {self.components!r}.")
+        _require_components(self.components)
 
     def open(self, index: BarIndex) -> Reader:
         reader = VectorReader(index, *select(index.manifest, [self.column], "vector")[0][1], mask=self.mask)
@@ -175,6 +172,9 @@ class Text(Input):
         became known.
     per_bar : int, optional
         Keep this many of each bar's events, the latest ones. By default 30.
+    components : int, optional
+        Give only this many principal components, as [B, components]. A split fits them on its training rows. A
+        sequence of events cannot be reduced.
 
     Examples
     --------
@@ -187,13 +187,17 @@ class Text(Input):
     mask: bool = False
     bars: int | None = None
     per_bar: int | None = None
+    components: int | None = None
 
     def __post_init__(self) -> None:
         if self.data is not None:
             _require_name(self.data)
         duration(self.lookback)
+        _require_components(self.components)
         if not (shape := self._sequence):
             return
+        if self.components:
+            raise FeaturestoreError("`components` reduces one vector a bar; give a look-back in place of `bars`.")
         whole = all(isinstance(count, int | np.integer) and count is not True and count >= 1 for count in shape)
         if not whole or shape[0] * shape[1] > LONGEST_SEQUENCE:
             raise FeaturestoreError(
@@ -204,6 +208,10 @@ class Text(Input):
             raise FeaturestoreError("Give a look-back for the mean of events, or `bars` for a sequence, but not both.")
 
     def open(self, index: BarIndex) -> Reader:
+        reader = self._whole_vectors(index)
+        return ReducedReader(reader, self.components) if self.components else reader
+
+    def _whole_vectors(self, index: BarIndex) -> Reader:
         table, column = text_vectors(index.manifest, self.data)
         if not index.manifest.reaches_bars(table):
             if shape := self._sequence:
@@ -237,3 +245,8 @@ def input_names(names: Sequence[str], length: int, longest: int) -> tuple[str, .
 def _require_name(name: object) -> None:
     if not isinstance(name, str) or not name or name.endswith("*"):
         raise FeaturestoreError(f"This input takes the name of one column or table; got {name!r}.")
+
+
+def _require_components(components: int | None) -> None:
+    if components is not None and not (np.issubdtype(type(components), np.integer) and components > 0):
+        raise FeaturestoreError(f"`components` is a positive whole number; got {components!r}.")

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from featurestore.errors import unknown
 from featurestore.market.calendars import Sessions
 from featurestore.numeric.arrays import Array, changes
 
@@ -63,3 +64,29 @@ def by_period(sessions: Sessions, interval: str) -> Sessions:
         close[-1] += friday - date[-1]
         date[-1] = friday
     return replace(sessions, date=date, open=sessions.open[first], pause=close, resume=close, close=close)
+
+
+def ends_period(sessions: Sessions, period: str, times: Array, dates: Array) -> Array:
+    """Tell which bars close the last session of a week or a month.
+
+    Parameters
+    ----------
+    sessions : Sessions
+        The calendar of the bars.
+    period : {"week", "month"}
+    times, dates : ndarray of shape (bars,)
+        Each bar's `time` and `date`.
+
+    Returns
+    -------
+    ndarray of bool, of shape (bars,)
+
+    Examples
+    --------
+    >>> ends_period(sessions, "week", frame.bars["time"], frame.bars["date"])  # doctest: +SKIP
+    """
+    intervals = {word: interval for interval, word in LONG_INTERVALS.items()}
+    if period not in intervals:
+        raise unknown("period", period, intervals)
+    ends = by_period(sessions, intervals[period])
+    return times >= ends.close[ends.date.searchsorted(dates)]

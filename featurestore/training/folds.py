@@ -3,6 +3,7 @@
 from dataclasses import asdict
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from featurestore.datasets.dataset import Dataset
@@ -11,6 +12,7 @@ from featurestore.hashing import hash_file
 from featurestore.progress import Progress
 from featurestore.training.model import EnsembleFit, Model
 from featurestore.training.scoring import ensemble, score_samples
+from featurestore.training.settings import Settings
 from featurestore.training.targets import Target
 
 Fold = tuple[Dataset, ...]
@@ -21,6 +23,22 @@ def split_folds(model: Model, dataset: Dataset) -> list[Fold]:
     """The training, validation and test parts of the one split, or of each step of a walk forward."""
     settings = model.settings
     dataset = dataset.between(settings.start, settings.end)
+    if settings.every:
+        dataset = dataset.period_ends(settings.every)
+    if not settings.survivors_only:
+        return _split(settings, dataset)
+    index = dataset.index
+    survivors = dataset.only(dataset.rows[np.isin(index.symbol[dataset.rows], index.symbol[index.newest()])])
+    folds = _split(settings, survivors)
+    if settings.survivors_only == "throughout":
+        return folds
+    return [
+        (training, valid, dataset.between(test.days[0], test.days[-1]).with_scalers(test.scalers))
+        for training, valid, test in folds
+    ]
+
+
+def _split(settings: Settings, dataset: Dataset) -> list[Fold]:
     if settings.walk is None:
         return [dataset.split(settings.valid, settings.test, embargo=settings.embargo)]
     first = settings.test if isinstance(settings.test, str) else dataset.split(test=settings.test)[1].days[0]

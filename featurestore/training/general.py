@@ -103,6 +103,10 @@ class GeneralModel(Model):
         """What it learns if `label` is not given."""
         return "return"
 
+    def column_inputs(self, columns: list[str]) -> dict[str, Input]:
+        """The inputs that it makes of the setting `columns`."""
+        return {"x": self.window(columns)}
+
     def window(self, columns: list[str]) -> Input:
         """How it reads `columns`: standardised on the training rows, with 0 for a null."""
         return Window(columns, clip=5, nulls="mask")
@@ -124,7 +128,7 @@ class GeneralModel(Model):
             inputs = {name: from_data(table, Input) for name, table in given.items()}
         elif columns:
             listed = [name.strip() for name in columns.split(",")] if isinstance(columns, str) else list(columns)
-            inputs = {"x": self.window(listed)}
+            inputs = self.column_inputs(listed)
         else:
             inputs = self.default_inputs()
         if not self.settings.weight:

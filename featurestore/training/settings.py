@@ -20,6 +20,11 @@ class Settings(Options):
         How many bars ahead the label looks.
     start, end : str, optional
         The first and last dates to use.
+    every : {"week", "month"}, optional
+        Use only the samples at the close of each week or month. A horizon still counts the dataset's own bars.
+    survivors_only : {"training", "throughout"}, optional
+        Commit survivorship bias on purpose, to measure it: leave out the symbols that are no longer members at the
+        dataset's last bar, from the training and validation parts or from the test as well.
     valid, test : float or str
         The share of the dates in each part, or its first date. In a walk forward, `valid` may be a length.
     walk : int or str, optional
@@ -46,6 +51,8 @@ class Settings(Options):
     horizon: int = Field(1, gt=0)
     start: str | None = None
     end: str | None = None
+    every: Literal["week", "month"] | None = None
+    survivors_only: Literal["training", "throughout"] | None = None
     valid: float | int | str = 0.2
     test: float | str = 0.2
     walk: Length | None = None

@@ -47,8 +47,8 @@ class Drawing:
         """Draw a PNG file for each of `rows` that is `ready`, and give null for the others."""
         return self.layout.format.render(partial(self.renderer.scanlines, series), rows, ready)
 
-    def stored(self, frame: Frame, rows: Array) -> pa.Array:
-        """Draw the files that a table stores at some rows of a frame."""
+    def stored(self, frame: Frame, rows: Array, drawn: Array | bool = True) -> pa.Array:
+        """Draw the files that a table stores at some rows of a frame. A row that is false in `drawn` gets a null."""
         span, wanted = frame.with_history(rows, self.layout.window - 1)
         series = self.series(frame, span)
-        return self.files(series, wanted, self.ready(series, frame.age[span])[wanted])
+        return self.files(series, wanted, self.ready(series, frame.age[span])[wanted] & drawn)

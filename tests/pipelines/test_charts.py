@@ -221,3 +221,10 @@ def test_a_chart_shows_cross_sections_and_added_data_stored_or_not(build, home):
     has_overlay = (found["drawn"][-3:].transpose(0, 2, 3, 1) == (255, 220, 0)).all(axis=3).any(axis=(1, 2))
     assert has_overlay.tolist() == [True, False, False]
     assert [column.name for _, column in dataset.input_columns["drawn"]][4:] == ["score", "place"]
+
+
+def test_a_table_can_keep_only_the_charts_that_end_a_month(build):
+    snap = build(market(["AAA"], 120), pipelines="charts", tables={"few": {"pipeline": "charts", "every": "month"}})
+    few = table(snap, "few", "png IS NOT NULL")
+    assert few.date.astype(str).tolist() == ["2020-03-31", "2020-04-30", "2020-05-29"]
+    assert few.png.tolist() == table(snap, "charts").set_index("date").png[few.date].tolist()

@@ -35,7 +35,12 @@ def settings(request, encoder, home, tiny_encoders):
         "formulas": {"formulas": formulas},
         "data": {"data": {"e": {"file": "e.csv", "known_at": "when", "tz": "UTC"}}},
         "intraday": {"intraday": {"dataset": "minutes"}},
-        "charts": {"tables": {"wide": {"pipeline": "charts", "size": [40, 64], "window": 9, "panels": ["mom_3"]}}},
+        "charts": {
+            "tables": {
+                "wide": {"pipeline": "charts", "size": [40, 64], "window": 9, "panels": ["mom_3"]},
+                "sparse": {"pipeline": "charts", "every": "week"},
+            }
+        },
         "fields": {
             "tables": {kind: {"pipeline": "fields", "kind": kind, "window": 9} for kind in ("mtf", "recurrence")}
         },
