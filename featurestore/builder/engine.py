@@ -14,6 +14,7 @@ from datetime import UTC, datetime
 
 from featurestore.builder import identity
 from featurestore.builder.draft import read_inputs, write_draft
+from featurestore.builder.first_run import precompiling
 from featurestore.builder.jobs.runner import WORKERS, open_executor
 from featurestore.builder.jobs.worker import WorkerContext
 from featurestore.builder.report import Report, Stopwatch
@@ -34,7 +35,7 @@ def run_build(store: Store, request: Request, shown: Progress) -> Report | None:
     """Build a version. Give None if another build of the dataset finished first, so the request must be made anew."""
     run, watch, fingerprint = request.run, Stopwatch(shown), request.fingerprint()
     downloads = run.cache / "downloads" / hash_values(store.root, request.name)  # An interrupted one goes on from here.
-    with ThreadPoolExecutor(WORKERS) as pool, open_executor(run.scheduler, pool) as runner:
+    with precompiling(), ThreadPoolExecutor(WORKERS) as pool, open_executor(run.scheduler, pool) as runner:
         inputs = read_inputs(store, request, downloads, pool, watch)
         market, base = inputs.market, inputs.base
         with locks.building(store, request.name, watch) as lock:

@@ -1,23 +1,53 @@
 """How this package compiles its Numba kernels."""
 
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
 from llvmlite import ir
 from numba.core import cgutils
-from numba.core.caching import FunctionCache
+from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.registry import CPUDispatcher
 from numba.extending import intrinsic
 
 from featurestore.fingerprints import code_hash
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+class _FilePerSignature(IndexDataCacheFile):  # type: ignore[misc]
+    """Keeps each signature's code in one file, with its key.
+
+    Numba numbers such files in an index, which two processes that compile at once can leave pointing at the wrong code.
+    """
+
+    def save(self, key: tuple[Any, ...], data: Any) -> None:
+        self._save_data(self._name(key), (self._source_stamp, key, data))
+
+    def load(self, key: tuple[Any, ...]) -> Any:
+        try:
+            stamp, saved_key, data = self._load_data(self._name(key))
+        except OSError:
+            return None
+        return data if (stamp, saved_key) == (self._source_stamp, key) else None
+
+    def _name(self, key: tuple[Any, ...]) -> str:
+        signature, processor = key[:2]
+        return self._data_name(zlib.crc32(repr((self._version, signature, processor)).encode()))
 
 
 class _CacheByImports(FunctionCache):  # type: ignore[misc]
     """Numba's disk cache looks only at a kernel's own file, though callees and constants are compiled into it."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        stamp = self._impl.locator.get_source_stamp()
+        self._cache_file = _FilePerSignature(self.cache_path, self._impl.filename_base, stamp)
 
     @cached_property
     def _imported_code(self) -> str:
@@ -27,21 +57,40 @@ class _CacheByImports(FunctionCache):  # type: ignore[misc]
         return (*super()._index_key(signature, codegen), self._imported_code)
 
 
+class _Kernel(CPUDispatcher):  # type: ignore[misc]
+    """A kernel that another one calls is compiled into it, and needs no code to unpack Python's arguments."""
+
+    @cached_property
+    def _inner(self) -> Any:
+        return numba.njit(**OPTIONS, no_cpython_wrapper=True)(self.py_func)
+
+    @property
+    def _numba_type_(self) -> Any:
+        return numba.types.Dispatcher(self._inner)
+
+
 def kernel(function: Function) -> Function:
     """Compile a function with Numba, and keep the result on disk until its module or one that it imports changes.
 
     A kernel releases the GIL, so that plain threads run kernels in parallel and forked workers stay safe.
     """
-    compiled = numba.njit(nogil=True, error_model="numpy")(function)
+    if numba.config.DISABLE_JIT:
+        return function
+    compiled = _Kernel(function, targetoptions=OPTIONS | {"nopython": True})
     with suppress(RuntimeError):  # A read-only install with no writable home has nowhere to cache.
-        if not numba.config.DISABLE_JIT:
-            compiled._cache = _CacheByImports(function)
+        compiled._cache = _CacheByImports(function)
     return compiled
 
 
 @kernel
 def warm_up() -> None:
     """Numba sets itself up on the first call of any kernel; calling this one does so while other work goes on."""
+
+
+def is_first_run() -> bool:
+    """Say whether compiled kernels can be kept on disk, and no build has kept any yet."""
+    cache = getattr(warm_up, "_cache", None)
+    return isinstance(cache, _CacheByImports) and not any(Path(cache.cache_path).glob("kernels.warm_up-*.nbc"))
 
 
 @intrinsic  # type: ignore[untyped-decorator]

@@ -112,9 +112,21 @@ def _finish_sort(ordered: Array, slots: Array, tolerance: float) -> None:
                 ordered[at], slots[at], at = ordered[at - 1], slots[at - 1], at - 1
             ordered[at], slots[at], moves = value, slot, moves + place - at
             if moves > MOVES_PER_VALUE * len(ordered):
-                order = np.argsort(ordered, kind="mergesort")
-                ordered[:], slots[:] = ordered[order], slots[order]
+                _shell_sort(ordered, slots)
                 return
+
+
+@kernel
+def _shell_sort(values: Array, slots: Array) -> None:
+    """Sort values, and their slots with them. Numba's own sorts take seconds to compile, for a case that is rare."""
+    gap = len(values)
+    while gap > 1:
+        gap = max(gap * 4 // 9, 1)
+        for place in range(gap, len(values)):
+            value, slot, at = values[place], slots[place], place
+            while at >= gap and values[at - gap] > value:
+                values[at], slots[at], at = values[at - gap], slots[at - gap], at - gap
+            values[at], slots[at] = value, slot
 
 
 @kernel

@@ -33,7 +33,7 @@ class Sections:
     def __init__(self, groups: Array) -> None:
         if groups.max(initial=0) > len(groups):  # Number sparse groups densely, so that they can be counted.
             groups = np.where(groups < 0, -1, np.unique(groups, return_inverse=True)[1])
-        order, ends = _counting_sort(groups.astype(np.int64, copy=False))
+        order, ends = _counting_sort(groups.astype(np.int64, copy=False), int(groups.max(initial=0)))
         self._outside, self._rows = order[: ends[0]], order[ends[0] :]
         self._starts = np.unique(ends) - ends[0]
 
@@ -122,12 +122,13 @@ class Sections:
 
 
 @kernel
-def _counting_sort(groups: Array) -> tuple[Array, Array]:
+def _counting_sort(groups: Array, last: int) -> tuple[Array, Array]:
     """Return the rows in order of group, with all negative groups first as one, and where each group ends."""
-    ends = np.zeros(max(groups.max() if len(groups) else 0, 0) + 2, np.int64)
+    order, places, rows = np.empty(len(groups), np.int32), np.zeros(last + 2, np.int64), 0
     for group in groups:
-        ends[max(group + 1, 0)] += 1
-    order, places = np.empty(len(groups), np.int32), np.cumsum(ends) - ends
+        places[max(group + 1, 0)] += 1
+    for group in range(len(places)):
+        places[group], rows = rows, rows + places[group]
     for row, group in enumerate(groups):
         order[places[max(group + 1, 0)]] = row
         places[max(group + 1, 0)] += 1

@@ -49,24 +49,28 @@ def measure(values: Array, universe: Universe, quantiles: int) -> Measures:
     shapes += [(2 * horizons, quantiles), (horizons, quantiles), (horizons,)]
     figures = [np.full((*shape, times), np.nan) for shape in shapes]
     found = Measures._make([lags, *figures, np.full(len(values), np.nan, np.float32)])
-    _measure(values.astype(float, copy=False), sorted_slots(values, cells.starts), counts, cells, found)
+    # The last few cross-sections, by listing. A quantile of -1 marks a listing that had no value.
+    shape = lags.max() + 1, int(cells.listing.max()) + 1
+    past = np.zeros(shape, np.int32), np.full(shape, -1, np.int32)
+    _measure(values.astype(float, copy=False), sorted_slots(values, cells.starts), counts, cells, *past, found)
     return found
 
 
 @kernel
-def _measure(values: Array, order: Array, counts: Array, cells: Cells, found: Measures) -> None:
-    # The last few cross-sections, by listing. A quantile of -1 marks a listing that had no value.
-    shape = found.lags.max() + 1, np.int64(cells.listing.max()) + 1
-    past_ranks, past_quantiles, scored = np.zeros(shape, np.int32), np.full(shape, -1, np.int32), 0
+def _measure(
+    values: Array, order: Array, counts: Array, cells: Cells, past_ranks: Array, past_quantiles: Array, found: Measures
+) -> None:
+    depth, scored = len(past_ranks), 0
     for time in range(len(counts)):
         if counts[time] < FEWEST:
             continue
         own = slice(cells.starts[time], cells.starts[time + 1])
         marked = order[own][: counts[time]]
-        slots = np.maximum(marked, ~marked).astype(np.uint32)
+        slots = np.empty(len(marked), np.uint32)
         present, ranks = np.zeros(len(values[own]), np.uint8), np.zeros(len(values[own]), np.int32)
-        for slot in slots:
-            present[slot] = 1
+        for place in range(len(marked)):
+            slots[place] = max(marked[place], ~marked[place])
+            present[slots[place]] = 1
         squares = centred_ranks(values[own], slots, ranks)
         _correlations(values[own], ranks, present, squares, cells, time, found)
         _sector_correlations(values[own], slots, present, cells, time, found)
@@ -75,9 +79,9 @@ def _measure(values: Array, order: Array, counts: Array, cells: Cells, found: Me
         _quantile_returns(quantile, cells, time, found)
         for horizon, lag in enumerate(found.lags):
             if scored >= lag:
-                line = (scored - lag) % shape[0]
+                line = (scored - lag) % depth
                 _persistence(ranks, quantile, past_ranks[line], past_quantiles[line], cells, time, horizon, found)
-        line, scored, scale = scored % shape[0], scored + 1, 0.5 / len(slots)
+        line, scored, scale = scored % depth, scored + 1, 0.5 / len(slots)
         past_quantiles[line] = -1
         for slot, listing in enumerate(cells.listing[own]):
             past_ranks[line, listing], past_quantiles[line, listing] = ranks[slot], quantile[slot]
@@ -101,18 +105,20 @@ def _correlations(
 
 @kernel
 def _sector_correlations(values: Array, slots: Array, present: Array, cells: Cells, time: int, found: Measures) -> None:
-    first, bounds = cells.starts[time], cells.sector_starts[time] - cells.starts[time]
-    by_sector, ends = np.empty(len(values), np.uint32), bounds[:-1].copy()
+    first, starts = cells.starts[time], cells.sector_starts[time]
+    by_sector, ends = np.empty(len(values), np.uint32), np.empty(len(starts), np.int64)
+    for sector in range(len(starts)):
+        ends[sector] = starts[sector] - first
     for slot in slots:  # Dealing the sorted slots out to their sectors keeps each sector sorted.
         sector = cells.sector[first + slot]
         by_sector[ends[sector]] = slot
         ends[sector] += 1
     ranks, centred = np.zeros(len(values), np.int32), np.empty(len(values))
     for sector in range(found.sector_ic.shape[2]):
-        part, own = slice(bounds[sector], bounds[sector + 1]), slice(first + bounds[sector], first + bounds[sector + 1])
-        if ends[sector] - bounds[sector] < FEWEST:
+        own, part = slice(starts[sector], starts[sector + 1]), slice(starts[sector] - first, starts[sector + 1] - first)
+        if ends[sector] - part.start < FEWEST:
             continue
-        squares = centred_ranks(values, by_sector[bounds[sector] : ends[sector]], ranks)
+        squares = centred_ranks(values, by_sector[part.start : ends[sector]], ranks)
         spread = centre(values[part], present[part], centred[part])
         for horizon in range(len(found.lags)):
             if cells.known[horizon, time]:
@@ -131,9 +137,10 @@ def _quantile_returns(quantile: Array, cells: Cells, time: int, found: Measures)
         for series in range(len(returns)):
             totals[line, series] += returns[series, slot]
     for number in range(len(found.sizes)):
-        found.sizes[number, time], means = sizes[number + 1], totals[number + 1] / sizes[number + 1]
+        found.sizes[number, time] = sizes[number + 1]
         for series in range(len(cells.returns)):
-            found.returns[series, number, time] = means[series] if cells.known[series, time] else np.nan
+            mean = totals[number + 1, series] / sizes[number + 1]
+            found.returns[series, number, time] = mean if cells.known[series, time] else np.nan
 
 
 @kernel

@@ -27,7 +27,9 @@ def run(code: Array, constants: Array, memory: Array, age: Array, tile: int, ski
 
     `memory` holds the registers and the block's inputs. Row `t` goes into column ``t + shift`` of `out`.
     """
-    code, memory, overlap = borrowed(code), borrowed(memory), code[:, REACH].max()
+    code, memory, overlap = borrowed(code), borrowed(memory), 0
+    for at in range(len(code)):
+        overlap = max(overlap, code[at, REACH])
     for own in range(skip, len(age), tile):
         base = max(own - overlap, 0)
         size = min(own + tile, len(age)) - base
