@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+INSTALL := $(BIN)/uv pip install -q --python $(BIN)/python -c constraints.txt
 
 .PHONY: demo test lint docs bench
 
@@ -21,10 +22,11 @@ docs: $(READY)
 	$(BIN)/mkdocs build
 
 bench: $(READY)
-	$(BIN)/pip install -q -c constraints.txt -e ".[bench]"
+	$(INSTALL) -e '.[bench]'
 	$(BIN)/python -m benchmarks $(ARGS)
 
-$(READY): pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q -c constraints.txt -e '.[dev]'
+$(READY): .python-version pyproject.toml constraints.txt
+	$(PYTHON) -m venv --clear .venv
+	$(BIN)/pip install -q uv
+	$(INSTALL) -e '.[dev]'
 	touch $@
