@@ -24,13 +24,11 @@ from featurestore.plugin import (
 
 from ..on_demand import OnDemand
 from ..windows import whole_windows
-from .masks import REACH, GraphKind, window_graphs
+from .masks import LONGEST_WINDOW, REACH, GraphKind, window_graphs
 from .pipeline import Visibility, graph_series
 
 if TYPE_CHECKING:
     from torch import Tensor
-
-LONGEST = 1024
 
 
 @dataclass(frozen=True)
@@ -57,7 +55,7 @@ class Graph(Input):
     kind: GraphKind | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "series", input_names(self.series, self.length, LONGEST))
+        object.__setattr__(self, "series", input_names(self.series, self.length, LONGEST_WINDOW))
         if self.kind not in (None, *get_args(GraphKind)):
             raise unknown("kind of graph", self.kind, get_args(GraphKind))
 

@@ -1,7 +1,7 @@
 """Natural and horizontal visibility graphs, as one 64-bit mask a bar.
 
 Whether two bars see each other depends only on the bars between them, so the masks hold the exact graph of
-every window of up to 65 bars. Longer windows are computed one by one, by the same rules.
+every window of up to 65 bars. Longer windows are computed bar by bar, by the same rules.
 """
 
 from typing import Literal
@@ -12,6 +12,7 @@ from featurestore.plugin import Array, kernel
 
 GraphKind = Literal["natural", "horizontal"]
 REACH = 64
+LONGEST_WINDOW = 1024
 TOLERANCE = 1e-14
 CHUNK = 512
 
@@ -90,22 +91,41 @@ def _look_across(values: Array, scale: Array, masks: Array) -> None:
 def window_graphs(values: Array, scale: Array, rows: Array, horizontal: Array, out: Array) -> None:
     """Fill the zeros `out` [B, S, T, T] with the graphs of `values` [S, rows] in the windows that end on `rows`."""
     length = out.shape[2]
+    distances = np.empty(length, np.int64)
     for sample in range(len(rows)):
         first = rows[sample] - length + 1
         for series in range(len(values)):
-            window, graph = values[series, first : first + length], out[sample, series]
+            line, sizes, graph = values[series], scale[series], out[sample, series]
             for bar in range(1, length):
-                here, blocking = window[bar], -np.inf
-                slack = max(abs(here), scale[series, first + bar])
-                for k in range(1, bar + 1):
-                    back = window[bar - k]
-                    if horizontal[series]:
-                        if here <= blocking:
-                            break
-                        sees, level = back > blocking, back + TOLERANCE * slack
-                    else:
-                        level = (back - here) * (1.0 / k)
-                        sees = level > blocking + TOLERANCE * max(slack, abs(back))
-                    if sees:
-                        graph[bar, bar - k] = graph[bar - k, bar] = 1
-                        blocking = level
+                for found in range(_seen(line, sizes, first + bar, bar, horizontal[series], distances)):
+                    graph[bar, bar - distances[found]] = graph[bar - distances[found], bar] = 1
+
+
+@kernel
+def long_masks(values: Array, reach: Array, scale: Array, horizontal: bool, words: int) -> Array:
+    """Give masks of shape (n, words), which go on where `visibility_masks` end: word 1 is for 65 to 128 bars back."""
+    masks, distances = np.zeros((len(values), words), np.uint64), np.empty(REACH * words, np.int64)
+    for row in range(len(values)):
+        for found in range(_seen(values, scale, row, min(reach[row], row, REACH * words), horizontal, distances)):
+            word, bit = divmod(distances[found] - 1, REACH)
+            masks[row, word] |= np.uint64(1) << np.uint64(bit)
+    return masks
+
+
+@kernel
+def _seen(values: Array, scale: Array, row: int, reach: int, horizontal: bool, distances: Array) -> int:
+    """Write how far back each bar lies that `row` sees, up to `reach`, and return how many there are."""
+    here, blocking, count = values[row], -np.inf, 0
+    slack = max(abs(here), scale[row])
+    for k in range(1, reach + 1):
+        back = values[np.uint64(row - k)]
+        if horizontal:
+            if here <= blocking:
+                break
+            sees, level = back > blocking, back + TOLERANCE * slack
+        else:
+            level = (back - here) * (1.0 / k)
+            sees = level > blocking + TOLERANCE * max(slack, abs(back))
+        if sees:
+            distances[count], blocking, count = k, level, count + 1
+    return count

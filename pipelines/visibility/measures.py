@@ -11,27 +11,35 @@ MEASURES = {
     "mean_degree": "The mean degree",
     "mean_clustering": "The mean clustering coefficient",
 }
-LONGEST_WINDOW = 64
 
 
 @kernel
 def measure(masks: Array, rows: Array, window: int) -> Array:
-    """Give the `MEASURES`, with shape (4, rows). A bar with fewer than two neighbours has a clustering of 0."""
-    out, neighbours, one = np.empty((4, len(rows))), np.empty(window, np.uint64), np.uint64(1)
+    """Give the `MEASURES` with shape (4, rows), from masks of shape (bars, words).
+
+    A bar with fewer than two neighbours has a clustering of 0.
+    """
+    words, one = masks.shape[1], np.uint64(1)
+    out, neighbours = np.empty((4, len(rows))), np.empty((window, words), np.uint64)
     for at in range(len(rows)):
         neighbours[:] = 0  # Node n is the bar n back.
         for node in range(window - 1):
-            earlier = (masks[rows[at] - node] & ((one << np.uint64(window - 1 - node)) - one)) << np.uint64(node + 1)
-            neighbours[node] |= earlier
-            while earlier:
-                neighbours[trailing_zeros(earlier)] |= one << np.uint64(node)
-                earlier &= earlier - one
+            for word in range(words):
+                earlier = masks[rows[at] - node, word]
+                while earlier and (other := node + 64 * word + np.int64(trailing_zeros(earlier)) + 1) < window:
+                    neighbours[node, other >> 6] |= one << np.uint64(other & 63)
+                    neighbours[other, node >> 6] |= one << np.uint64(node & 63)
+                    earlier &= earlier - one
         degree, clustering, degrees, clusterings = 0, 0.0, 0, 0.0
         for node in range(window - 1, -1, -1):
-            degree, linked, others = 0, 0, neighbours[node]
-            while others:
-                degree, linked = degree + 1, linked + _count(neighbours[node] & neighbours[trailing_zeros(others)])
-                others &= others - one
+            degree, linked = 0, 0
+            for word in range(words):
+                others = neighbours[node, word]
+                while others:
+                    other = 64 * word + np.int64(trailing_zeros(others))
+                    for shared in range(words):
+                        linked += _count(neighbours[node, shared] & neighbours[other, shared])
+                    degree, others = degree + 1, others & (others - one)
             clustering = linked / (degree * (degree - 1)) if degree > 1 else 0.0
             degrees, clusterings = degrees + degree, clusterings + clustering
         out[0, at], out[1, at], out[2, at], out[3, at] = degree, clustering, degrees / window, clusterings / window

@@ -9,8 +9,8 @@ from pydantic import Field
 
 from featurestore.plugin import Array, Column, Context, Feature, Frame, Options, Pipeline, ages
 
-from .masks import REACH, GraphKind, visibility_masks
-from .measures import LONGEST_WINDOW, MEASURES, measure
+from .masks import LONGEST_WINDOW, REACH, GraphKind, long_masks, visibility_masks
+from .measures import MEASURES, measure
 
 
 class VisibilityOptions(Options):
@@ -34,6 +34,8 @@ class Visibility(Pipeline):
 
     def __init__(self, options: VisibilityOptions, context: Context) -> None:
         super().__init__(options, context)
+        self._words = -(-options.window // REACH) if options.measures else 1
+        self.tail = REACH * self._words
         found = [context.feature(name) for name in options.series]
         repeated = Counter(series.name for series in found)
         self.series = {one.key.replace(".", "_") if repeated[one.name] > 1 else one.name: one for one in found}
@@ -41,7 +43,7 @@ class Visibility(Pipeline):
 
     def compute(self, frame: Frame, rows: Array) -> dict[str, Array | pa.Array]:
         options, computed = self.options, {}
-        span, wanted = frame.with_history(rows, REACH)
+        span, wanted = frame.with_history(rows, self.tail)
         for name, series in self.series.items():
             (values, scale), age = graph_series(frame, series, span), frame.age[span]
             missing = np.isnan(values)
@@ -50,15 +52,17 @@ class Visibility(Pipeline):
             computed[name] = pa.array(masks[wanted], mask=missing[wanted])
             if options.measures:
                 whole = ~missing[wanted] & (reach[wanted] >= options.window - 1)
+                if self._words > 1:
+                    masks = long_masks(values, reach, scale, options.kind == "horizontal", self._words)
                 measured = np.full((len(MEASURES), len(rows)), np.nan)
-                measured[:, whole] = measure(masks, wanted[whole], options.window)
+                measured[:, whole] = measure(masks.reshape(-1, self._words), wanted[whole], options.window)
                 computed |= {f"{name}_{one}": measured[list(MEASURES).index(one)] for one in options.measures}
         return computed
 
     def _columns(self, name: str, series: Feature) -> list[Column]:
         options = self.options
         how = " horizontally" if options.kind == "horizontal" else ""
-        lookback = None if series.lookback is None else series.lookback + REACH
+        lookback = None if series.lookback is None else series.lookback + self.tail
         graph = f"Bit k-1 is set when this bar's {series.name} sees that of k bars back{how}"
         where = f"in the {options.kind} visibility graph of {options.window} bars of {series.name}"
         return [

@@ -116,6 +116,7 @@ def kinds(tmp_path_factory):
         kind: {"pipeline": "visibility", "kind": kind, "window": window, **measured}
         for kind, window in (("natural", 64), ("horizontal", 20))
     }
+    tables |= {f"long_{kind}": options | {"window": 129} for kind, options in tables.items()}
     return fs.build(universe="all", source=bars, pipelines=[], tables=tables, store=tmp_path_factory.mktemp("kinds"))
 
 
@@ -134,9 +135,11 @@ def test_stored_and_made_graphs_of_any_length_equal_ts2vg(kinds, kind, length):
     np.testing.assert_array_equal(found["made"][-2, 0], peer_graph(kinds, kind, length))
 
 
-@pytest.mark.parametrize(("kind", "window"), [("natural", 64), ("horizontal", 20)])
-def test_measures_equal_networkx(kinds, kind, window):
-    stored = table(kinds, f'"{kind}"', "symbol = 'AAA'").iloc[:, 4:]
+@pytest.mark.parametrize(
+    ("name", "window"), [("natural", 64), ("horizontal", 20), ("long_natural", 129), ("long_horizontal", 129)]
+)
+def test_measures_equal_networkx(kinds, name, window):
+    kind, stored = name.removeprefix("long_"), table(kinds, f'"{name}"', "symbol = 'AAA'").iloc[:, 4:]
     graph, last = networkx.from_numpy_array(peer_graph(kinds, kind, window)), window - 1
     expected = graph.degree[last], networkx.clustering(graph, last), 2 * len(graph.edges) / window
     np.testing.assert_allclose(stored.iloc[-1], [*expected, networkx.average_clustering(graph)], rtol=1e-6)
