@@ -1,12 +1,12 @@
-"""Joining events to bars."""
-
-import tracemalloc
+"""Joining events to bars, and adding a long file of them."""
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.csv
 
-from featurestore.market.events.windows import event_windows
+from featurestore.market.events.totals import event_totals
 
 from .harness import best
 
@@ -27,8 +27,8 @@ def made_up(count):
 
 
 def ours(bars, events):
-    windows, values = event_windows(events, NAMES, bars), events["x"].to_numpy()
-    return [windows.count(), *(windows.aggregate(values, name) for name in ("sum", "mean", "last"))]
+    totals = event_totals([events], "x", NAMES, bars)
+    return [totals.count, totals.sum, totals.mean, totals.last]
 
 
 def with_polars(bars, events):
@@ -48,17 +48,37 @@ def with_polars(bars, events):
 
 
 def events(bench):
-    seconds = {}
     for count in (100_000, 1_000_000, 10_000_000):
         bars, rows = made_up(count)
         peer = with_polars(bars, rows)
         expected = peer().with_columns(pl.col("count", "sum").fill_null(0)).drop("bar")
         np.testing.assert_allclose(np.column_stack(ours(bars, rows)), expected.to_numpy(), atol=1e-9)
-        seconds[count] = best(lambda bars=bars, rows=rows: ours(bars, rows))
+        seconds = best(lambda bars=bars, rows=rows: ours(bars, rows), 7)
         job = f"Count, sum, mean and last of {count:,} events on {SYMBOLS * DAYS:,} bars, in memory"
-        bench.compare(job, count / seconds[count], "Polars", count / best(peer), 3)
-    bench.limit("Ten times the events, from 1,000,000", seconds[10_000_000] / seconds[1_000_000], 10, "times as long")
-    tracemalloc.start()
-    ours(bars, rows)
-    bench.limit("Memory beside the inputs, for 10,000,000 events", tracemalloc.get_traced_memory()[1] / 1e9, 0.2, "GB")
-    tracemalloc.stop()
+        bench.compare(job, count / seconds, "Polars", count / best(peer, 7), 3)
+    long_files(bench)
+
+
+def long_files(bench):
+    """The whole command: read a CSV in order of time, store it, and put its statistics on a year of 100 symbols' bars."""
+    days, runs = pd.bdate_range("2023-01-03", periods=250), {}
+    bars = pd.MultiIndex.from_product([NAMES[:100], days], names=["symbol", "date"]).to_frame(index=False)
+    bars.assign(close=np.random.default_rng(0).uniform(99, 101, len(bars))).to_parquet(bench.folder / "closes.parquet")
+    for count in (10_000, 1_000_000, 10_000_000):  # The first compiles the kernels.
+        rng, file = np.random.default_rng(0), bench.folder / f"posts_{count}.csv"
+        seconds = np.sort(rng.integers(days[0].timestamp(), days[-1].timestamp(), count))
+        symbols, likes = pa.array(NAMES).take(rng.zipf(1.2, count) % 100), rng.integers(0, 1000, count)
+        pa.csv.write_csv(pa.table({"symbol": symbols, "at": seconds.astype("M8[s]"), "likes": likes}), file)
+        (recipe := bench.folder / "posts.toml").write_text(
+            f"""name = "posts_{count}"
+            source = "closes.parquet"
+            universe = "all"
+            pipelines = []
+            data.posts = {{ file = "{file.name}", known_at = "at", tz = "UTC" }}
+            formulas = {{ buzz = "posts.count", liked = "posts.likes_mean" }}"""
+        )
+        runs[count] = bench.command("build", recipe)
+        file.unlink()
+    (short, small), (long, large) = runs[1_000_000], runs[10_000_000]
+    bench.limit("A build from a CSV of 10,000,000 events", long, 10 * short, "s", f"1,000,000 events: {short:.2f} s")
+    bench.limit("Its peak memory", large, 1.5 * small, "GB", f"1,000,000 events: {small:.2f} GB")

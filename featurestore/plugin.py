@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 from featurestore.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from featurestore.builder.graph.aggregates import windows_of as windows_of
     from featurestore.builder.jobs.runner import WORKERS as WORKERS
     from featurestore.builder.plugins.bar_features import made_up_bars as made_up_bars
     from featurestore.builder.plugins.context import Context as Context
@@ -67,10 +66,12 @@ if TYPE_CHECKING:
     from featurestore.market.calendars import Sessions as Sessions
     from featurestore.market.events import EventColumn as EventColumn
     from featurestore.market.events import EventOptions as EventOptions
+    from featurestore.market.events import SortedEvents as SortedEvents
     from featurestore.market.events import StoredEvents as StoredEvents
     from featurestore.market.events import read_events as read_events
     from featurestore.market.events import update_events as update_events
     from featurestore.market.events.units import given_unit as given_unit
+    from featurestore.market.events.windows import event_windows as event_windows
     from featurestore.market.fundamentals import DAILY_ITEMS as DAILY_ITEMS
     from featurestore.market.fundamentals import FILED_COLUMNS as FILED_COLUMNS
     from featurestore.market.fundamentals import STATEMENT_ITEMS as STATEMENT_ITEMS

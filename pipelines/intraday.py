@@ -156,6 +156,6 @@ class OnBars(FeatureTable):
 
 def _on_bars(table: str, column: Column, frame: Frame) -> Array:
     values = EventColumn(table, column.name, max_age=SAME_SESSION).latest(
-        frame.events(table), frame.symbols, frame.bars
+        frame.event_batches(table, [column.name]), frame.symbols, frame.bars
     )
     return values * frame.bars[FACTORS[column.unit]] if column.unit in FACTORS else values

@@ -1,11 +1,12 @@
 """Cutting a long table of events into parts, so that a new or corrected event rewrites only its neighbours."""
 
-from itertools import pairwise
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
+from featurestore.market.events.chunks import SortedEvents, row_hashes
 from featurestore.store.manifest import EVENT_KEYS, Part
 from featurestore.store.parts import write_part
 from featurestore.store.versions import Store
@@ -13,19 +14,51 @@ from featurestore.store.versions import Store
 LONGEST_WHOLE_TABLE = 4096
 
 
-def write_static_table(store: Store, name: str, rows: pa.Table) -> tuple[Part, ...]:
-    """Store a given table's rows, in their order. A short table, or one that has no events, is one part."""
-    if len(rows) <= LONGEST_WHOLE_TABLE or not set(EVENT_KEYS) <= set(rows.column_names):
-        return (write_part(store, name, rows),)
-    edges = [0, *_cuts(rows), len(rows)]
-    return tuple(write_part(store, name, rows[start:stop].combine_chunks()) for start, stop in pairwise(edges))
+def write_static_table(store: Store, name: str, rows: pa.Table | SortedEvents) -> tuple[Part, ...]:
+    """Store a given table's rows. Events are sorted and cut into parts, and a part that is stored already is shared."""
+    if isinstance(rows, pa.Table):
+        if not set(EVENT_KEYS) <= set(rows.column_names):
+            return (write_part(store, name, rows),)
+        rows = SortedEvents.of(rows)
+    if rows.chunks and all(chunk.part for chunk in rows.chunks):
+        return tuple(chunk.part for chunk in rows.chunks)
+    if not (usual_rows := _usual_rows(len(rows))):
+        return (write_part(store, name, rows.table().combine_chunks()),)
+    shared = [chunk for chunk in rows.chunks if chunk.part and _usual_rows(rows.stored_rows) == usual_rows]
+    others = replace(rows, chunks=[chunk for chunk in rows.chunks if chunk not in shared])
+    parts = [(chunk.marks[0], chunk.part) for chunk in shared]
+    for piece in _pieces(others.batches(), usual_rows):
+        first_key = piece["symbol"][0].as_py(), piece["known_at"][0].value
+        parts.append((first_key, write_part(store, name, piece.combine_chunks())))
+    return tuple(part for _, part in sorted(parts, key=lambda pair: pair[0]))
 
 
-def _cuts(rows: pa.Table) -> list[int]:
+def _usual_rows(total: int) -> int:
+    """Give about 8 * sqrt(total), which balances what an update rewrites against the number of files. 0 is no cut."""
+    return 8 << (total.bit_length() // 2) if total > LONGEST_WHOLE_TABLE else 0
+
+
+def _pieces(batches: Iterable[pa.Table], usual_rows: int) -> Iterator[pa.Table]:
+    """Cut sorted rows into the tables of their parts."""
+    pending: list[pa.Table] = []
+    for batch in filter(len, batches):
+        start = 0
+        for cut in _cuts(batch, usual_rows):
+            if pending or cut:
+                yield pa.concat_tables([*pending, batch[start:cut]])
+            pending, start = [], cut
+        pending.append(batch[start:])
+    if pending:
+        yield pa.concat_tables(pending)
+
+
+def _cuts(rows: pa.Table, usual_rows: int) -> list[int]:
     """Choose the rows that start a part by the hash of their keys, so that inserting a row moves no other cut.
 
-    A part has about 8 * sqrt(rows) rows, which balances what an update rewrites against the number of files.
+    A key that many rows share, as plain dates are, is that much likelier to start one. Adding rows never removes a
+    cut, so the rows that follow a shared part always begin with one.
     """
-    hashes = pd.util.hash_pandas_object(rows.select(EVENT_KEYS).to_pandas(), index=False).to_numpy()
-    usual_rows = np.uint64(8 << (len(rows).bit_length() // 2))
-    return (np.flatnonzero((hashes[1:] % usual_rows == 0) & (hashes[1:] != hashes[:-1])) + 1).tolist()
+    hashes = row_hashes(rows.select(EVENT_KEYS))
+    firsts = np.flatnonzero(np.append(True, hashes[1:] != hashes[:-1]))
+    remainders = (hashes[firsts] % np.uint64(usual_rows)).astype(np.int64)
+    return firsts[remainders < np.diff(firsts, append=len(rows))].tolist()  # type: ignore[no-any-return]

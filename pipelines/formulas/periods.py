@@ -38,7 +38,7 @@ class OfPeriod(Input):
     def values(cls, series: Sequence[Self], frame: Frame, rows: Array) -> Sequence[Array]:
         for one in series:
             if one not in frame.memo:
-                events = frame.events(one.column.table)
+                events = frame.event_batches(one.column.table, one.column.reads)
                 frame.memo[one] = one.column.of_period(
                     events, frame.symbols, frame.bars, ago=one.ago, trailing=one.trailing
                 )
@@ -55,7 +55,8 @@ class DaysSince(Input):
     def values(cls, series: Sequence[Self], frame: Frame, rows: Array) -> Sequence[Array]:
         for one in series:
             if one not in frame.memo:
-                frame.memo[one] = one.column.days_since(frame.events(one.column.table), frame.symbols, frame.bars)
+                events = frame.event_batches(one.column.table, one.column.reads)
+                frame.memo[one] = one.column.days_since(events, frame.symbols, frame.bars)
         return [pick(frame.memo[one], rows) for one in series]
 
 

@@ -15,7 +15,7 @@ class LatestValue:
     column: EventColumn
 
     def __call__(self, frame: Frame) -> Array:
-        return self.column.latest(frame.events(self.column.table), frame.symbols, frame.bars)
+        return self.column.latest(frame.event_batches(self.column.table, self.column.reads), frame.symbols, frame.bars)
 
 
 class AsOf(FeatureTable):

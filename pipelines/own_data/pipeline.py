@@ -84,7 +84,8 @@ class OwnData(StaticTable):
 
     def __init__(self, given: Given, context: Context) -> None:
         super().__init__(given, context)
-        before, rows = context.previous.lineage(self.table), context.previous.rows(self.table)
+        before, rows = context.previous.lineage(self.table), context.previous.events(self.table)
+        self._scratch = context.build.cache
         if rows and "format" in before:
             raise FeaturestoreError(f"{self.table} holds other data; give another name, or --replace to drop its rows.")
         stored = StoredEvents(rows, EventOptions.of(before), before.get("settled", {})) if rows else None
@@ -112,5 +113,7 @@ class OwnData(StaticTable):
             ]
 
     def load(self, market: MarketFacts) -> GivenRows:
-        update = update_events(self._raw, zones=market.zones, default_zone=market.zone, renames=market.renames)
+        update = update_events(
+            self._raw, zones=market.zones, default_zone=market.zone, scratch=self._scratch, renames=market.renames
+        )
         return GivenRows(update.rows, update.notes, {"settled": update.settled})

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import featurestore as fs
-from featurestore.market.events import EventColumn, EventOptions, StoredEvents, read_events, update_events
+from featurestore.market.events import EventColumn, EventOptions, SortedEvents, StoredEvents, read_events, update_events
 from featurestore.market.renames import Rename
 
 NEW_YORK = "America/New_York"
@@ -28,12 +28,16 @@ class Table:
             source = Path(file)
         options = EventOptions(**{"known_at": "at"} | options)
         raw = read_events(source, options, self.stored)
-        update = update_events(raw, zones=zones, default_zone=NEW_YORK, renames=renames)
+        update = update_events(raw, zones=zones, default_zone=NEW_YORK, scratch=Path(), renames=renames)
         self.stored, self.notes = StoredEvents(update.rows, options, update.settled), " ".join(update.notes)
         return self
 
+    @property
+    def rows(self):
+        return self.stored.rows.table()
+
     def __getitem__(self, column):
-        values = self.stored.rows[column].to_pylist()
+        values = self.rows[column].to_pylist()
         return [f"{value:%Y-%m-%d %H:%M}" for value in values] if column == "known_at" else values
 
 
@@ -110,7 +114,7 @@ def test_a_stored_column_can_become_the_text_or_the_period():
     table.add("symbol,at,x,quarter,title\nAAA,2023-04-05,2,2023Q1,second\n", text="title", period="quarter")
     assert (table["text"], table["period"]) == (["first", "second"], ["2022Q4", "2023Q1"])
     assert table.add(Path("e.csv"))["title"] == ["first", "second"]
-    assert table.stored.rows.column_names == ["symbol", "known_at", "x", "title", "quarter"]
+    assert table.rows.column_names == ["symbol", "known_at", "x", "title", "quarter"]
 
 
 def test_two_headers_never_become_one_column():
@@ -147,7 +151,7 @@ def test_a_file_cut_at_any_byte_changes_nothing(whole, file):
             table.add(whole[:size], file)
         except fs.FeaturestoreError:
             continue
-        assert table.stored.rows == stored.rows, whole[:size]
+        assert table.rows == stored.rows.table(), whole[:size]
 
 
 def test_a_renamed_company_is_one_company_and_a_reused_ticker_another():
@@ -162,7 +166,8 @@ def test_a_table_of_format_1_has_its_midnights_mended_and_not_doubled():
     times = pa.array(np.array(["2023-01-03T08", "2023-01-04T00"], "M8[us]"), pa.timestamp("us", "UTC"))
     table = Table()
     table.stored = StoredEvents(
-        pa.table({"symbol": ["AAA"] * 2, "known_at": times, "x": [2.0, 1.0]}), EventOptions("at", "UTC")
+        SortedEvents.of(pa.table({"symbol": ["AAA"] * 2, "known_at": times, "x": [2.0, 1.0]})),
+        EventOptions("at", "UTC"),
     )
     table.add("symbol,at,x\nAAA,2023-01-03 00:00,1\nAAA,2023-01-03 08:00,2\n", tz="UTC")
     assert (table["known_at"], table["x"]) == (["2023-01-03 00:00", "2023-01-03 08:00"], [1, 2])
@@ -174,9 +179,7 @@ def test_a_value_does_not_cross_into_a_later_listing():
     )
     times = np.array(["2019-12-31", "2022-06-02", "2022-06-06"], "M8[us]")
     bars = {"symbol": np.zeros(3, int), "listing": np.array([0, 1, 1]), "time": times}
-    np.testing.assert_equal(
-        EventColumn("e", "x", period_months=3).latest(table.stored.rows, ["AAA"], bars), [1, np.nan, 3]
-    )
+    np.testing.assert_equal(EventColumn("e", "x", period_months=3).latest([table.rows], ["AAA"], bars), [1, np.nan, 3])
 
 
 ROW = st.tuples(st.sampled_from(["AAA", "BBB"]), st.integers(1, 3), st.integers(0, 2))
@@ -192,5 +195,5 @@ def test_overlapping_pieces_of_a_file_give_the_rows_of_the_whole(rows, pieces):
     table = Table()
     for start, length in pieces:
         table.add(whole.iloc[start % len(whole) :][:length])
-    assert table.add(whole).stored.rows == Table().add(whole).stored.rows
+    assert table.add(whole).rows == Table().add(whole).rows
     assert sorted(table["filing"]) == sorted(whole.filing)

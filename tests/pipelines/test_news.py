@@ -8,6 +8,7 @@ import pyarrow as pa
 import pytest
 
 import featurestore as fs
+from featurestore.market.events.totals import event_totals
 from featurestore.market.events.windows import event_windows
 from featurestore.pipelines.analyses.fields import ReplyField
 from featurestore.pipelines.analyses.masking import Mask
@@ -59,7 +60,9 @@ def test_an_event_belongs_to_the_first_bar_that_closes_at_or_after_it(news):
 @pytest.mark.parametrize("seed", range(5))
 def test_windows_equal_their_definition(seed):
     rng = np.random.default_rng(seed)
-    events = pd.DataFrame({"symbol": rng.choice(["*", "A", "B", "Z"], 400), "at": rng.integers(0, 120, 400)})
+    events = pd.DataFrame(
+        {"symbol": rng.choice(["*", "A", "B", "Z"][seed % 2 :], 400), "at": rng.integers(0, 120, 400)}
+    )
     events = events.assign(x=np.where(rng.random(400) < 0.3, np.nan, rng.normal(size=400))).sort_values(
         ["symbol", "at"]
     )
@@ -70,17 +73,17 @@ def test_windows_equal_their_definition(seed):
         "time": hours.astype("M8[h]").astype("M8[us]"),
     }
     known_at = events["at"].to_numpy().astype("M8[h]").astype("M8[us]")
-    windows = event_windows(pa.table({"symbol": list(events.symbol), "known_at": known_at}), ["A", "B"], bars)
-    found = {name: windows.aggregate(events.x.to_numpy(), name) for name in ("sum", "mean", "last")}
+    rows = pa.table({"symbol": list(events.symbol), "known_at": known_at, "x": events.x.to_numpy()})
+    windows = event_windows(rows, ["A", "B"], bars)
+    totals = event_totals([rows[start : start + 70] for start in range(0, 400, 70)], "x", ["A", "B"], bars)
     for bar, hour in enumerate(hours):
         since = hours[bar - 1] if bar % 15 else -1
         own = events[events.symbol.isin(["*", "AB"[bar // 15]]) & events["at"].between(since + 1, hour)]
         own = own.sort_values("at", kind="stable")
         expected = own.x.sum(), own.x.mean(), own.x.ffill().iloc[-1] if len(own) else np.nan
-        np.testing.assert_allclose([values[bar] for values in found.values()], expected, atol=1e-12)
-        rows, cut = windows.rows(bar, bar, 3)
-        assert (list(events.index[rows]), cut) == (list(own.index[-3:]), max(len(own) - 3, 0))
-        assert windows.count()[bar] == len(own)
+        np.testing.assert_allclose([totals.sum[bar], totals.mean[bar], totals.last[bar]], expected, atol=1e-12)
+        assert list(events.index[windows.rows(bar, bar, 3)]) == list(own.index[-3:])
+        assert totals.count[bar] == len(own)
 
 
 def test_an_encoders_probabilities_are_columns_of_the_events(news, cli):

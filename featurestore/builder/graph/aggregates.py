@@ -1,23 +1,17 @@
 """The features that put events on bars: `tweets.count`, `tweets.likes_sum`, `_mean` and `_last`."""
 
-from typing import get_args
-
-import numpy as np
-import pyarrow as pa
-
 from featurestore.builder.plugins.features import Feature, Frame
 from featurestore.builder.plugins.requirements import Reference, Requirements
 from featurestore.market.events.asof import EventColumn
-from featurestore.market.events.windows import EventWindows, Statistic, event_windows
+from featurestore.market.events.totals import EventTotals, event_totals
 from featurestore.numeric.arrays import Array
 
-STATISTICS: tuple[Statistic, ...] = get_args(Statistic)
 
-
-def windows_of(frame: Frame, table: str) -> EventWindows:
-    """Give the events of each of a frame's bars, as ranges of the rows of `frame.events(table)`."""
-    if (key := (EventWindows, table)) not in frame.memo:
-        frame.memo[key] = event_windows(frame.events(table, ()), frame.symbols, frame.bars)  # type: ignore[assignment]
+def _totals(frame: Frame, table: str, column: str | None) -> EventTotals:
+    """Aggregate a column over each bar's events, once for all of its statistics."""
+    if (key := (EventTotals, table, column)) not in frame.memo:
+        batches = frame.event_batches(table, [column] if column else [])
+        frame.memo[key] = event_totals(batches, column, frame.symbols, frame.bars)  # type: ignore[assignment]
     return frame.memo[key]  # type: ignore[return-value]
 
 
@@ -26,24 +20,21 @@ def event_count(table: str) -> Feature:
     return Feature(
         "count",
         f"The number of {table} that became known since the previous bar",
-        lambda frame: windows_of(frame, table).count(),
+        lambda frame: _totals(frame, table, None).count,
         lookback=1,
         requires=Requirements(events=frozenset([table])),
         table=table,
     )
 
 
-def event_statistic(events: str, reference: Reference, statistic: Statistic | None) -> Feature:
+def event_statistic(events: str, reference: Reference, statistic: str | None) -> Feature:
     """Make the feature that aggregates a number over each bar's `events`, or gives its latest known value."""
     table, column = reference.table, reference.column.name
 
     def compute(frame: Frame) -> Array:
-        rows = frame.events(table, [column])
-        numbers = rows[column].cast(pa.float64(), safe=False)
         if statistic is None:
-            rows = rows.set_column(2, column, numbers).set_column(0, "symbol", rows["symbol"].cast(pa.string()))
-            return EventColumn(table, column).latest(rows, frame.symbols, frame.bars)
-        return windows_of(frame, events).aggregate(np.asarray(numbers.to_numpy()), statistic)
+            return EventColumn(table, column).latest(frame.event_batches(table, [column]), frame.symbols, frame.bars)
+        return getattr(_totals(frame, table, column), statistic)  # type: ignore[no-any-return]
 
     return Feature(
         f"{column}_{statistic}" if statistic else column,

@@ -13,13 +13,14 @@ from typing import get_args
 import numpy as np
 import pyarrow as pa
 
-from featurestore.builder.graph.aggregates import STATISTICS, event_count, event_statistic
+from featurestore.builder.graph.aggregates import event_count, event_statistic
 from featurestore.builder.graph.registry import Origin, Registry
 from featurestore.builder.plugins.bar_features import BAR_FEATURES
 from featurestore.builder.plugins.features import Feature, Frame, cross_sections_of, scope_of, widest
 from featurestore.builder.plugins.requirements import Reference, Requirements
 from featurestore.builder.plugins.stages import FeatureTable, Lookup, Pipeline, Stage, StaticTable, stored_values
 from featurestore.errors import FeaturestoreError, unknown
+from featurestore.market.events.totals import STATISTICS
 from featurestore.numeric.arrays import Array, Rows
 from featurestore.store.manifest import FACTORS, Column, Grain, Kind, is_link, match_column, qualified
 
@@ -289,8 +290,8 @@ class _MadeUpValues:
             return pa.array(np.random.default_rng(0).uniform(size=len(self.frame))[positions])
         return pa.nulls(len(positions), pa.string())
 
-    def events(self, table: str, columns: Sequence[str] | None = None) -> pa.Table:
+    def events(self, table: str, columns: Sequence[str] | None, symbols: Sequence[str] | None) -> Iterator[pa.Table]:
         described = self._names.stages[table].columns
         kinds = {column.name: column.kind for column in described if columns is None or column.name in columns}
         types = {name: pa.float64() if kind == "number" else pa.string() for name, kind in kinds.items()}
-        return pa.schema({"symbol": pa.string(), "known_at": pa.timestamp("us", "UTC")} | types).empty_table()
+        yield pa.schema({"symbol": pa.string(), "known_at": pa.timestamp("us", "UTC")} | types).empty_table()

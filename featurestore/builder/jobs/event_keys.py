@@ -5,15 +5,19 @@ from functools import lru_cache
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from featurestore.builder.bars.blocks import bucket_of
-from featurestore.market.events import EVERY_SYMBOL
+from featurestore.market.events.chunks import row_hashes
+from featurestore.market.events.settings import EVERY_SYMBOL
+from featurestore.numeric.arrays import Array, ages, changes
 from featurestore.store.manifest import Part
-from featurestore.store.parts import read_parts
+from featurestore.store.parts import codes, read_parts
 from featurestore.store.versions import Store
 
 # A period's last bar may close on the next day in UTC.
 CLOSE_MARGIN = np.timedelta64(2, "D")
+MARKET_WIDE = -1
 
 
 def event_keys(store: Store, parts: tuple[Part, ...], buckets: int) -> Callable[[int | None, str], int]:
@@ -32,21 +36,38 @@ def event_keys(store: Store, parts: tuple[Part, ...], buckets: int) -> Callable[
     callable
         Takes a bucket, or None for all symbols, and a period. Market-wide events count for every bucket.
     """
-    rows = read_parts(store, parts).to_pandas()
-    # The order of a symbol's rows decides which of several at one time is the latest.
-    hashes = pd.util.hash_pandas_object(rows.assign(**{"#": rows.groupby("symbol").cumcount()}), index=False).to_numpy()
-    codes, symbols = pd.factorize(rows["symbol"])
-    homes = np.array([-1 if symbol == EVERY_SYMBOL else bucket_of(symbol, buckets) for symbol in symbols], int)[codes]
-    times = rows["known_at"].to_numpy("M8[us]")
-    order = np.argsort(times, kind="stable")
+    sums = _daily_sums(store, parts, buckets)
+    days, homes, hashes = sums["day"].to_numpy(), sums["bucket"].to_numpy(), sums["hash"].to_numpy()
 
     @lru_cache(maxsize=1)
-    def running_sums(bucket: int | None) -> tuple[np.ndarray, np.ndarray]:
-        own = order if bucket is None else order[(homes[order] == bucket) | (homes[order] == -1)]
-        return times[own], np.cumsum(np.append(np.uint64(0), hashes[own]))
+    def running_sums(bucket: int | None) -> tuple[Array, Array]:
+        own = slice(None) if bucket is None else (homes == bucket) | (homes == MARKET_WIDE)
+        return days[own], np.cumsum(np.append(np.uint64(0), hashes[own]))
 
     def key(bucket: int | None, period: str) -> int:
-        known_at, sums = running_sums(bucket)
-        return int(sums[known_at.searchsorted((np.datetime64(period) + 1).astype("M8[us]") + CLOSE_MARGIN)])
+        known_on, totals = running_sums(bucket)
+        return int(totals[known_on.searchsorted((np.datetime64(period) + 1).astype("M8[D]") + CLOSE_MARGIN)])
 
     return key
+
+
+@lru_cache(maxsize=8)
+def _daily_sums(store: Store, parts: tuple[Part, ...], buckets: int) -> pd.DataFrame:
+    """Add up the hashes of the events of each day and bucket, in order of day. One part is read at a time."""
+    sums: list[pd.DataFrame] = []
+    for part in parts:
+        symbols, code, days, hashes = _hashed(read_parts(store, [part], dictionary=["symbol"]))
+        homes = np.array([MARKET_WIDE if one == EVERY_SYMBOL else bucket_of(one, buckets) for one in symbols], int)
+        sums.append(pd.DataFrame({"day": days, "bucket": homes[code], "hash": hashes}))
+        if part is parts[-1] or sum(map(len, sums[1:])) > 200_000:
+            sums = [pd.concat(sums).groupby(["day", "bucket"], as_index=False).sum()]
+    return sums[0]
+
+
+def _hashed(rows: pa.Table) -> tuple[list[str], Array, Array, Array]:
+    """Give the symbols of some events, and each one's position among them, its day and its hash."""
+    (symbols, code), times = codes(rows["symbol"]), rows["known_at"].to_numpy()
+    # The order of the rows with one symbol and time decides which of them is the latest. A text has its own hash.
+    rows = rows.append_column("#", pa.array(ages(changes(code, times))))
+    hashes = row_hashes(rows.drop_columns("text") if {"text", "text_id"} <= set(rows.column_names) else rows)
+    return symbols, code, times.astype("M8[D]"), hashes

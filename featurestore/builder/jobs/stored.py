@@ -1,6 +1,6 @@
 """Reading the tables that were built earlier, along the rows of a frame."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from featurestore.builder.jobs.stored_events import EventReader
 from featurestore.builder.plugins.features import StoredValues
 from featurestore.errors import FeaturestoreError
 from featurestore.numeric.arrays import Array
@@ -50,28 +51,15 @@ class StoredColumns:
         values = pa.chunked_array([chunk for piece in pieces for chunk in piece.chunks], pieces[0].type)
         return values.take(np.argsort(order)).combine_chunks()
 
-    def events(self, table: str, columns: Sequence[str] | None = None) -> pa.Table:
-        """Give a row for each event: all of its table, or its keys and some columns, which may be a costly step's."""
-        if columns is None:
-            return self._once((table,), lambda: read_parts(self._store, self._built(table).parts))
-        parts = self._built(root := self._manifest.root(table)).parts
-        rows = self._once((root, EVENT_KEYS), lambda: read_parts(self._store, parts, EVENT_KEYS, ["symbol"]))
-        for column in columns:
-            rows = rows.append_column(column, self._of_events(table, column))
-        return rows
+    def events(self, table: str, columns: Sequence[str] | None, symbols: Sequence[str] | None) -> Iterator[pa.Table]:
+        """Give a table of events in batches; see `Frame.event_batches`."""
+        return self._once((EventReader,), lambda: EventReader(self._store, self._built)).batches(
+            table, columns, symbols
+        )
 
     def is_incomplete(self, table: str) -> bool:
         """Say whether some of a table's values wait for a later build."""
         return INCOMPLETE in self._built(table).lineage
-
-    def _of_events(self, table: str, column: str) -> pa.ChunkedArray:
-        def read() -> pa.ChunkedArray:
-            if not (described := self._built(table)).source:
-                return read_parts(self._store, described.parts, [column])[column]
-            rows = read_parts(self._store, described.parts, [key := described.keys[0], column])
-            return rows[column].take(pc.index_in(self._of_events(described.source, key), rows[key].combine_chunks()))
-
-        return self._once((table, column), read)
 
     def may_change(self, table: str, positions: Array) -> Array:
         """Say at which positions a null of this table may be filled in by a later build."""
@@ -122,12 +110,13 @@ class Guessed(StoredValues):
             self.stored.take(table, column, positions), lambda: self.stored.may_change(table, positions)
         )
 
-    def events(self, table: str, columns: Sequence[str] | None = None) -> pa.Table:
-        rows = self.stored.events(table, columns)
-        for at, column in enumerate(columns or (), len(EVENT_KEYS)):
-            values = self._filled(rows[column].combine_chunks(), lambda: self.stored.is_incomplete(table))
-            rows = rows.set_column(at, column, values)
-        return rows
+    def events(self, table: str, columns: Sequence[str] | None, symbols: Sequence[str] | None) -> Iterator[pa.Table]:
+        for rows in self.stored.events(table, columns, symbols):
+            guessed = rows
+            for at, column in enumerate(columns or (), len(EVENT_KEYS)):
+                values = self._filled(rows[column].combine_chunks(), lambda: self.stored.is_incomplete(table))
+                guessed = guessed.set_column(at, column, values)
+            yield guessed
 
     def _filled(self, values: pa.Array, may_change: Callable[[], Array | bool]) -> pa.Array:
         if not values.null_count or pa.types.is_uint64(values.type) or not np.any(pending := may_change()):

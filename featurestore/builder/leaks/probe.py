@@ -57,9 +57,9 @@ class _KnownBy:
     def take(self, table: str, column: str, positions: Array) -> pa.Array:
         return self.stored.take(table, column, positions)
 
-    def events(self, table: str, columns: Sequence[str] | None = None) -> pa.Table:
-        rows = self.stored.events(table, columns)
-        return rows.filter(pc.less_equal(rows["known_at"], pa.array(np.array([self.time]), TIME)[0]))
+    def events(self, table: str, columns: Sequence[str] | None, symbols: Sequence[str] | None) -> Iterator[pa.Table]:
+        for rows in self.stored.events(table, columns, symbols):
+            yield rows.filter(pc.less_equal(rows["known_at"], pa.array(np.array([self.time]), TIME)[0]))
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -12,11 +13,12 @@ from featurestore.builder.plugins.features import Feature, Frame
 from featurestore.builder.plugins.requirements import Reference
 from featurestore.config import read_text
 from featurestore.llm.budget import Allowance
+from featurestore.market.events.chunks import Chunk, SortedEvents
 from featurestore.numeric.arrays import Array
 from featurestore.progress import SILENT, Progress
 from featurestore.store.integrity import damage
-from featurestore.store.manifest import Kind, Manifest
-from featurestore.store.parts import read_parts
+from featurestore.store.manifest import Kind, Manifest, Part
+from featurestore.store.parts import open_part, read_parts
 from featurestore.store.versions import Store
 
 
@@ -38,10 +40,22 @@ class PreviousVersion:
 
     def rows(self, table: str) -> pa.Table | None:
         """Give a table's rows, unless it is absent, damaged or being replaced."""
-        if not self.manifest or table not in self.manifest.tables or table == self.replacing:
+        return read_parts(self.store, parts) if (parts := self._parts(table)) else None
+
+    def events(self, table: str) -> SortedEvents | None:
+        """Give a table of events as `rows` would, but leave it on disk until some of it is needed."""
+        if not (parts := self._parts(table)):
             return None
+        # Parquet holds text in about a quarter of the room that it takes in memory.
+        chunks = [Chunk(part.rows, 4 * part.bytes, partial(read_parts, self.store, [part]), part) for part in parts]
+        schema = open_part(self.store, parts[0], columns=()).schema_arrow
+        return SortedEvents(schema, [chunk for chunk in chunks if chunk.rows], sum(part.rows for part in parts))
+
+    def _parts(self, table: str) -> tuple[Part, ...]:
+        if not self.manifest or table not in self.manifest.tables or table == self.replacing:
+            return ()
         parts = self.manifest.tables[table].parts
-        return read_parts(self.store, parts) if parts and not any(damage(self.store, part) for part in parts) else None
+        return () if any(damage(self.store, part) for part in parts) else parts
 
     def read_text(self, path: Path) -> str:
         """Read a text file. If it has gone, or the build is frozen, give the version's copy of it."""

@@ -1,6 +1,6 @@
 """Numeric features, and the frame of bars that they are computed on."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, Protocol
@@ -152,8 +152,8 @@ class StoredValues(Protocol):
     def take(self, table: str, column: str, positions: Array) -> pa.Array:
         """Give a column's values for the bars at some values of `Frame.bars["position"]`."""
 
-    def events(self, table: str, columns: Sequence[str] | None = None) -> pa.Table:
-        """Give the rows of a table of events; see `Frame.events`."""
+    def events(self, table: str, columns: Sequence[str] | None, symbols: Sequence[str] | None) -> Iterator[pa.Table]:
+        """Give the rows of a table of events, or at least those of some symbols; see `Frame.event_batches`."""
 
 
 class Frame:
@@ -264,7 +264,23 @@ class Frame:
         pyarrow.Table
         """
         assert self._stored, "this frame has only bars"
-        return self._stored.events(table, columns)
+        return pa.concat_tables(self._stored.events(table, columns, None))
+
+    def event_batches(self, table: str, columns: Sequence[str]) -> Iterator[pa.Table]:
+        """Give the events of this frame's symbols and of the whole market, a bounded number at a time.
+
+        Parameters
+        ----------
+        table, columns
+            As in `Frame.events`.
+
+        Returns
+        -------
+        iterator of pyarrow.Table
+            At least one batch. The rows are in order of symbol and time, and may include those of other symbols.
+        """
+        assert self._stored, "this frame has only bars"
+        return self._stored.events(table, columns, self.symbols)
 
     @cached_property
     def listings(self) -> list[slice]:

@@ -18,6 +18,7 @@ from featurestore.builder.plugins.features import CrossSectionNeeds, Feature, Fr
 from featurestore.builder.plugins.options import Options
 from featurestore.builder.plugins.requirements import Reference, Requirements
 from featurestore.errors import FeaturestoreError
+from featurestore.market.events.chunks import SortedEvents
 from featurestore.numeric.arrays import Array
 from featurestore.store.manifest import EVENT_KEYS, FACTORS, KEYS, Column, View
 from featurestore.store.parts import nullable
@@ -352,7 +353,7 @@ class GivenRows:
     `problems` make the build exit with 1. Rows that were `downloaded` may differ next time, whatever the files say.
     """
 
-    rows: pa.Table
+    rows: pa.Table | SortedEvents
     notes: Sequence[str] = ()
     state: Mapping[str, Any] = field(default_factory=dict)
     problems: Sequence[str] = ()

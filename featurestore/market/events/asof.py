@@ -1,6 +1,6 @@
 """Put the numbers of a table of events on the bars that follow them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from featurestore.market.events.periods import DAYS_PER_MONTH, as_known, period_bounds
-from featurestore.market.events.settings import EVERY_SYMBOL
+from featurestore.market.events.settings import EVERY_SYMBOL, KEYS
 from featurestore.market.events.units import EventUnit
-from featurestore.numeric.arrays import Array, Rows, runs
+from featurestore.numeric.arrays import Array, Rows, changes, runs
 from featurestore.numeric.point_in_time import latest_known, values_at
 
 # A company reports its first figures shortly before it lists. Anything earlier is about the ticker's former holder.
@@ -20,15 +20,17 @@ BEFORE_LISTING = np.timedelta64(30, "D")
 SAME_SESSION = np.timedelta64(8, "h")
 # A period is stale once the next one has been over for this long, and has still not been reported.
 OVERDUE_DAYS = 190
+LONG_BATCH = 100_000
 
 
 @dataclass(frozen=True)
 class EventColumn:
     """A column of numbers in a table of events, with all that is needed to put it on the bars.
 
-    Each method takes the table's rows, and the `symbols` and `bars` of a frame: whole histories, sorted by symbol and
-    time. It gives a float for each bar, with NaN where nothing was known. A value does not cross into a later listing
-    of its ticker, unless it is market-wide.
+    Each method takes the table's rows in batches, with the columns that it `reads`, and the `symbols` and `bars` of a
+    frame: whole histories, sorted by symbol and time.
+    It gives a float for each bar, with NaN where nothing was known. A value does not cross into a later listing of its
+    ticker, unless it is market-wide.
 
     Parameters
     ----------
@@ -58,11 +60,17 @@ class EventColumn:
     as_filed: bool = False
     is_balance: bool = False
 
-    def latest(self, events: pa.Table, symbols: Sequence[str], bars: Rows) -> Array:
+    @property
+    def reads(self) -> list[str]:
+        """The columns of the table that it needs after the keys."""
+        filed = ["period_start", "counted_on", "split_factor"] if self.as_filed else []
+        return [self.name, *(["period"] if self.period_months else []), *filed]
+
+    def latest(self, events: Iterable[pa.Table], symbols: Sequence[str], bars: Rows) -> Array:
         """Give the latest known value. A blank cell leaves the earlier one standing, as does a revised older period."""
         if self.as_filed or self.year_to_date:
             return self.of_period(events, symbols, bars)
-        result, known = np.full(len(bars["time"]), np.nan), self._known(events, symbols)
+        result, known = np.full(len(bars["time"]), np.nan), self._known(events, symbols, bars)
         times = known["known_at"].to_numpy()
         periods = pd.factorize(known["period"].to_pandas(), sort=True)[0] if self.period_months else None
         for listing, rows in _listings(known, symbols, bars):
@@ -73,13 +81,13 @@ class EventColumn:
         return self._adjusted(result, bars)
 
     def of_period(
-        self, events: pa.Table, symbols: Sequence[str], bars: Rows, *, ago: int = 0, trailing: bool = False
+        self, events: Iterable[pa.Table], symbols: Sequence[str], bars: Rows, *, ago: int = 0, trailing: bool = False
     ) -> Array:
         """Give the value of the period `ago` periods before the newest, or with `trailing` the year that ends with it.
 
         Each period has its latest known value. The result is NaN if a period is missing, or the newest is stale.
         """
-        result, known = np.full(len(bars["time"]), np.nan), self._known(events, symbols)
+        result, known = np.full(len(bars["time"]), np.nan), self._known(events, symbols, bars)
         known, months = known.filter(known["period"].is_valid()), self.period_months or 3
         times, numbers = known["known_at"].to_numpy(), known[self.name].to_numpy()
         counted = times
@@ -101,9 +109,9 @@ class EventColumn:
             result[listing] = np.where(now < stale_on[found], values_at(values, found), np.nan)
         return self._adjusted(result, bars)
 
-    def days_since(self, events: pa.Table, symbols: Sequence[str], bars: Rows) -> Array:
+    def days_since(self, events: Iterable[pa.Table], symbols: Sequence[str], bars: Rows) -> Array:
         """Give the time since the latest row that has a value in this column, in days and fractions of a day."""
-        result, known = np.full(len(bars["time"]), np.nan), self._known(events, symbols)
+        result, known = np.full(len(bars["time"]), np.nan), self._known(events, symbols, bars)
         times = known["known_at"].to_numpy()
         for listing, rows in _listings(known, symbols, bars):
             found = latest_known(times[rows], now := bars["time"][listing])
@@ -114,11 +122,18 @@ class EventColumn:
     def _power_of_shares(self) -> int:
         return {"shares": 1, "per-share": -1}.get(self.unit or "none", 0)
 
-    def _known(self, events: pa.Table, symbols: Sequence[str]) -> pa.Table:
-        needed = ["symbol", "known_at", self.name, *(["period"] if self.period_months else [])]
-        events = events.select([*needed, *(["period_start", "counted_on", "split_factor"] if self.as_filed else [])])
-        wanted = pc.is_in(events["symbol"], pa.array([*symbols, EVERY_SYMBOL]))
-        return events.filter(pc.and_(wanted, events[self.name].is_valid())).combine_chunks()
+    def _known(self, events: Iterable[pa.Table], symbols: Sequence[str], bars: Rows) -> pa.Table:
+        """Collect these symbols' rows that have a value. Of a long table, keep only the last before each close."""
+        found, wanted = [], pa.array([*symbols, EVERY_SYMBOL])
+        for batch in events:
+            rows = batch.select([*KEYS, *self.reads])
+            rows = rows.filter(pc.and_(pc.is_in(rows["symbol"], wanted), rows[self.name].is_valid()))
+            if len(batch) > LONG_BATCH and not self.period_months:
+                closes = np.unique(bars["time"]).searchsorted(rows["known_at"].to_numpy())
+                rows = rows.filter(np.roll(changes(pd.factorize(rows["symbol"].to_pandas())[0], closes), -1))
+            rows = rows.set_column(0, "symbol", rows["symbol"].cast(pa.string()))
+            found.append(rows.set_column(2, self.name, rows[self.name].cast(pa.float64(), safe=False)))
+        return pa.concat_tables(found).combine_chunks()
 
     def _to_first_shares(self, counted: Array, bars: Rows, listing: slice) -> Array | float:
         """Give the factors that restate values, each in the shares of its own time, in those of the first bar."""

@@ -4,18 +4,21 @@ import re
 from collections.abc import Collection, Mapping
 from itertools import count
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from featurestore.errors import FeaturestoreError
 from featurestore.market.events.settings import KEYS
 from featurestore.market.reading.numbers import blanked, is_text
+from featurestore.numeric.arrays import Array
 
 RESERVED = (*KEYS, "time", "date", "period", "text", "text_id")
 NUMBER = r"^[-+−(]?\pS?[-+−]?\s?\.?\d[\d.,'\s\pZ]*([eE][-+]?\d+|[kKmMbBtT%)-]|\s?\pS)?$"
 DOTTED_DATE = r"^\d\d?\.\d\d?\.\d+$|^\d{4}\.\d\d?\.\d\d?$"
 # As a float, a code would lose its leading zeros, and a long identifier its last digits.
 IDENTIFIER = r"^0\d{2,}$|^\d{17,}$"
+SAVED_INDEX = re.compile(r"__index_level_\d+__|Unnamed: 0(\.\d+)?|column 1|\.\.\.1")
 
 
 def plain_name(header: str) -> str:
@@ -72,6 +75,18 @@ def as_text(file: str, header: str, values: pa.Array) -> pa.Array:
             f"{file}: the column {header!r} holds {values.type}; make it numbers or text."
         ) from None
     return pc.if_else(pc.equal(texts, ""), None, texts)
+
+
+def is_filled(values: pa.Array) -> Array:
+    """Say which cells have anything in them."""
+    return np.asarray(pc.not_equal(values, "").fill_null(False) if is_text(values) else values.is_valid())
+
+
+def is_row_numbers(header: str, values: pa.Array) -> bool:
+    """Say whether a column is the unnamed index that pandas or R saved with a table. It differs in every export."""
+    if not SAVED_INDEX.fullmatch(header):
+        return False
+    return pa.types.is_integer(values.type) or (is_text(values) and pc.all(pc.utf8_is_digit(values)).as_py())
 
 
 def holds_numbers(values: pa.Array, texts: pa.Array) -> bool:

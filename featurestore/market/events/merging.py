@@ -9,9 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from featurestore.market.events.settings import KEYS
-from featurestore.numeric.arrays import Array
+from featurestore.numeric.arrays import Array, changes
 
 # Rows that differ in one of these are different events, whatever else they share.
 IDENTIFYING = ("period", "text_id")
@@ -21,26 +22,49 @@ IDENTIFYING = ("period", "text_id")
 class Merged:
     """The updated rows, in order of symbol and time, and what became of the new ones."""
 
-    rows: pd.DataFrame
+    rows: pa.Table
     added: int
     corrected: int
     repeated: int
+    duplicates: int
 
 
-def merge_events(stored: pd.DataFrame, new: pd.DataFrame) -> Merged:
+def merge_events(stored: pa.Table, new: pa.Table) -> Merged:
     """Lay new rows over stored ones.
 
     Parameters
     ----------
-    stored, new : DataFrame
-        Events with the columns `symbol` and `known_at`. Each may have columns that the other lacks.
+    stored, new : pyarrow.Table
+        Events, sorted by `symbol` and `known_at`. Each may have columns that the other lacks.
 
     Returns
     -------
     Merged
         A correction replaces the values that it has, and leaves the others. Rows with one symbol and time are in the
-        order of `new`, after those that only `stored` has.
+        order of `new`, after those that only `stored` has. Of identical new rows, one is kept.
     """
+    distinct = _without_duplicates(new)
+    if not len(distinct):
+        return Merged(stored, 0, 0, 0, 0)
+    if len(stored):
+        rows, added, corrected = _merged(stored.to_pandas(use_threads=False), distinct.to_pandas(use_threads=False))
+    else:
+        rows, added, corrected = distinct, len(distinct), 0
+    if len(stored) or "period" in rows.column_names:
+        rows = rows.sort_by([(name, "ascending") for name in (*KEYS, "period") if name in rows.column_names])
+    return Merged(rows, added, corrected, len(distinct) - added - corrected, len(new) - len(distinct))
+
+
+def _without_duplicates(rows: pa.Table) -> pa.Table:
+    """Only rows that share their time with a neighbour need to be compared."""
+    follows = ~changes(rows["known_at"].to_numpy())
+    candidates, keep = np.flatnonzero(follows | np.roll(follows, -1)), np.ones(len(rows), bool)
+    keep[candidates] = ~rows.take(candidates).to_pandas(use_threads=False).duplicated()
+    return rows if keep.all() else rows.filter(keep)
+
+
+def _merged(stored: pd.DataFrame, new: pd.DataFrame) -> tuple[pa.Table, int, int]:
+    """Give all rows, the new ones last, and how many of those were added and how many correct a stored one."""
     shared = [name for name in new if name in stored]
     target = equal_rows(stored, new, shared)
     if (target < 0).any():
@@ -52,8 +76,7 @@ def merge_events(stored: pd.DataFrame, new: pd.DataFrame) -> Merged:
     updated = pd.DataFrame({name: _overlaid(earlier.get(name), new.get(name)) for name in columns})
     changed = (earlier[shared].notna() & earlier[shared].ne(updated[shared])).any(axis=1).to_numpy()
     rows = pd.concat([stored.drop(index=target[matched]), updated], ignore_index=True)
-    rows = rows.sort_values([*KEYS, *(["period"] if "period" in rows else [])], kind="stable", ignore_index=True)
-    return Merged(rows, int((~matched).sum()), int(changed.sum()), int((matched & ~changed).sum()))
+    return pa.Table.from_pandas(rows, preserve_index=False, nthreads=1), int((~matched).sum()), int(changed.sum())
 
 
 def equal_rows(stored: pd.DataFrame, new: pd.DataFrame, columns: Sequence[str]) -> Array:

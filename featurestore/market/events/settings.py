@@ -66,6 +66,10 @@ class Settled:
         The symbols for which that was another zone.
     renames : list
         The renames that have been applied to the stored rows.
+    digest : str, optional
+        A hash of the last file and the options with which it was read. An equal file need not be read again.
+    market : str, optional
+        A hash of what that reading took from the bars: the symbols' zones and the renames.
     """
 
     names: dict[str, str] = field(default_factory=dict)
@@ -76,3 +80,5 @@ class Settled:
     zone: str | None = None
     zones: dict[str, str] = field(default_factory=dict)
     renames: list[list[str]] = field(default_factory=list)
+    digest: str | None = None
+    market: str | None = None

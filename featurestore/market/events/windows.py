@@ -6,18 +6,40 @@ weekend or a halt goes to the next bar, and no event is on two bars. A market-wi
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from featurestore.market.events.asof import BEFORE_LISTING
 from featurestore.market.events.settings import EVERY_SYMBOL
-from featurestore.numeric.arrays import Array, Rows, runs
-from featurestore.numeric.kernels import kernel
+from featurestore.numeric.arrays import Array, Rows, changes
 
-Statistic = Literal["sum", "mean", "last"]
+
+@dataclass(frozen=True)
+class Listings:
+    """The listings of some bars: their `symbols`, the `edges` of their rows, and the times `since` which events count.
+
+    A listing's first bar takes only the events of the 30 days before it. Older ones are about a time that has no bars.
+    Times are in microseconds.
+    """
+
+    symbols: list[str]
+    edges: Array
+    since: Array
+    times: Array
+
+    @classmethod
+    def of(cls, symbols: Sequence[str], bars: Rows) -> Self:
+        times = bars["time"].astype("M8[us]", copy=False).view(np.int64)
+        firsts = np.flatnonzero(changes(bars["symbol"], bars["listing"]))
+        codes, since = bars["symbol"][firsts], times[firsts] - BEFORE_LISTING.astype("m8[us]").astype(np.int64)
+        since = np.where(changes(codes), since, np.maximum(since, times[firsts - 1]))
+        return cls([symbols[code] for code in codes.tolist()], np.append(firsts, len(times)), since, times)
+
+    @property
+    def arrays(self) -> tuple[Array, Array, Array]:
+        return self.edges, self.since, self.times
 
 
 @dataclass(frozen=True)
@@ -36,39 +58,24 @@ class EventWindows:
     starts: Array
     stops: Array
 
-    def count(self) -> Array:
-        """Count each bar's events."""
-        return np.add.reduce(self.stops - self.starts, dtype=float)
-
-    def aggregate(self, values: Array, statistic: Statistic) -> Array:
-        """Give the sum, mean or last of each bar's events' values, leaving out NaN. With none, only the sum is 0."""
-        result, values = np.empty(self.starts.shape[1]), np.ascontiguousarray(values, float)
-        if statistic == "last":
-            _last(values, self.known_at, self.starts, self.stops, result)
-        else:
-            _total(values, self.starts, self.stops, statistic == "mean", result)
-        return result
-
-    def rows(self, bar: int, first_bar: int, limit: int | None = None) -> tuple[Array, int]:
-        """List the newest `limit` events from one bar to a later one of its listing, oldest first. Count the rest."""
+    def rows(self, bar: int, first_bar: int, limit: int | None = None) -> Array:
+        """List the newest `limit` events from one bar to a later one of its listing, oldest first."""
         ranges = list(zip(self.starts[:, first_bar].tolist(), self.stops[:, bar].tolist(), strict=True))
         rows = np.concatenate(
             [np.arange(max(start, stop - limit) if limit else start, stop) for start, stop in ranges[::-1]]
         )
         if ranges[1:]:
             rows = rows[np.argsort(self.known_at[rows], kind="stable")][-limit if limit else 0 :]
-        return rows, sum(stop - start for start, stop in ranges) - len(rows)
+        return rows
 
 
 def event_windows(events: pa.Table, symbols: Sequence[str], bars: Rows) -> EventWindows:
     """Find each bar's events.
 
-    A listing's first bar takes only those of the 30 days before it. Older ones are about a time that has no bars.
-
     Parameters
     ----------
     events : pyarrow.Table
-        `symbol` and `known_at`, sorted by both.
+        `symbol` and `known_at`, sorted by both. It may be one batch of a longer table.
     symbols : sequence of str
         The symbols that `bars["symbol"]` numbers.
     bars : dict of ndarray
@@ -82,77 +89,34 @@ def event_windows(events: pa.Table, symbols: Sequence[str], bars: Rows) -> Event
     --------
     >>> times = np.array(["2024-01-05T21:00", "2024-01-06T12:00", "2024-01-08T21:00"], "M8[us]")
     >>> bars = {"symbol": np.zeros(2, int), "listing": np.zeros(2, int), "time": times[::2]}
-    >>> event_windows(pa.table({"symbol": ["KO"] * 3, "known_at": times}), ["KO"], bars).count().tolist()
-    [1.0, 2.0]
+    >>> event_windows(pa.table({"symbol": ["KO"] * 3, "known_at": times}), ["KO"], bars).stops.tolist()
+    [[1, 3]]
     """
-    known_at, times = (
-        events["known_at"].to_numpy().view(np.int64),
-        bars["time"].astype("M8[us]", copy=False).view(np.int64),
-    )
-    of_symbol = _ranges(events["symbol"])
-    starts = np.empty((1 + (EVERY_SYMBOL in of_symbol), len(times)), np.int64)
+    known_at, listings = events["known_at"].to_numpy().view(np.int64), Listings.of(symbols, bars)
+    of_symbol = symbol_ranges(events["symbol"])
+    starts = np.empty((1 + (EVERY_SYMBOL in of_symbol), len(listings.times)), np.int64)
     stops = np.empty_like(starts)
-    reach = BEFORE_LISTING.astype("m8[us]").astype(np.int64)
-    for listing in runs(bars["symbol"], bars["listing"]):
-        first, since = listing.start, times[listing.start] - reach
-        if first and bars["symbol"][first - 1] == bars["symbol"][first]:
-            since = max(since, times[first - 1])
-        for line, symbol in zip(range(len(starts)), (symbols[bars["symbol"][first]], EVERY_SYMBOL), strict=False):
-            _split(
-                known_at,
-                *of_symbol.get(symbol, (0, 0)),
-                since,
-                times[listing],
-                starts[line, listing],
-                stops[line, listing],
-            )
+    for own, since, first, stop in zip(
+        listings.symbols, listings.since, listings.edges, listings.edges[1:], strict=False
+    ):
+        for line, symbol in zip(range(len(starts)), (own, EVERY_SYMBOL), strict=False):
+            low, high = of_symbol.get(symbol, (0, 0))
+            known = low + known_at[low:high].searchsorted(np.append(since, listings.times[first:stop]), side="right")
+            starts[line, first:stop], stops[line, first:stop] = known[:-1], known[1:]
     return EventWindows(known_at, starts, stops)
 
 
-def _ranges(symbols: pa.ChunkedArray) -> dict[str, tuple[int, int]]:
+def symbol_ranges(symbols: pa.ChunkedArray) -> dict[str, tuple[int, int]]:
     """Find each symbol's rows in a sorted column, which is dictionary-encoded if it was read from a store."""
-    column = symbols.combine_chunks() if symbols.num_chunks != 1 else symbols.chunk(0)
-    if not pa.types.is_dictionary(column.type):
-        encoded = pc.run_end_encode(column)
-        stops, names = encoded.run_ends.to_pylist(), encoded.values.to_pylist()
-    else:
-        stops = [run.stop for run in runs(column.indices.to_numpy())]
-        names = column.take(pa.array([stop - 1 for stop in stops], pa.int64())).to_pylist()
-    return dict(zip(names, zip([0, *stops], stops, strict=False), strict=False))
-
-
-@kernel
-def _split(known_at: Array, event: int, end: int, since: int, times: Array, starts: Array, stops: Array) -> None:
-    """Share out the events from `event` to `end` that follow `since` among one listing's bars, in one pass."""
-    event += int(np.searchsorted(known_at[event:end], since, side="right"))
-    for bar in range(len(times)):
-        starts[bar] = event
-        while event + 8 <= end and known_at[event + 7] <= times[bar]:
-            event += 8
-        while event < end and known_at[event] <= times[bar]:
-            event += 1
-        stops[bar] = event
-
-
-@kernel
-def _total(values: Array, starts: Array, stops: Array, mean: bool, result: Array) -> None:
-    for bar in range(len(result)):
-        total, count = 0.0, 0
-        for line in range(len(starts)):
-            for event in range(np.uint64(starts[line, bar]), np.uint64(stops[line, bar])):
-                if not np.isnan(values[event]):
-                    total, count = total + values[event], count + 1
-        result[bar] = total / count if mean else total
-
-
-@kernel
-def _last(values: Array, known_at: Array, starts: Array, stops: Array, result: Array) -> None:
-    """Of two events with one time, a symbol's own counts as later than a market-wide one."""
-    for bar in range(len(result)):
-        latest = -1
-        for line in range(len(starts)):
-            for event in range(stops[line, bar] - 1, starts[line, bar] - 1, -1):
-                if not np.isnan(values[event]):
-                    latest = event if latest < 0 or known_at[event] > known_at[latest] else latest
-                    break
-        result[bar] = values[latest] if latest >= 0 else np.nan
+    ranges: dict[str, tuple[int, int]] = {}
+    offset = 0
+    for chunk in filter(len, symbols.chunks):
+        encoded = chunk if pa.types.is_dictionary(chunk.type) else chunk.dictionary_encode()
+        firsts = np.flatnonzero(changes(encoded.indices.to_numpy()))
+        edges = (offset + np.append(firsts, len(chunk))).tolist()
+        for name, start, stop in zip(
+            encoded.take(firsts).dictionary_decode().to_pylist(), edges, edges[1:], strict=False
+        ):
+            ranges[name] = ranges.get(name, (start,))[0], stop
+        offset += len(chunk)
+    return ranges

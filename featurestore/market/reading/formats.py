@@ -18,9 +18,18 @@ from featurestore.market.reading.errors import UNKNOWN_FORMAT, NoData, no_rows
 from featurestore.market.reading.html_tables import html_tables
 from featurestore.market.reading.inputs import MAX_BYTES, InputFile, refusing_damage
 from featurestore.market.reading.json_tables import read_json
-from featurestore.market.reading.text import HEAD_LINES, decode, read_text
+from featurestore.market.reading.text import decode, read_text
+from featurestore.market.reading.text_rows import HEAD_LINES
 from featurestore.market.reading.wide import pair_header
 from featurestore.market.sources.paths import UNREADABLE
+
+PARQUET, FEATHER = (".parquet", ".pq"), (".feather", ".arrow", ".ipc", ".ftr")
+WORKBOOKS, HTML, JSON = (".xlsx", ".xlsm"), (".html", ".htm"), (".json", ".jsonl", ".ndjson")
+
+
+def is_delimited(file: InputFile) -> bool:
+    """Say whether a file is read as delimited text."""
+    return file.suffix not in (*UNREADABLE, *PARQUET, *FEATHER, ".orc", ".dta", *WORKBOOKS, *HTML, *JSON)
 
 
 def read_cells(file: InputFile, rules: ColumnRules, max_rows: int | None = None) -> Iterator[Cells]:
@@ -44,9 +53,9 @@ def read_cells(file: InputFile, rules: ColumnRules, max_rows: int | None = None)
     with refusing_damage(name):
         if not file.path.stat().st_size:
             raise no_rows(name)
-        if suffix in (".parquet", ".pq"):
+        if suffix in PARQUET:
             yield from map(Cells, _parquet_pieces(file, rules, max_rows))
-        elif suffix in (".feather", ".arrow", ".ipc", ".ftr"):
+        elif suffix in FEATHER:
             yield Cells(_feather(file))
         elif suffix == ".orc":
             from pyarrow import orc
@@ -54,14 +63,14 @@ def read_cells(file: InputFile, rules: ColumnRules, max_rows: int | None = None)
             yield Cells(orc.ORCFile(pa.BufferReader(file.read())).read())
         elif suffix == ".dta":
             yield _stata(file)
-        elif suffix in (".xlsx", ".xlsm"):
+        elif suffix in WORKBOOKS:
             yield _only_sheet(name, _workbook_sheets(file), rules)
-        elif suffix in (".html", ".htm"):
+        elif suffix in HTML:
             tables = enumerate(html_tables(decode(name, file.read())), 1)
             yield _only_sheet(
                 name, {f"table {number}": pd.DataFrame(rows).fillna("") for number, rows in tables}, rules
             )
-        elif suffix in (".json", ".jsonl", ".ndjson"):
+        elif suffix in JSON:
             yield read_json(name, decode(name, file.read()), rules)
         else:
             yield read_text(name, decode(name, file.read()), rules)

@@ -11,6 +11,7 @@ from csv import Error as CsvError
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path, PurePath
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -70,13 +71,19 @@ class InputFile:
         """When the file on disk was last written, in UTC."""
         return np.datetime64(self.path.stat().st_mtime_ns // 1000, "us")
 
-    def read(self) -> bytes:
-        """Read the whole file and decompress it. Over 2 GB is refused."""
+    @contextmanager
+    def open(self) -> Iterator[Any]:
+        """Open the file as a stream of decompressed bytes."""
         compression = self.location.suffix.lower()
         with self.archive.open(self.member or "") if self.archive else self.path.open("rb") as raw:
-            stream = raw
-            if compression in COMPRESSIONS:
-                stream = lzma.open(raw) if compression == ".xz" else pa.input_stream(raw, CODECS[compression])  # noqa: SIM115
+            if compression not in COMPRESSIONS:
+                yield raw
+            else:
+                yield lzma.open(raw) if compression == ".xz" else pa.input_stream(raw, CODECS[compression])  # noqa: SIM115
+
+    def read(self) -> bytes:
+        """Read the whole file and decompress it. Over 2 GB is refused."""
+        with self.open() as stream:
             data = b"".join(islice(iter(lambda: stream.read(1 << 20), b""), (MAX_BYTES >> 20) + 1))
         if len(data) > MAX_BYTES:
             raise FeaturestoreError(f"{self.name} holds over 2 GB; split it into several files, or use Parquet.")

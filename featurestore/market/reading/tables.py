@@ -22,7 +22,7 @@ from featurestore.market.reading.cells import Cells
 from featurestore.market.reading.columns import ColumnRules, with_index_named
 from featurestore.market.reading.errors import no_rows
 from featurestore.market.reading.formats import frame_cells, read_cells
-from featurestore.market.reading.inputs import input_files, refusing_damage
+from featurestore.market.reading.inputs import InputFile, input_files, refusing_damage
 from featurestore.market.reading.numbers import is_text
 from featurestore.market.sources.paths import is_table
 from featurestore.numeric.arrays import Array
@@ -130,14 +130,20 @@ def read_sheet(source: Path | pd.DataFrame, kind: str, columns: str | None = Non
     if isinstance(source, pd.DataFrame):
         with refusing_damage(FRAME_NAME):
             return to_sheet(FRAME_NAME, frame_cells(source)).with_columns(rules)
+    file = only_table(source)
+    with refusing_damage(file.name):
+        return to_sheet(file.name, next(read_cells(file, rules))).with_columns(rules)
+
+
+def only_table(source: Path) -> InputFile:
+    """Give the file at a path, or the one table inside it if it is a zip archive."""
     files = [file for file in input_files(source) if not file.member or is_table(file.location)]
     if not files:
         raise no_rows(source.name)
     if len(files) > 1:
         members = some(file.member or "" for file in files)
         raise FeaturestoreError(f"{source.name} holds several tables ({members}); unpack it, and name one.")
-    with refusing_damage(files[0].name):
-        return to_sheet(files[0].name, next(read_cells(files[0], rules))).with_columns(rules)
+    return files[0]
 
 
 def to_sheet(name: str, cells: Cells) -> Sheet:

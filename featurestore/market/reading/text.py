@@ -1,14 +1,12 @@
-"""Reading delimited text: find the header and the separator, and tell rows of data from titles and footers."""
+"""Reading delimited text: find its encoding, its header and its separator. text_rows.py parses the rows."""
 
-import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 
 from featurestore.errors import FeaturestoreError
@@ -16,13 +14,12 @@ from featurestore.market.reading import wide
 from featurestore.market.reading.cells import Cells
 from featurestore.market.reading.columns import DATE_LIKE, ColumnRules, field_of
 from featurestore.market.reading.errors import NoData, no_rows
+from featurestore.market.reading.text_rows import HEAD_LINES, PADDING, RowParser, TextLayout, is_note, split_line
 
 HEADER_SEPARATORS = (",", ";", "\t", "|", " ")
 ENCODINGS = ["utf_8", "utf_16", "gb18030", "cp1252"]
-HEAD_LINES = 60
-TOTALS = ("Total", "Totals", "Total:", "Grand Total", "Sum", "Summe", "Gesamt", "合计", "总计")
 LETTER = re.compile(r"[^\W\d]")
-PROSE = re.compile(r"[^\W\d].*(?:[a-z] |[:：](?![A-Z0-9]))|[#*©]")  # NYSE:KO is a ticker.
+OPEN_CELL = re.compile(r'(?:^|[,;|\t])"(?:[^"]|"")*+$')
 DATED_NUMBER = re.compile(r'[ "]*(\d{8}|\d{6}|\d{4}-\d\d|\d+[-/.]\w+[-/.]\d+)[ T\d:+Z"-]*[,;|\t]+[ "$-]*\.?\d')
 # Binance's spot files have no header. They have twelve fields, and the seventh is the bar's last millisecond.
 BINANCE_ROW = re.compile(r"\d{10}0{3,6}(,[\d.]+){5},\d{10}9{3,6},")
@@ -79,7 +76,19 @@ def read_text(name: str, text: str, rules: ColumnRules) -> Cells:
     [{'symbol': 'KO', 'start': '2020-01-02'}]
     """
     text = text.removesuffix("\x1a")  # The end-of-file mark of DOS programs.
-    lines = list(islice(io.StringIO(text[: 1 << 22], newline=""), HEAD_LINES))
+    layout = find_layout(name, text, rules)
+    if not (body := text[layout.skipped :]).strip():
+        raise no_rows(name)
+    parser = RowParser(name, layout)
+    with parser.refusing_damaged_rows():
+        table = pa.csv.read_csv(pa.BufferReader(body.encode()), *parser.options())
+    padded = any(mark in body for mark in PADDING if mark != layout.separator)
+    return parser.last_cells(parser.table(table, padded=padded), text, odd_quotes=body.count('"') % 2 == 1)
+
+
+def find_layout(name: str, text: str, rules: ColumnRules) -> TextLayout:
+    """Find the header and the separator from the first lines of a text."""
+    lines = list(islice(_records(text[: 1 << 22]), HEAD_LINES))
     # A header may use another separator than its rows, so each is found on its own.
     rows = _possible_headers(lines, rules)
     header = rules.header_row(rows)
@@ -94,31 +103,25 @@ def read_text(name: str, text: str, rules: ColumnRules) -> Cells:
     else:
         separator, width = _separator(lines[start:], lines[header])
         if width == 1 and rules.kind == "bars" and _is_numbers(lines[start].replace(" ", ",")):
-            separator, width = " ", len(_split(lines[start].strip(), " "))  # As R writes by default
-        head = [_split(line, separator) for line in lines]
+            separator, width = " ", len(split_line(lines[start].strip(), " "))  # As R writes by default
+        head = [split_line(line, separator) for line in lines]
         names = max(head[header], rows[header], key=rules.score)
         if rules.kind == "bars":
             _refuse_unrelated(name, rules.score(names), head[start:], width)
             names, start = wide.stacked_header(head[: header + 3], header) or (names, start)
         names = _fitted_to_rows(name, names, head[start:], width)
-    body = text[sum(map(len, lines[:start])) :]
-    if not body.strip():
-        raise no_rows(name)
-    table, notes = _parse_rows(name, body, separator, width, start)
-    table = table.rename_columns([*names, *[""] * width][:width])
-    rows_read = len(table)
-    inside_quotes = rows_read and table[-1][-1].as_py().endswith(("\n", "\r")) and body.count('"') % 2 == 1
-    table = _without_footer(table if header is None else _without_repeated_headers(table))
-    notes += rows_read - len(table)
-    unterminated = not text.rstrip(" \t").endswith(("\n", "\r")) and _is_last_row(text, table, separator)
-    may_be_cut = unterminated or inside_quotes
-    if may_be_cut and any(names[width:]):
-        raise FeaturestoreError(f"{name} stops in the middle of a row, as if cut off; export it again.")
-    return Cells(table, not may_be_cut, notes, has_header=names[0] != "column 1")
+    return TextLayout(names, separator, width, start, sum(map(len, lines[:start])), header is not None)
 
 
-def _split(line: str, separator: str) -> list[str]:
-    return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
+def _records(text: str) -> Iterator[str]:
+    """Split text into lines, but keep a quoted cell that has line breaks, such as an article, in one."""
+    lines = io.StringIO(text, newline="")
+    for line in lines:
+        pieces, is_open = [line], line.count('"') % 2 == 1 and bool(OPEN_CELL.search(line))
+        while is_open and (more := lines.readline()):
+            pieces.append(more)
+            is_open = more.count('"') % 2 == 0
+        yield from io.StringIO("".join(pieces), newline="") if is_open else ["".join(pieces)]
 
 
 def _possible_headers(lines: Sequence[str], rules: ColumnRules) -> list[list[str]]:
@@ -137,7 +140,7 @@ def _as_header(line: str, rules: ColumnRules) -> list[str]:
         return []
     # A sentence is not a header, even if it has the word "date" in it.
     marks = [mark for mark in HEADER_SEPARATORS if mark in line and (mark != " " or rules.kind == "bars")]
-    return max((_split(line, mark) for mark in marks or ","), key=rules.score)
+    return max((split_line(line, mark) for mark in marks or ","), key=rules.score)
 
 
 def _separator(lines: Sequence[str], header: str) -> tuple[str, int]:
@@ -145,8 +148,10 @@ def _separator(lines: Sequence[str], header: str) -> tuple[str, int]:
     best = (False, 0, ",", 1)
     filled = [line for line in lines if line.strip()]
     for separator in filter("".join(filled).__contains__, "\t;|,"):
-        widths = Counter(len(_split(line, separator)) if '"' in line else line.count(separator) + 1 for line in filled)
-        header_width = len(_split(header, separator))
+        widths = Counter(
+            len(split_line(line, separator)) if '"' in line else line.count(separator) + 1 for line in filled
+        )
+        header_width = len(split_line(header, separator))
         # In a short file, notes may outnumber rows. Rows as wide as the header are the data.
         fits = (
             header_width > 1
@@ -172,7 +177,7 @@ def _line_above_numbers(lines: Sequence[str]) -> int | None:
     separator, width = _separator(lines[first:], "")
     return (
         first - 1
-        if first and not re.match(r"\W*\d", lines[first - 1]) and len(_split(lines[first - 1], separator)) == width
+        if first and not re.match(r"\W*\d", lines[first - 1]) and len(split_line(lines[first - 1], separator)) == width
         else None
     )
 
@@ -191,7 +196,7 @@ def _refuse_unrelated(name: str, score: int, rows: Sequence[Sequence[str]], widt
     if any(_is_numbers("\t".join(row)) for row in rows):
         return
     dated = [row for row in rows if len(row) == width and any(DATE_LIKE.match(cell) for cell in row)]
-    if width > 1 and dated and all(len(row) == width or _is_note(row) for row in rows):
+    if width > 1 and dated and all(len(row) == width or is_note(row) for row in rows):
         return  # It may hold closes alone.
     if score < 4 or (width < 5 and not any(DATE_LIKE.match(cell) and len(cell) < 30 for row in rows for cell in row)):
         raise NoData(f"{name} has no table of dates and prices; check that it is the right file.")
@@ -207,78 +212,4 @@ def _fitted_to_rows(name: str, names: list[str], rows: Sequence[Sequence[str]], 
     raise FeaturestoreError(
         f"{name} has {width} fields a row under {len(names)} headers, as unquoted decimal commas give; "
         "export it again with semicolons or quotes."
-    )
-
-
-def _is_note(cells: Sequence[str]) -> bool:
-    """Whether a line with the wrong number of fields is a remark, and not a damaged row."""
-    filled = [cell for cell in cells if cell]
-    if not filled or PROSE.match(filled[0]):
-        return len(filled) <= 2 or not any(re.fullmatch(r"[\d.,]+", cell) for cell in filled[2:])
-    return len(filled) <= 2 and not any(cell[0].isdigit() for cell in filled)
-
-
-def _parse_rows(name: str, body: str, separator: str, width: int, lines_above: int) -> tuple[pa.Table, int]:
-    """Read every cell as trimmed text, and count the notes. Any other row of the wrong width is refused."""
-    damaged, notes = [], []
-
-    def judge(row: pa.csv.InvalidRow) -> str:
-        cells = _split(row.text, separator)
-        if not _is_note(cells):
-            damaged.append(row)
-            return "error"
-        notes.append(any(cells))
-        return "skip"
-
-    names = [str(position) for position in range(width)]
-    data = body.encode()
-    try:
-        table = pa.csv.read_csv(
-            pa.BufferReader(data),
-            pa.csv.ReadOptions(column_names=names, use_threads=False),
-            pa.csv.ParseOptions(delimiter=separator, invalid_row_handler=judge, newlines_in_values=True),
-            pa.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
-        )
-    except pa.ArrowInvalid:
-        if not damaged:
-            raise
-        row = damaged[0]
-        raise FeaturestoreError(
-            f"{name}, row {row.number + lines_above}, has {row.actual_columns} fields where the others have "
-            f"{width} ({row.text[:60]!r}); mend or delete it."
-        ) from None
-    if any(mark in body for mark in ' \t\xa0"' if mark != separator):
-        table = pa.table([pc.utf8_trim(column, ' \t\xa0"') for column in table.columns], names=names)
-    return table, sum(notes)
-
-
-def _without_repeated_headers(table: pa.Table) -> pa.Table:
-    """Files that were joined end to end repeat their header."""
-    named = [position for position, header in enumerate(table.column_names) if header][-2:]
-    repeated = [pc.equal(table[position], table.column_names[position]) for position in named]
-    if not repeated or not pc.any(repeated[-1]).as_py():
-        return table
-    return table.filter(pc.invert(pc.and_(repeated[0], repeated[-1])))
-
-
-def _without_footer(table: pa.Table) -> pa.Table:
-    """Drop a closing row of totals, and remarks that a spreadsheet has padded to the width of a row."""
-    end = len(table)
-    for row in range(len(table) - 1, max(len(table) - HEAD_LINES, 0), -1) if table.num_columns > 1 else ():
-        first, *rest = (column[row].as_py() for column in table.columns)
-        is_total = first in TOTALS and not any(
-            DATE_LIKE.match(cell) and not cell.replace(".", "").isdigit() for cell in rest
-        )
-        if not is_total and (any(rest) or (first and not PROSE.match(first))):
-            break
-        end = row
-    return table[:end]
-
-
-def _is_last_row(text: str, table: pa.Table, separator: str) -> bool:
-    """Whether the text's last line may be a row of the table. After a whole row and a footer, it is not."""
-    last_line = text[max(text.rfind("\n"), text.rfind("\r")) + 1 :]
-    cells = _split(last_line, separator)
-    return not (
-        len(table) and cells and cells[0] != table[0][-1].as_py() and PROSE.match(cells[0]) and '"' not in last_line
     )
