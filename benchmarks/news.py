@@ -60,7 +60,7 @@ def events(bench):
 
 
 def long_files(bench):
-    """The whole command: read a CSV in order of time, store it, and put its statistics on a year of 100 symbols' bars."""
+    """The whole command: store a CSV that is in order of time, and put its statistics on 100 symbols' bars."""
     days, runs = pd.bdate_range("2023-01-03", periods=250), {}
     bars = pd.MultiIndex.from_product([NAMES[:100], days], names=["symbol", "date"]).to_frame(index=False)
     bars.assign(close=np.random.default_rng(0).uniform(99, 101, len(bars))).to_parquet(bench.folder / "closes.parquet")

@@ -54,7 +54,8 @@ def shrink(monkeypatch):
 
 def save(rows, name):
     if name.endswith("parquet"):
-        return rows.to_parquet(name)
+        rows.to_parquet(name)
+        return
     text = f"\ufeffPosts, exported today\n\n{rows.to_csv(index=False)}Source: made up\n".encode()
     with (gzip.open if name.endswith("gz") else open)(name, "wb") as file:
         file.write(text)

@@ -18,7 +18,7 @@ from featurestore.market.events.settings import EVERY_SYMBOL, EventOptions, Sett
 from featurestore.market.reading.dates import Stamps, parse_stamps
 from featurestore.market.reading.headers import plain
 from featurestore.market.reading.long_tables import read_pieces, sample_of
-from featurestore.market.reading.numbers import blanked, decimal_mark, is_text, read_numbers
+from featurestore.market.reading.numbers import blanked, decimal_mark, is_blank, is_text, read_numbers
 from featurestore.market.reading.symbols import read_symbols
 from featurestore.market.reading.tables import Sheet
 from featurestore.numeric.arrays import Array
@@ -182,9 +182,7 @@ def _read_values(
         values |= text_columns(texts(roles[-1]))
     unused = {}
     for header in (header for header in given if header not in roles):
-        if (blanked(given[header]) if is_text(given[header]) else given[header]).is_null(
-            nan_is_null=True
-        ).false_count == 0:
+        if is_blank(given[header]).all():
             unused[header] = "empty"
         elif is_row_numbers(header, given[header]):
             unused[header] = "they only number the rows"

@@ -14,7 +14,7 @@ from featurestore.market.reading.cells import Cells
 from featurestore.market.reading.columns import ColumnRules
 from featurestore.market.reading.formats import frame_cells, is_delimited, read_cells
 from featurestore.market.reading.inputs import InputFile, refusing_damage
-from featurestore.market.reading.numbers import blanked, is_text
+from featurestore.market.reading.numbers import is_blank
 from featurestore.market.reading.tables import FRAME_NAME, Sheet, only_table, to_sheet
 from featurestore.market.reading.text import find_layout
 from featurestore.market.reading.text_rows import RowParser
@@ -47,11 +47,7 @@ def sample_of(pieces: Iterable[Sheet]) -> tuple[Sheet, Array]:
         keep = np.zeros(length := len(columns[0]), bool)
         keep[:: max(length // SAMPLE_ROWS, 1)] = True
         for column in columns:
-            keep[
-                np.flatnonzero(~np.asarray((blanked(column) if is_text(column) else column).is_null(nan_is_null=True)))[
-                    :1
-                ]
-            ] = True
+            keep[np.flatnonzero(~is_blank(column))[:1]] = True
         samples.append(sheet.filter(keep))
         numbers.append(start + np.flatnonzero(keep))
         start += length

@@ -36,6 +36,11 @@ def blanked(column: pa.Array) -> pa.Array:
     return pc.if_else(blank, None, column)
 
 
+def is_blank(column: pa.Array) -> Array:
+    """Say which cells of a column of any type have no value."""
+    return np.asarray((blanked(column) if is_text(column) else column).is_null(nan_is_null=True))
+
+
 def decimal_mark(
     name: str, columns: Mapping[str, pa.Array], judged_by: Sequence[str] = ("close",), settled: str | None = None
 ) -> str | None:

@@ -1,6 +1,7 @@
 """Parsing the rows of delimited text, whole or block by block, and telling them from remarks and footers."""
 
 import csv
+import io
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -95,7 +96,8 @@ class RowParser:
 
 def split_line(line: str, separator: str) -> list[str]:
     """Split one line into trimmed cells."""
-    return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
+    rows = csv.reader(io.StringIO(line, newline=""), delimiter=separator, skipinitialspace=True)
+    return [cell.strip() for cell in next(rows, [])]
 
 
 def is_note(cells: Sequence[str]) -> bool:
