@@ -26,7 +26,10 @@ def measure(masks: Array, rows: Array, window: int) -> Array:
         for node in range(window - 1):
             for word in range(words):
                 earlier = masks[rows[at] - node, word]
-                while earlier and (other := node + 64 * word + np.int64(trailing_zeros(earlier)) + 1) < window:
+                while earlier:
+                    other = node + 64 * word + np.int64(trailing_zeros(earlier)) + 1
+                    if other >= window:
+                        break
                     neighbours[node, other >> 6] |= one << np.uint64(other & 63)
                     neighbours[other, node >> 6] |= one << np.uint64(node & 63)
                     earlier &= earlier - one

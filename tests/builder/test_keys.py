@@ -95,7 +95,7 @@ def test_the_disk_cache_does_not_serve_a_kernel_whose_callee_changed(home):
         (home / "inner.py").write_text(f"from featurestore.plugin import kernel\n@kernel\ndef f(): return {value}\n")
         printed.append(subprocess.check_output([sys.executable, "-c", "import outer; print(outer.g())"], text=True))
     assert printed == ["1\n", "22\n"]
-    assert list(home.glob("__pycache__/outer.g*.nbi"))
+    assert list(home.glob("__pycache__/outer.g*.nbc"))
 
 
 def test_a_feature_that_a_plug_in_reads_without_listing_it_is_still_in_its_key(build, home):
