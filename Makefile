@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 INSTALL := $(BIN)/uv pip install -q --python $(BIN)/python -c constraints.txt
+# uv leaves Python to save bytecode on first use. Without it, every process would compile pandas and torch again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint docs bench
 
