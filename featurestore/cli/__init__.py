@@ -11,8 +11,14 @@ from featurestore.errors import FeaturestoreError
 def main() -> None:
     """The process's entry point. Importing pandas and Numba makes many objects and no garbage, so collect less."""
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
     run()
+
+
+def _skip_last_collection() -> None:
+    """Save the time of freeing every object at exit. CUDA's torch loads Triton, which would report them as leaks."""
+    if "triton" not in sys.modules:
+        gc.freeze()
 
 
 def run() -> None:
