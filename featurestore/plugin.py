@@ -52,6 +52,7 @@ if TYPE_CHECKING:
     from featurestore.datasets.readers import Batch as Batch
     from featurestore.datasets.readers import GraphReader as GraphReader
     from featurestore.datasets.readers import Reader as Reader
+    from featurestore.datasets.relations import Relations as Relations
     from featurestore.datasets.scalers import Scaler as Scaler
     from featurestore.errors import FeaturestoreError as FeaturestoreError
     from featurestore.errors import first_line as first_line

@@ -21,4 +21,6 @@ MODELS = {
     "transformer": "sequence:Transformer",
     "itransformer": "sequence:InvertedTransformer",
     "mtgnn": "sequence:Mtgnn",
+    "patchtst": "forecasters:PatchTst",
+    "autoformer": "forecasters:Autoformer",
 }

@@ -1,4 +1,4 @@
-"""What the baselines share: they take the window, label and split of one of the published models."""
+"""What the baselines share: they take the window, label, split and training settings of one of the published models."""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal
@@ -13,6 +13,7 @@ from .transformer_cnn import TransformerCnn
 
 HOSTS = {host.name: host for host in (Cirgnn, Estimate, Msgformer, Ranker, TransformerCnn)}
 BORROWED = {"horizon", "valid", "test", "embargo"}
+TRAINING = {"epochs", "patience", "batch_size", "lr", "weight_decay", "clip"}
 
 
 class BaselineSettings(Settings):
@@ -26,13 +27,21 @@ class NaiveSettings(Settings):
 
 
 class Baseline(Model):
-    """A simple model on the input `x`, the label and the split of the published model that `like` names."""
+    """A simple model on the input `x`, the label and the split of the published model that `like` names.
+
+    A network also starts from that model's training settings, so that both take the same steps.
+    """
 
     Settings: ClassVar[type[Settings]] = BaselineSettings
+    fixed_defaults = False
 
     @classmethod
     def parse_settings(cls, given: Mapping[str, Any]) -> Any:
-        defaults = HOSTS[super().parse_settings(given).like].parse_settings({}).model_dump(include=BORROWED)
+        host, borrowed = (
+            HOSTS[super().parse_settings(given).like],
+            (BORROWED | TRAINING) & cls.Settings.model_fields.keys(),
+        )
+        defaults = host.parse_settings({}).model_dump(include=borrowed)
         return super().parse_settings(defaults | dict(given))
 
     def __init__(self, settings: BaselineSettings) -> None:

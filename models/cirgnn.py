@@ -11,7 +11,8 @@ from torch.nn import functional
 from featurestore import Graph, Price, Snapshot, Window
 from featurestore.plugin import Array, EnsembleFit, Input, Label, Neural, NeuralSettings, Shapes
 
-from .layers import TemporalGraphNetwork, top_k
+from .layers import top_k
+from .temporal_graph import TemporalGraphNetwork
 
 SERIES = ("open", "high", "low", "close", "volume", "amount", "sma_10", "ema_10", "mom_10", "willr_pos_10", "bop")
 
@@ -57,6 +58,7 @@ class Cirgnn(Neural):
 
     name = recipe = "cirgnn"
     Settings = CirgnnSettings
+    cuda_graph = True
     channel = SERIES.index("close")
 
     def inputs(self) -> dict[str, Input]:

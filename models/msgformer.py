@@ -1,6 +1,7 @@
 """MSGformer: a graph over the variables, attention within a window's strongest periods, and then a Transformer."""
 
 from collections.abc import Mapping
+from typing import Literal
 
 import torch
 from pydantic import Field
@@ -10,14 +11,21 @@ from torch.nn import functional
 from featurestore import Price, Window
 from featurestore.plugin import Input, Label, Neural, NeuralSettings, Shapes
 
-from .layers import MixHop, encoder, positions
+from .layers import Dropout, MixHop, encoder, hop_matrices, positions
 
 VARIABLES = ("open", "high", "low", "close", "volume")
 WIDTH, HEADS, SCALES = 64, 8, 3
 
 
 class MsgformerSettings(NeuralSettings):
+    """`scales` and `transformer` switch the network's two halves.
+
+    `mixing` weighs a window's three strongest periods. The paper's "softmax" of their amplitudes saturates on prices,
+    so that the strongest gets all the weight. "share" gives each its share of their total amplitude.
+    """
+
     scales: bool = True
+    mixing: Literal["softmax", "share"] = "softmax"
     transformer: bool = True
     window: int = Field(96, ge=8)
     dropout: float = Field(0.2, ge=0, lt=1)
@@ -29,16 +37,20 @@ class MsgformerSettings(NeuralSettings):
 
 
 class VariableGraph(nn.Module):
+    """Spreads each step over one node for each variable, mixes the nodes over a learned graph, and gathers them."""
+
     def __init__(self, nodes: int) -> None:
         super().__init__()
         self.ends = nn.Parameter(torch.randn(2, nodes, 10))
-        self.spread, self.hop = nn.Linear(WIDTH, nodes * 16), MixHop(16, 32, 2, 0.3)
+        self.spread, self.hop = nn.Linear(WIDTH, nodes * 16), MixHop(16, 32, depth=2)
         self.gather, self.norm = nn.Linear(nodes * 32, WIDTH), nn.LayerNorm(WIDTH)
 
     def forward(self, x: Tensor) -> Tensor:
-        nodes = self.spread(x).unflatten(-1, (-1, 16)).transpose(1, 2).contiguous()
-        mixed = functional.gelu(self.hop(nodes, (self.ends[0] @ self.ends[1].T).relu().softmax(-1)))
-        return self.norm(x + self.gather(mixed.transpose(1, 2).flatten(2)))
+        # Spreading, hopping and projecting are all linear and the same for every step, so they make one matrix.
+        hops = hop_matrices((self.ends[0] @ self.ends[1].T).relu().softmax(-1), self.hop.depth, retain=0.3)
+        mix = torch.einsum("jnm,joc->nomc", hops, self.hop.weights()).flatten(2).flatten(0, 1)
+        bias = mix @ self.spread.bias + self.hop.project.bias.repeat(hops.shape[-1])
+        return self.norm(x + self.gather(functional.gelu(functional.linear(x, mix @ self.spread.weight, bias))))
 
 
 class SegmentAttention(nn.Module):
@@ -48,7 +60,7 @@ class SegmentAttention(nn.Module):
         super().__init__()
         self.project, self.out = nn.Linear(WIDTH, 3 * WIDTH), nn.Linear(WIDTH, WIDTH)
         self.feed = nn.Sequential(nn.Linear(WIDTH, 128), nn.GELU(), nn.Linear(128, WIDTH))
-        self.norms, self.dropout = nn.ModuleList(nn.LayerNorm(WIDTH) for _ in range(2)), nn.Dropout(dropout)
+        self.norms, self.dropout = nn.ModuleList(nn.LayerNorm(WIDTH) for _ in range(2)), Dropout(dropout)
 
     def forward(self, x: Tensor, periods: Tensor) -> Tensor:
         segment = torch.arange(x.shape[1], device=x.device) // periods[:, None]
@@ -62,18 +74,22 @@ class SegmentAttention(nn.Module):
 class ScaleBlock(nn.Module):
     """Periods are chosen for each sample. Averaged over a batch, later windows would shape earlier forecasts."""
 
-    def __init__(self, nodes: int, dropout: float) -> None:
+    def __init__(self, nodes: int, settings: MsgformerSettings) -> None:
         super().__init__()
-        self.graphs, self.attention = (
-            nn.ModuleList(VariableGraph(nodes) for _ in range(SCALES)),
-            SegmentAttention(dropout),
-        )
+        self.graphs = nn.ModuleList(VariableGraph(nodes) for _ in range(SCALES))
+        self.attention, self.mixing = SegmentAttention(settings.dropout), settings.mixing
+
+    def strongest(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Each sample's strongest periods, and their weights. Both are [B, SCALES]."""
+        amplitudes, frequencies = torch.fft.rfft(x.float(), dim=1).abs().mean(-1)[:, 1:].topk(SCALES)
+        weights = amplitudes.softmax(-1) if self.mixing == "softmax" else functional.normalize(amplitudes, 1)
+        return x.shape[1] // (frequencies + 1), weights
 
     def forward(self, x: Tensor) -> Tensor:
-        amplitudes, frequencies = torch.fft.rfft(x.float(), dim=1).abs().mean(-1)[:, 1:].topk(SCALES)
-        periods = x.shape[1] // (frequencies + 1)
-        scales = [self.attention(graph(x), periods[:, scale]) for scale, graph in enumerate(self.graphs)]
-        return x + (torch.stack(scales, dim=-1) * amplitudes.softmax(-1)[:, None, None]).sum(-1)
+        (periods, weights), mixed = self.strongest(x), x
+        for scale, graph in enumerate(self.graphs):
+            mixed = mixed + weights[:, scale, None, None] * self.attention(graph(x), periods[:, scale])
+        return mixed
 
 
 class Network(nn.Module):
@@ -83,7 +99,7 @@ class Network(nn.Module):
         super().__init__()
         self.embed = nn.Conv1d(variables, WIDTH, 3, padding=1, padding_mode="replicate")
         self.register_buffer("positions", positions(length, WIDTH))
-        self.blocks = nn.Sequential(*(ScaleBlock(variables, settings.dropout) for _ in range(2 * settings.scales)))
+        self.blocks = nn.Sequential(*(ScaleBlock(variables, settings) for _ in range(2 * settings.scales)))
         self.encoder = encoder(WIDTH, HEADS, 128, 2 * settings.transformer, settings.dropout)
         self.decoder = (
             nn.TransformerDecoderLayer(WIDTH, HEADS, 128, settings.dropout, batch_first=True)
@@ -102,11 +118,13 @@ class Msgformer(Neural):
 
     name = recipe = "msgformer"
     Settings = MsgformerSettings
+    cuda_graph = True
     channel = VARIABLES.index("close")
 
     def unused_settings(self) -> dict[str, str]:
+        unused = super().unused_settings() | ({} if self.settings.scales else {"mixing": "with scales=false"})
         has_dropout = self.settings.scales or self.settings.transformer
-        return super().unused_settings() | ({} if has_dropout else {"dropout": "with both its halves off"})
+        return unused | ({} if has_dropout else {"dropout": "with both its halves off"})
 
     def inputs(self) -> dict[str, Input]:
         """Scaling each window makes an earlier z-score by the training rows cancel, so there is none."""

@@ -1,15 +1,18 @@
 """Baseline networks over one window [B, T, features]."""
 
+import math
 from collections.abc import Mapping
 from typing import ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from featurestore.plugin import Neural, NeuralSettings, Shapes
+from featurestore.plugin import Dataset, Neural, NeuralSettings, Shapes
 
 from .baseline import Baseline, BaselineSettings
-from .layers import Last, TemporalGraphNetwork, encoder, positions, top_k
+from .layers import Last, encoder, positions, top_k
+from .temporal_graph import TemporalGraphNetwork
 
 WIDTH = 64
 
@@ -101,10 +104,22 @@ class Lstm(Baseline, Neural):
 
     name = "lstm"
     Settings = SequenceSettings
+    cuda_graph = True
     kind: ClassVar[type[nn.Module]] = LstmNetwork
 
     def network(self, shapes: Shapes, fitted: Mapping[str, Tensor]) -> nn.Module:
         return type(self).kind(shapes["x"][0], shapes["x"][1], self.channel)
+
+    def batch_size(self, dataset: Dataset) -> int:
+        """Where the host's batches are dates, a batch holds as many samples as that many dates do."""
+        if not self.host.by_date:
+            return self.settings.batch_size
+        dates = len(np.unique(dataset.index.time[dataset.rows]))
+        return math.ceil(self.settings.batch_size * len(dataset) / max(dates, 1))
+
+    def loss(self, output: Tensor, target: Tensor) -> Tensor:
+        assert isinstance(self.host, Neural)
+        return self.host.loss(output, target)
 
 
 class AttentiveLstm(Lstm):

@@ -120,6 +120,7 @@ class TransformerCnn(Neural):
 
     name = recipe = "transformer-cnn"
     Settings = TransformerCnnSettings
+    cuda_graph = True
 
     def inputs(self) -> dict[str, Input]:
         settings = self.settings

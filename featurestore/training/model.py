@@ -76,6 +76,8 @@ class Model:
         The column of the input `x` that a price label forecasts.
     by_date : bool
         Whether it looks across the symbols of a date.
+    fixed_defaults : bool
+        False if `parse_settings` chooses defaults by other settings. A run's title then lists all that were given.
 
     Examples
     --------
@@ -93,6 +95,7 @@ class Model:
     recipe: str = ""
     channel = 0
     by_date = False
+    fixed_defaults: ClassVar[bool] = True
 
     def __init__(self, settings: Any) -> None:
         self.settings = settings

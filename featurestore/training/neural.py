@@ -1,6 +1,5 @@
 """The training loop that every network shares."""
 
-import inspect
 import math
 import time
 from collections.abc import Iterator, Mapping
@@ -18,6 +17,7 @@ from featurestore.formatting import figure
 from featurestore.numeric.arrays import Array
 from featurestore.progress import Progress
 from featurestore.training.checkpoints import load_tensors, resume, save_checkpoint, save_tensors
+from featurestore.training.cuda_graphs import CudaGraph, network_inputs
 from featurestore.training.model import Curve, EnsembleFit, Model
 from featurestore.training.settings import NeuralSettings, Settings
 from featurestore.training.targets import each_label
@@ -26,7 +26,7 @@ from featurestore.training.validation import as_loss, scorer
 Batch = dict[str, Any]
 Shapes = Mapping[str, list[int]]
 WEIGHTS = "weights.safetensors"
-SCORING_BATCH = 256
+SCORING_SAMPLES, SCORING_DATES = 256, 8
 
 
 class Neural(Model):
@@ -46,6 +46,9 @@ class Neural(Model):
 
     Settings: ClassVar[type[Settings]] = NeuralSettings
     libraries: ClassVar[tuple[str, ...]] = ("torch",)
+    cuda_graph: ClassVar[bool] = False
+    """Whether to train on CUDA by replaying a recorded graph, which spares a small network the cost of launching
+    each kernel. Its `forward` must then run the same kernels for every batch, and never read a tensor's values."""
     facts: dict[str, Any]
     """What is saved beside the weights of the fit in hand: the inputs' `shapes`, and the `symbols`."""
 
@@ -79,7 +82,12 @@ class Neural(Model):
 
     def optimiser(self, network: nn.Module) -> torch.optim.Optimizer:
         """What takes the steps. By default it is Adam."""
-        return torch.optim.Adam(network.parameters(), self.settings.lr, weight_decay=self.settings.weight_decay)
+        settings, fused = self.settings, self.device().type == "cuda" or None
+        return torch.optim.Adam(network.parameters(), settings.lr, weight_decay=settings.weight_decay, fused=fused)
+
+    def batch_size(self, dataset: Dataset) -> int:
+        """How many samples, or with `by_date` dates, make a batch. By default it is the setting of that name."""
+        return self.settings.batch_size
 
     def inspect_output(self, output: Tensor) -> dict[str, Any]:
         """For a classifier: plain data to keep in `facts`, from the untrained network's output for one batch."""
@@ -95,13 +103,14 @@ class Neural(Model):
         optimiser, measure = self.optimiser(network), None if metric == "loss" else scorer(metric, valid)
         scaler = torch.amp.GradScaler(self.device().type, enabled=self._half(self.device()) == torch.float16)
         curve = resume(fit, network, optimiser)
+        recorded = self._record(network, train)
         while len(curve) < settings.epochs and not _stalled(_losses(curve, metric), settings.patience):
             torch.manual_seed(seed := fit.seed * 100_003 + len(curve))
             network.train()
             started, waited, losses = time.perf_counter(), [0.0], []
             with progress.stage(f"epoch {len(curve) + 1}", len(train)) as advance:
-                for batch in self._batches(train, settings.batch_size, waited, shuffle=True, seed=seed):
-                    loss, count = self._batch_loss(network, batch, fit)
+                for batch in self._batches(train, self.batch_size(train), waited, shuffle=True, seed=seed):
+                    loss, count = self._batch_loss(network, batch, fit, recorded)
                     optimiser.zero_grad()
                     scaler.scale(loss).backward()
                     if settings.clip:
@@ -137,7 +146,7 @@ class Neural(Model):
 
     def _start(self, train: Dataset, fit: EnsembleFit) -> tuple[nn.Module, dict[str, Tensor]]:
         """The untrained network, and the constants that it was made with."""
-        fitted = {name: torch.as_tensor(values).contiguous() for name, values in self.prepare(train).items()}
+        fitted = {name: torch.tensor(values).contiguous() for name, values in self.prepare(train).items()}
         shapes = {name: list(values.shape[1:]) for name, values in train.read(train.rows[:1]).items()}
         self.facts = {"shapes": shapes, "symbols": train.index.symbols}
         torch.manual_seed(fit.seed)
@@ -149,18 +158,24 @@ class Neural(Model):
             self.facts |= self.inspect_output(self._forward(network.eval(), batch))
         return network, fitted
 
+    def _record(self, network: nn.Module, train: Dataset) -> CudaGraph | None:
+        if not self.cuda_graph or self.device().type != "cuda":
+            return None
+        batch = next(self._batches(train, self.batch_size(train), [0.0]))
+        with self._precision():
+            return CudaGraph(network.train(), batch)
+
     def _forecasts(self, network: nn.Module, dataset: Dataset, fit: EnsembleFit) -> Array:
         found, width = [], len(each_label(dataset.loaded.label))
         network.eval()
         with torch.inference_mode():
-            for batch in self._batches(dataset, self._scoring_size, [0.0]):
+            for batch in self._batches(dataset, self._scoring_size(dataset), [0.0]):
                 values = fit.target.decode(self.forecast(self._forward(network, batch, precise=True)), batch)
-                found.append((values[batch["mask"]] if self.by_date else values).cpu().numpy())
+                found.append(self._samples(values, batch))
         result = np.full((len(dataset), width) if width > 1 else len(dataset), np.nan, np.float32)
         trained = np.isin(dataset.index.names, self.facts["symbols"])
-        result[trained[dataset.index.symbol[dataset.ordered]] | (not self.by_date)] = np.concatenate(
-            [result[:0], *found]
-        )
+        if found:
+            result[trained[dataset.index.symbol[dataset.ordered]] | (not self.by_date)] = torch.cat(found).cpu().numpy()
         return result
 
     def load(self, fit: EnsembleFit) -> tuple[nn.Module, list[str]]:
@@ -190,9 +205,12 @@ class Neural(Model):
             raise FeaturestoreError(f"This machine has no {name} device; give --set device=auto.")
         return torch.device(name)
 
-    @property
-    def _scoring_size(self) -> int:
-        return self.settings.batch_size if self.by_date else SCORING_BATCH
+    def _scoring_size(self, dataset: Dataset) -> int:
+        return max(self.batch_size(dataset), SCORING_DATES if self.by_date else SCORING_SAMPLES)
+
+    def _samples(self, values: Tensor, batch: Batch) -> Tensor:
+        """A batch's values with one row for each sample. Indexing by the mask itself would wait for the device."""
+        return values.flatten(0, 1).index_select(0, batch["present"]) if self.by_date else values
 
     def _half(self, device: torch.device) -> torch.dtype | None:
         if device.type == "cpu" or not self.settings.mixed_precision:
@@ -203,19 +221,23 @@ class Neural(Model):
             else torch.float16
         )
 
-    def _forward(self, network: nn.Module, batch: Batch, *, precise: bool = False) -> Tensor:
+    def _precision(self, *, precise: bool = False) -> torch.autocast:
         device = self.device()
         half = None if precise else self._half(device)
-        with torch.autocast(device.type, half, enabled=half is not None):
-            output = network(
-                **{name: batch[name] for name in inspect.signature(network.forward).parameters if name in batch}
-            )
+        return torch.autocast(device.type, half, enabled=half is not None, cache_enabled=not self.cuda_graph)
+
+    def _forward(
+        self, network: nn.Module, batch: Batch, recorded: CudaGraph | None = None, *, precise: bool = False
+    ) -> Tensor:
+        with self._precision(precise=precise):
+            output = recorded(batch) if recorded else network(**network_inputs(network, batch))
         return output.float().squeeze(-1) if output.ndim == 2 and not self.by_date else output.float()
 
-    def _batch_loss(self, network: nn.Module, batch: Batch, fit: EnsembleFit) -> tuple[Tensor, int]:
-        output, target = self._forward(network, batch), fit.target.encode(batch)
-        if self.by_date:
-            output, target = output[batch["mask"]], target[batch["mask"]]
+    def _batch_loss(
+        self, network: nn.Module, batch: Batch, fit: EnsembleFit, recorded: CudaGraph | None = None
+    ) -> tuple[Tensor, int]:
+        output = self._samples(self._forward(network, batch, recorded), batch)
+        target = self._samples(fit.target.encode(batch), batch)
         if self.forecast(output).shape != target.shape:
             raise FeaturestoreError(
                 f"{self.name} gave the shape {tuple(output.shape)}; it must give one number for each sample and label."
@@ -225,10 +247,9 @@ class Neural(Model):
     def _validate(self, network: nn.Module, valid: Dataset, fit: EnsembleFit) -> float:
         network.eval()
         with torch.inference_mode():
-            losses = [
-                self._batch_loss(network, batch, fit) for batch in self._batches(valid, self._scoring_size, [0.0])
-            ]
-        return sum(float(loss) * count for loss, count in losses) / len(valid)
+            batches = self._batches(valid, self._scoring_size(valid), [0.0])
+            losses = [self._batch_loss(network, batch, fit) for batch in batches]
+            return float(torch.stack([loss * count for loss, count in losses]).sum()) / len(valid)
 
     def _batches(self, dataset: Dataset, size: int, waited: list[float], **order: Any) -> Iterator[Batch]:
         """Batches on the device. The time spent getting them is added to `waited[0]`."""
@@ -243,6 +264,8 @@ class Neural(Model):
             if self.by_date and columns is not None:
                 batch = {name: values[:, columns] for name, values in batch.items()}
                 batch["mask"] &= columns >= 0
+            if self.by_date:
+                batch["present"] = batch["mask"].flatten().nonzero()[:, 0]
             batch = {name: values.to(device, non_blocking=device.type == "cuda") for name, values in batch.items()}
             waited[0] += time.perf_counter() - started
             yield batch

@@ -62,7 +62,7 @@ class RunPlan:
             "model": source.name,
             "name": chosen.name,
             "settings": _as_json(chosen),
-            "changed": _as_json(chosen, include={*given, "parameters"}, exclude_defaults=True),
+            "changed": _as_json(chosen, include={*given, "parameters"}, exclude_defaults=chosen.fixed_defaults),
             "horizon": chosen.label().horizon,
             "entry": chosen.label().entry,
             "version": snapshot.manifest.ref,

@@ -110,8 +110,9 @@ def restore_model(run: Run, given: type | None = None) -> Model:
     settings = run.record["settings"].copy()
     if settings.get("device") != "cpu":  # A run from a GPU must also score on a machine that has none.
         settings["device"] = "auto"
-    if "code_hash" not in run.record:  # Release 0.1.0 fitted a user's network by MSE, whatever its label.
-        settings = settings | {"loss": "mse"}
+    if "code_hash" not in run.record:
+        # Release 0.1.0 fitted a user's network by MSE, whatever its label, and ESTIMATE's clusters only once.
+        settings = {"recluster": 0} | settings | {"loss": "mse"}
     return kind(kind.parse_settings({name: settings[name] for name in settings.keys() & kind.Settings.model_fields}))
 
 

@@ -15,13 +15,14 @@ from support import planted
 QUICK = {
     "cirgnn": {"lr": 2e-3, "max_samples": 2000},
     "mtgnn": {"lr": 2e-3, "max_samples": 2000},
-    "estimate": {"lr": 5e-3, "batch_size": 8, "weight_decay": 0, "window": 5},
+    "estimate": {"lr": 5e-3, "batch_size": 8, "window": 5},
     "msgformer": {"lr": 1e-3, "window": 12, "max_samples": 2000},
     "transformer-cnn": {"max_samples": 500, "batch_size": 16, "dropout": 0.1},
     "jkx-cnn": {"days": 5, "lr": 3e-4, "max_samples": 2000, "batch_size": 32, "seeds": 1},
     "scaled-cnn": {"lr": 5e-3, "epochs": 4, "seeds": 2},
     "scaled-trees": {"epochs": 20},
     "cnn": {"epochs": 5, "lr": 3e-3},
+    "patchtst": {"lr": 3e-3},
     "ranker": {"epochs": 20, "entry": "close", "seeds": 1},
     "lightgbm": {"epochs": 20},
 }
@@ -30,6 +31,7 @@ NETWORKS = [name for name in models() if issubclass(find_model(name), Neural)]
 
 def settings(name, **changes):
     shared = {"horizon": 1, "epochs": 2, "batch_size": 64, "max_samples": 4000, "test": 0.1}
+    shared |= {"lr": 1e-3} if name in NETWORKS else {}
     return find_model(name).applicable(shared | QUICK.get(name, {}) | changes)
 
 
@@ -67,6 +69,11 @@ VARIANTS = [
 ]
 
 
+def learned(network):
+    """transformers keeps its sinusoidal positions as frozen parameters."""
+    return {key: parameter for key, parameter in network.named_parameters() if parameter.requires_grad}
+
+
 @pytest.mark.parametrize(("name", "variant"), VARIANTS)
 def test_every_parameter_learns_and_no_forecast_depends_on_its_batch(name, variant, markets, monkeypatch):
     kind, start, moved = find_model(name), {}, set()
@@ -74,7 +81,7 @@ def test_every_parameter_learns_and_no_forecast_depends_on_its_batch(name, varia
 
     def watched(self, shapes, fitted):
         network = make(self, shapes, fitted)
-        for key, parameter in network.named_parameters():
+        for key, parameter in learned(network).items():
             start.setdefault(key, parameter.detach().clone())
             parameter.register_hook(lambda gradient, key=key: moved.add(key) if gradient.any() else None)
         return network
@@ -84,7 +91,7 @@ def test_every_parameter_learns_and_no_forecast_depends_on_its_batch(name, varia
         name, markets["noise"], **settings(name) | {"epochs": 1, "max_samples": 96, "test": 0.01, "seeds": 1} | variant
     )
     model, (fit,) = restore_model(run), last_ensemble(run)
-    trained = dict(model.load(fit)[0].named_parameters())
+    trained = learned(model.load(fit)[0])
     assert moved == trained.keys() == {key for key in start if not torch.equal(start[key], trained[key])}
 
     whole = model.dataset(markets["noise"]).with_scalers(run.folds()[0][1]["scalers"])
