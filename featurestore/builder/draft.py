@@ -12,7 +12,7 @@ from featurestore.builder.bars.ingest import Market, ingest
 from featurestore.builder.bars.repair import repair_bars, sourced_parts
 from featurestore.builder.bars.request import IngestRequest
 from featurestore.builder.bars.stored import read_stored
-from featurestore.builder.event_parts import write_static_table
+from featurestore.builder.event_parts import item_links, write_static_table
 from featurestore.builder.graph.lineage import lineage
 from featurestore.builder.graph.planner import Graph, plan
 from featurestore.builder.plugins.context import BuildSettings, PreviousVersion
@@ -23,7 +23,7 @@ from featurestore.market import renames
 from featurestore.numeric import kernels
 from featurestore.progress import Progress
 from featurestore.store.integrity import intact_parts
-from featurestore.store.manifest import Manifest, Table
+from featurestore.store.manifest import Manifest, Table, link_column
 from featurestore.store.versions import Store
 
 
@@ -88,9 +88,10 @@ def write_draft(store: Store, request: Request, inputs: Inputs, pool: Executor) 
     pa.default_memory_pool().release_unused()
     for stage in graph.stages:
         given, facts = inputs.given.get(stage.table), lineage(graph, stage.table)
+        links = item_links(graph.stages, stage.table)
         tables[stage.table] = Table(
-            tuple(stage.columns),
-            write_static_table(store, stage.table, given.rows) if given else (),
+            (*stage.columns, *(link_column(key.removesuffix("_id"), columns) for key, columns in links.items())),
+            write_static_table(store, stage.table, given.rows, links) if given else (),
             stage.keys,  # type: ignore[attr-defined]
             facts | dict(given.state) if given else facts,
             stage.source if isinstance(stage, Lookup) else None,

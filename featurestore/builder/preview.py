@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from featurestore.builder.event_parts import with_links
 from featurestore.builder.graph.planner import plan
 from featurestore.builder.jobs.stored import Guessed, StoredColumns
 from featurestore.builder.jobs.worker import FRAME_COLUMNS, WorkerContext
@@ -57,6 +58,10 @@ class Preview:
     def requests(self, lookup: Lookup) -> tuple[pa.Table, int]:
         """Give the distinct keys that a lookup is asked about, with what it `needs`, and how many rows have one."""
         store, parts = self._worker.store, self._worker.draft.table(lookup.source).parts
+        if lookup.key_columns:  # The version need not have this hash yet.
+            rows = with_links(read_parts(store, parts, lookup.key_columns), {lookup.key: lookup.key_columns})
+            rows = rows.filter(rows[lookup.key].is_valid())
+            return rows.take(np.unique(rows[lookup.key].to_numpy(), return_index=True)[1]), len(rows)
         keys = read_parts(store, parts, [lookup.key])[lookup.key]
         return distinct(store, parts, lookup.key, lookup.needs), len(keys) - keys.null_count
 

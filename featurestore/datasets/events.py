@@ -70,21 +70,27 @@ class EventReader(Reader):
 
 
 class EventMeanReader(EventReader):
-    """Averages the vectors of the events within each bar's look-back.
+    """Averages the vectors of each bar's own events, or of those within a look-back.
 
     A look-back reaches at least to the symbol's previous bar, so that no event falls between two bars. A listing's
-    first bar reaches to the calendar's previous bar.
+    first bar reaches to the calendar's previous bar. Without `mask`, a bar that has no event is left out.
     """
 
-    def __init__(self, index: BarIndex, table: str, column: Column, lookback: np.timedelta64) -> None:
-        first, previous = np.flatnonzero(index.age == 0), np.roll(index.time, 1)
-        previous[first] = index.step_time(first, index.step[first] - 1)
-        super().__init__(index, table, column, np.minimum(index.time - lookback, previous))
+    def __init__(
+        self, index: BarIndex, table: str, column: Column, lookback: np.timedelta64 | None = None, *, mask: bool
+    ) -> None:
+        since = _previous_closes(index)
+        if lookback is not None:
+            first = np.flatnonzero(index.age == 0)
+            since[first] = index.step_time(first, index.step[first] - 1)
+            since = np.minimum(index.time - lookback, since)
+        super().__init__(index, table, column, since)
+        self.ready, self._mask = (self.spans[:, 1] > self.spans[:, 0]) | mask, mask
 
     def read(self, name: str, rows: Array, scaler: Scaler | None) -> Batch:
         spans, out = self.spans[rows], np.zeros((len(rows), self.vectors.shape[1]), np.float32)
         gather.pooled(self.vectors, self.line, spans, out)
-        return {name: out, f"{name}_mask": spans[:, 1] > spans[:, 0]}
+        return {name: out} | ({f"{name}_mask": spans[:, 1] > spans[:, 0]} if self._mask else {})
 
 
 class EventSequenceReader(EventReader):
@@ -94,8 +100,7 @@ class EventSequenceReader(EventReader):
     """
 
     def __init__(self, index: BarIndex, table: str, column: Column, bars: int, per_bar: int) -> None:
-        since = np.where(index.age == 0, index.time - BEFORE_LISTING, np.roll(index.time, 1))
-        super().__init__(index, table, column, since)
+        super().__init__(index, table, column, _previous_closes(index))
         self.spans[:, 0] = np.maximum(self.spans[:, 0], self.spans[:, 1] - per_bar)
         self._shape, self._age = (bars, per_bar), index.age
 
@@ -111,6 +116,11 @@ class EventSequenceReader(EventReader):
         times = self.known_at.view(np.int64), self._index.time.view(np.int64)
         gather.sequences(self.vectors, self.line, *times, self.spans, self._age, rows, out, mask, age)
         return {name: out, f"{name}_mask": mask, f"{name}_age": age}
+
+
+def _previous_closes(index: BarIndex) -> Array:
+    """Give the time after which each bar's own events begin."""
+    return np.where(index.age == 0, index.time - BEFORE_LISTING, np.roll(index.time, 1))
 
 
 def _within_listing(index: BarIndex, since: Array) -> Array:

@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from featurestore.datasets import scalers
+from featurestore.datasets.aggregates import select_numbers
 from featurestore.datasets.columns import default_column, select, text_vectors
 from featurestore.datasets.events import EventMeanReader, EventSequenceReader
 from featurestore.datasets.images import StoredImageReader
@@ -16,6 +17,7 @@ from featurestore.datasets.reduction import ReducedReader
 from featurestore.datasets.vectors import VectorReader
 from featurestore.errors import FeaturestoreError, unknown
 from featurestore.numeric.durations import duration
+from featurestore.store.manifest import match_column
 
 LONGEST_WINDOW, LONGEST_SEQUENCE = 100_000, 100_000
 
@@ -48,7 +50,8 @@ class Window(Input):
     Parameters
     ----------
     columns : sequence of str
-        Each is `TABLE.COLUMN`, a bare name that is unique, or a pattern such as "alpha158.*".
+        Each is `TABLE.COLUMN`, a bare name that is unique, or a pattern such as "alpha158.*". It may also be an
+        aggregate of each bar's events, such as "news.count" or "news.likes_mean".
     length : int
         How many bars.
     scale : {"zscore", "minmax", "robust", "rank", "window", None}
@@ -86,7 +89,7 @@ class Window(Input):
     def open(self, index: BarIndex) -> Reader:
         return WindowReader(
             index,
-            select(index.manifest, self.columns, "number"),
+            select_numbers(index.manifest, self.columns),
             self.length,
             scale=self.scale,
             clip=self.clip,
@@ -125,7 +128,8 @@ class Vector(Input):
     Parameters
     ----------
     column : str
-        A vector column, or a table that has one.
+        A vector column, or a table that has one. If its vectors belong to events, such as headlines, each bar has the
+        mean of its own events' vectors.
     mask : bool
         Keep the bars that have no vector. They get zeros, and are false in `NAME_mask`.
     components : int, optional
@@ -146,7 +150,12 @@ class Vector(Input):
         _require_components(self.components)
 
     def open(self, index: BarIndex) -> Reader:
-        reader = VectorReader(index, *select(index.manifest, [self.column], "vector")[0][1], mask=self.mask)
+        table, column = index.manifest.find(self.column, "vector", grain=_grain_of(index, self.column))
+        reader: Reader
+        if index.manifest.reaches_bars(table):
+            reader = VectorReader(index, table, column, mask=self.mask)
+        else:
+            reader = EventMeanReader(index, table, column, mask=self.mask)
         return ReducedReader(reader, self.components) if self.components else reader
 
 
@@ -216,7 +225,7 @@ class Text(Input):
         if not index.manifest.reaches_bars(table):
             if shape := self._sequence:
                 return EventSequenceReader(index, table, column, *shape)
-            return EventMeanReader(index, table, column, duration(self.lookback))
+            return EventMeanReader(index, table, column, duration(self.lookback), mask=True)
         if self.lookback != Text.lookback or self._sequence:
             raise FeaturestoreError(
                 f"A look-back, `bars` and `per_bar` are for events, and {table} has one text for each bar; omit them."
@@ -240,6 +249,11 @@ def input_names(names: Sequence[str], length: int, longest: int) -> tuple[str, .
     if not all(isinstance(name, str) for name in listed):
         raise FeaturestoreError(f"An input's columns are names, such as 'close'; got {names!r}.")
     return listed
+
+
+def _grain_of(index: BarIndex, name: str) -> Literal["bar"] | None:
+    """Look among the vectors of events only if no vector of the bars has this name."""
+    return "bar" if match_column(index.manifest.columns("bar"), name, ["vector"]) else None
 
 
 def _require_name(name: object) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from featurestore.datasets import gather, scalers
+from featurestore.datasets.aggregates import read_numbers
 from featurestore.datasets.columns import Located
 from featurestore.datasets.index import BarIndex
 from featurestore.datasets.scalers import Scaler
@@ -53,7 +54,7 @@ class WindowReader(Reader):
     ) -> None:
         self.length, self.scale, self.clip, self.nulls = length, scale, clip, nulls
         self.columns, self.located = tuple(name for name, _ in selected), [place for _, place in selected]
-        self.values = index.matrix(self.located)
+        self.values = read_numbers(index, self.located)
         units = [("price", "shares", "none").index(column.unit) for _, column in self.located]
         if scale == "rank":
             for column in self.values.T:

@@ -12,6 +12,8 @@ from featurestore.hashing import hash_values
 
 KEYS = ("symbol", "time", "date")
 EVENT_KEYS = ("symbol", "known_at")
+# The key of a table's lineage that names the first period in which values wait for a later build.
+INCOMPLETE = "incomplete_from"
 
 Kind = Literal["number", "category", "text", "image", "vector", "graph", "list"]
 Grain = Literal["bar", "event", "content", "static"]

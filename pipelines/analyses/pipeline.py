@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from types import SimpleNamespace
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -27,6 +26,7 @@ from featurestore.plugin import (
 )
 
 from .analysts import ModelAnalyst, RuleAnalyst
+from .item_fields import ItemFields
 from .options import CLIENT_OPTIONS, AnalysisOptions
 from .prompt import Prompt
 from .template import Template
@@ -140,22 +140,24 @@ class Analyses(PromptTable, Pipeline):
 
 
 class ItemPrompts(PromptTable, ColumnLookup):
-    """A prompt for each distinct text of a column, such as each headline. The template reads it as `item.text`."""
+    """A prompt for each distinct item of a column, such as each headline.
+
+    The template reads the column as `item.text`. If it belongs to a table of events, the template may also read the
+    event's other columns. Items are the same if all that it reads of them is the same.
+    """
 
     name = "item_prompts"
     libraries = ("jinja2",)
 
     def __init__(self, options: AnalysisOptions, context: Context) -> None:
         super().__init__(options, context)
-        template = self.template
-        if template.variables != ["item.text"] or template.events or template.images:
-            raise FeaturestoreError(
-                f"With `input`, each distinct text is asked about once, so the prompt {template.name} can read only "
-                "{{ item.text }}. For a prompt about a bar, leave `input` out and use events()."
-            )
         self.read_column(found := context.column(str(options.input), "text", "category", events=True), context)
         if self.key == "prompt_id":
             raise FeaturestoreError(f"{found.key} is itself a prompt; name a reply or another text as `input`.")
+        self._fields = ItemFields(self.template, found, self.mask, context)
+        if self._fields.columns != (self.input_name,):
+            self.key_columns = self.needs = self._fields.columns
+            self.key = f"item_{text_id(' '.join(self.key_columns))[:6]}_id"
         self._allow_recall([f"the events of {found.events}"] if found.events else [], has_texts=True)
         self._declare(context, (found.key,), None, found.events)
 
@@ -163,7 +165,6 @@ class ItemPrompts(PromptTable, ColumnLookup):
         return Cost(0)
 
     def compute(self, requests: pa.Table) -> pa.Table:
-        items = [SimpleNamespace(text=self.mask(text)) for text in requests[self.input_name].to_pylist()]
-        prompts = [with_images(self.template.fill({"item": item})) for item in items]
+        prompts = [with_images(self.template.fill({"item": item})) for item in self._fields.items(requests)]
         hashes = pa.array(map(text_id, prompts), pa.string())
         return pa.table({self.key: requests[self.key], "prompt_id": hashes, "prompt": pa.array(prompts, pa.string())})

@@ -66,8 +66,13 @@ def test_no_text_falls_between_two_bars(build, encoder, home):
             np.testing.assert_allclose(pooled, np.mean(texts.vector[within].tolist(), axis=0), atol=1e-5)
     monday = snapshot.dataset({"n": fs.Text("news.text")}).sample("AAA", "2020-01-06")["n_pooled"].splitlines()
     assert (monday[0], len(monday)) == ("2020-01-03 23:00 UTC: n5", 15)
-    with pytest.raises(fs.FeaturestoreError, match=r"fs\.Text\('news'\)"):
-        snapshot.dataset({"n": fs.Vector("news_embeddings")})
+    inputs = {"own": fs.Vector("news_embeddings", mask=True), "each": fs.Text("news", per_bar=99)}
+    found = snapshot.dataset(inputs).to_numpy()
+    counts = found["each_mask"].sum(axis=(1, 2))
+    np.testing.assert_allclose(found["own"], found["each"].sum(axis=(1, 2)) / counts.clip(1)[:, None], atol=1e-5)
+    assert found["own_mask"].tolist() == (counts > 0).tolist()
+    present = snapshot.dataset({"own": fs.Vector("news_embeddings")}).to_numpy()
+    np.testing.assert_array_equal(present["own"], found["own"][counts > 0])
 
 
 def test_a_sequence_holds_each_bars_latest_events_with_their_ages(build, encoder):

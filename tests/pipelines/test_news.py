@@ -49,12 +49,21 @@ def asked(server):
     return sorted(call["messages"][-1]["content"] for call in server.calls)
 
 
+def windows(snapshot, *columns):
+    """Read some columns through a dataset, in order of symbol and time."""
+    found = snapshot.dataset({"x": fs.Window(columns, scale=None, nulls="keep")}).to_numpy()
+    return found["x"][np.argsort(found["symbol"], kind="stable"), 0]
+
+
 def test_an_event_belongs_to_the_first_bar_that_closes_at_or_after_it(news):
     formulas = {"n": "news.count", **{name: f"news.likes_{name}" for name in ("sum", "mean", "last")}}
     found = table(news(formulas=formulas), "formulas").fillna(-1)
     assert found.n.tolist() == [0, 1, 3, 0, 1, *[0] * 7, 0, 0, 1, 0, 1, 1, *[0] * 6]
     assert found[list(formulas)][1:4].values.tolist() == [[1, 1, 1, 1], [3, 6, 3, 4], [0, 0, -1, -1]]
     assert fs.check_leaks().leaks == ()
+    read = windows(fs.load(), "news.count", "formulas.*", "news.likes_sum", "news.likes_mean", "news.likes_last")
+    np.testing.assert_array_equal(np.nan_to_num(read[:, [0, 5, 6, 7]], nan=-1), found[list(formulas)])
+    np.testing.assert_array_equal(read[:, 1:5], windows(fs.load(), "formulas.*"))
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -137,9 +146,66 @@ def test_each_distinct_item_is_scored_once_and_aggregates_like_any_number(news, 
     final = table(snapshot, "formulas")
     assert final["mean"][2] == pytest.approx(np.mean([score_of(f"Rate: {text}") for text in NEWS.headline[1:4]]))
     assert capped["sum"].isna().any()
+    for version, expected in ((fs.load("@1"), capped), (snapshot, final)):
+        np.testing.assert_allclose(windows(version, "news.score_mean", "tone.score_sum"), expected[["mean", "sum"]])
     assert capped[["mean", "sum"]].fillna(final).equals(final[["mean", "sum"]])
     assert snapshot.sql("SELECT stance FROM news WHERE text = 'rates rise'").stance[0] in ("up", "down")
     assert fs.check_leaks().leaks == ()
+
+
+def test_an_items_prompt_reads_its_other_columns_and_equal_items_are_asked_once(news, server, home, cli):
+    template = "{{ item.text }} for {{ item.symbol }}, {{ item.likes }}{{ '!' if item.market_wide }}"
+    tone = asking(server, home, "tone", template) | {"input": "news.text", "reveal": True}
+    settings = {"tables": {"tone": tone}, "formulas": {"mean": "news.score_mean"}, "max_calls": 9}
+    plain, scored = news(), news(**settings)
+    assert len(asked(server)) == 8
+    assert {"just after for BBB, 16.0", "no likes for AAA, None", "rates rise for *, 8.0!"} < set(asked(server))
+    prompts = [f"just after for {rest}" for rest in ("AAA, 2.0", "BBB, 16.0")]
+    assert list(scored.sql("FROM news WHERE text = 'just after' ORDER BY symbol").score) == list(map(score_of, prompts))
+    assert table(scored, "formulas")["mean"][17] == pytest.approx(score_of(prompts[1]))
+    more = [("BBB", "2020-01-10 10:00:00", "just after", 16), ("AAA", "2020-01-10 10:00:00", "new", 1)]
+    pd.concat([NEWS, pd.DataFrame(more, columns=NEWS.columns)]).to_csv("news.csv", index=False)
+    grown, rebuilt = news(**settings), news(store=home / "fresh", **settings)
+    assert (len(server.calls), parts(grown)["formulas"]) == (9, parts(rebuilt)["formulas"])
+    assert parts(grown)["news"] == parts(rebuilt)["news"]
+    assert fs.check_leaks().leaks == ()
+    (home / "tone.j2").write_text(HEADER + "{{ item.text }} on {{ item.known_at.day }}")
+    assert ["new", "9"] in map(str.split, cli("llm", "plan")[1].splitlines())
+    assert list(fs.build(tables={"tone": ""}, formulas={"mean": ""}).sql("FROM news")) == list(plain.sql("FROM news"))
+
+
+@pytest.mark.parametrize(
+    ("template", "message"),
+    [
+        ("{{ item.text }} {{ item.lieks }}", "did you mean 'item.likes'"),
+        ("{{ item.text }} {{ rsi_2 }}", "can read only the item"),
+        ("{{ item.text }} {{ item.known_at }}", "masks dates"),
+    ],
+)
+def test_an_items_prompt_reads_nothing_else(template, message, news, server, home):
+    tone = asking(server, home, "tone", template) | {"input": "news.text", "reveal": True, "mask": ["dates"]}
+    with pytest.raises(fs.FeaturestoreError, match=message):
+        news(tables={"tone": tone}, max_calls=9)
+
+
+def test_a_model_that_remembers_is_found_out_after_its_knowledge_cutoff(build, fake_openai, home):
+    bars = market(list("ABCDE"), 30)
+    rows = bars.assign(at=bars.date + pd.Timedelta(hours=10), text=[f"n{row}" for row in range(len(bars))])
+    rows[["symbol", "at", "text"]].rename(columns={"text": "body"}).assign(likes=1).to_csv("news.csv", index=False)
+    ahead = (bars.groupby("symbol").close.shift(-1) / bars.close - 1).fillna(0)
+    answers = dict(zip(rows.text, ahead * np.where(bars.date <= "2020-01-23", 1, -1), strict=True))
+    fake_openai.reply = lambda body: completion(
+        json.dumps({"score": answers[body["messages"][-1]["content"]], "stance": "up", "reason": ""})
+    )
+    tone = asking(fake_openai, home, "tone", "{{ item.text }}")
+    tone |= {"input": "news.body", "reveal": True, "knowledge_cutoff": "2020-01-23"}
+    data = {"news": {"file": "news.csv", "known_at": "at"}}
+    snapshot = build(bars, pipelines=[], data=data, tables={"tone": tone}, max_calls=150)
+    scores = fs.compute("news.score_mean", snapshot).rename(columns={"value": "score"})
+    found = fs.evaluate(scores, snapshot)
+    sides = [found[side][name] for side in ("before_cutoff", "after_cutoff") for name in ("times", "rank_ic")]
+    assert sides == pytest.approx([15, 1, 14, -1])
+    assert "<td>rank_ic</td><td>1</td><td>-1</td>" in fs.report(scores, "r.html", snapshot=snapshot).read_text()
 
 
 @pytest.mark.parametrize(

@@ -12,12 +12,10 @@ from featurestore.builder.jobs.stored_events import EventReader
 from featurestore.builder.plugins.features import StoredValues
 from featurestore.errors import FeaturestoreError
 from featurestore.numeric.arrays import Array
-from featurestore.store.manifest import EVENT_KEYS, Manifest, Part
+from featurestore.store.manifest import EVENT_KEYS, INCOMPLETE, Manifest, Part
 from featurestore.store.parts import read_parts
 from featurestore.store.versions import Store
 
-# The key of a table's lineage that names the first period in which values wait for a later build.
-INCOMPLETE = "incomplete_from"
 
 
 class StoredColumns:

@@ -1,6 +1,6 @@
 """What a pipeline may ask while it declares its tables. Nothing here changes anything."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -17,7 +17,7 @@ from featurestore.market.events.chunks import Chunk, SortedEvents
 from featurestore.numeric.arrays import Array
 from featurestore.progress import SILENT, Progress
 from featurestore.store.integrity import damage
-from featurestore.store.manifest import Kind, Manifest, Part
+from featurestore.store.manifest import Kind, Manifest, Part, is_link
 from featurestore.store.parts import open_part, read_parts
 from featurestore.store.versions import Store
 
@@ -40,16 +40,26 @@ class PreviousVersion:
 
     def rows(self, table: str) -> pa.Table | None:
         """Give a table's rows, unless it is absent, damaged or being replaced."""
-        return read_parts(self.store, parts) if (parts := self._parts(table)) else None
+        return self._read(table, parts) if (parts := self._parts(table)) else None
 
     def events(self, table: str) -> SortedEvents | None:
         """Give a table of events as `rows` would, but leave it on disk until some of it is needed."""
         if not (parts := self._parts(table)):
             return None
         # Parquet holds text in about a quarter of the room that it takes in memory.
-        chunks = [Chunk(part.rows, 4 * part.bytes, partial(read_parts, self.store, [part]), part) for part in parts]
-        schema = open_part(self.store, parts[0], columns=()).schema_arrow
+        chunks = [Chunk(part.rows, 4 * part.bytes, partial(self._read, table, [part]), part) for part in parts]
+        stored = open_part(self.store, parts[0], columns=()).schema_arrow
+        schema = pa.schema([column for column in stored if column.name not in self._added_links(table)])
         return SortedEvents(schema, [chunk for chunk in chunks if chunk.rows], sum(part.rows for part in parts))
+
+    def _read(self, table: str, parts: Sequence[Part], columns: Sequence[str] | None = None) -> pa.Table:
+        rows = read_parts(self.store, parts, columns)
+        return rows.drop_columns([name for name in self._added_links(table) if name in rows.column_names])
+
+    def _added_links(self, table: str) -> list[str]:
+        """Name the hashes that the build added to a table of events; see `Lookup.key_columns`."""
+        described = self.manifest.table(table)  # type: ignore[union-attr]
+        return [one.name for one in described.columns if described.grain == "event" and is_link(one) and one.inputs]
 
     def _parts(self, table: str) -> tuple[Part, ...]:
         if not self.manifest or table not in self.manifest.tables or table == self.replacing:

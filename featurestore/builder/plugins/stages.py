@@ -245,6 +245,9 @@ class Lookup(Stage):
         The table, and its text column, whose distinct values are asked about.
     needs : tuple of str
         Further text columns of `source` that each request holds.
+    key_columns : tuple of str
+        If `source` is a table of events, the columns that together make an input. The build then adds `key` to that
+        table, as a hash of them. It is null where the first of them is.
     content : Reference or None
         A column of any kind, such as an image, that is added to the requests for `compute`.
     meaning : object
@@ -268,6 +271,7 @@ class Lookup(Stage):
     source: str
     key: str
     needs: tuple[str, ...] = ()
+    key_columns: tuple[str, ...] = ()
     content: Reference | None = None
     meaning: object = None
     paid = False

@@ -54,7 +54,10 @@ def event_totals(batches: Iterable[pa.Table], column: str | None, symbols: Seque
     """
     listings = Listings.of(symbols, bars)
     # The rows are count, sum, the number of values (which becomes the mean), and last.
-    totals, order = np.zeros((4, len(listings.times))), np.empty(0, np.int64)
+    # Arrow's pool reuses memory. Fresh pages from the system would cost as much as the join.
+    totals = np.frombuffer(pa.allocate_buffer(4 * listings.times.nbytes)).reshape(4, -1)
+    totals.fill(0)
+    order = np.empty(0, np.int64)
     for batch in batches:
         of_symbol, known_at = symbol_ranges(batch["symbol"]), batch["known_at"].to_numpy().view(np.int64)
         values = batch[column].cast(pa.float64(), safe=False).to_numpy() if column else np.zeros(len(batch))
