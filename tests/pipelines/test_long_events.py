@@ -41,8 +41,7 @@ def shrink(monkeypatch):
         for module, name, size in [
             (chunks, "BATCH_BYTES", 50_000),
             (chunks, "MARK_ROWS", 32),
-            (long_tables, "PIECE_ROWS", 300),
-            (long_tables, "PIECE_BYTES", 16_000),
+            (long_tables, "PIECE", long_tables.PieceSize(rows=300, bytes=16_000)),
             (long_tables, "SAMPLE_ROWS", 9),
             (stored_events, "BATCH_ROWS", 500),
             (asof, "LONG_BATCH", 0),
@@ -116,6 +115,16 @@ def test_a_fault_late_in_a_long_file_is_named_by_its_row(shrink, build):
     save(rows, "p.csv")
     with pytest.raises(fs.FeaturestoreError, match="no at in data row 1,401"):
         fs.add("posts", "p.csv", known_at="at")
+    save(posts(1500).assign(likes=[*range(1234), "many", *range(274)]), "p.csv")
+    with pytest.raises(fs.FeaturestoreError, match=r"'many' is not a number \(data row 1,235\)"):
+        fs.add("posts", "p.csv", known_at="at")
+
+
+def test_a_filing_fits_in_one_cell(build):
+    build(BARS, pipelines=[])
+    rows = posts(9)[:9].assign(body=["Item 1A.\nRisks, and more. " * 40_000, *"abcdefgh"], symbol="AAA")
+    rows.to_csv("p.csv", index=False)
+    assert fs.add("posts", "p.csv", known_at="at").sql("SELECT max(len(body)) AS n FROM posts").n[0] == 1_039_999
 
 
 def test_an_unchanged_file_is_not_read_again_unless_a_symbols_zone_changes(build, home, monkeypatch):

@@ -16,6 +16,7 @@ from featurestore.hashing import text_id
 from featurestore.market.events.columns import as_text, column_names, holds_numbers, is_filled, is_row_numbers
 from featurestore.market.events.settings import EVERY_SYMBOL, EventOptions, Settled
 from featurestore.market.reading.dates import Stamps, parse_stamps
+from featurestore.market.reading.errors import BadCell
 from featurestore.market.reading.headers import plain
 from featurestore.market.reading.long_tables import read_pieces, sample_of
 from featurestore.market.reading.numbers import blanked, decimal_mark, is_blank, is_text, read_numbers
@@ -106,7 +107,10 @@ def _read_piece(
         date_order=stamps.date_order or settled.date_order,
         has_clock=settled.has_clock or not stamps.is_date.all(),
     )
-    values, settled, unused = _read_values(sheet, options, settled, types)
+    try:
+        values, settled, unused = _read_values(sheet, options, settled, types)
+    except BadCell as error:
+        raise BadCell(error.problem, int(row_numbers[filled][error.row])) from None
     if options.market_wide:
         symbols, codes = [EVERY_SYMBOL], np.zeros(len(stamps.values), np.int32)
     else:

@@ -95,6 +95,11 @@ def reject_rows(sheet: Sheet, rows: Rows, symbols: Sequence[str]) -> Array:
     return rejected
 
 
+def settles_conflicts(header: str) -> bool:
+    """Whether a column may say which of two rows for one bar is right."""
+    return headers.plain(header) in SERIES_HEADERS or bool(REVISION_HEADER.fullmatch(headers.plain(header)))
+
+
 def _moments(rows: Rows) -> Array:
     """Microseconds that are equal for one instant, whatever the offset that it was written with."""
     return rows["stamp"].view(np.int64) - np.nan_to_num(rows["offset"]).astype(np.int64) * 60_000_000

@@ -1,4 +1,4 @@
-"""The two refusals that reading a folder can recover from."""
+"""The refusals that reading a folder, or a file in pieces, has to tell apart."""
 
 from featurestore.errors import FeaturestoreError
 
@@ -16,6 +16,14 @@ class NoData(FeaturestoreError):
 
 class AmbiguousValue(FeaturestoreError):
     """The file does not show its date order or its decimal mark. Another file of the same layout may."""
+
+
+class BadCell(FeaturestoreError):
+    """A cell that cannot be read. `row` counts from 0 in the table that was given, which may be a piece of a file."""
+
+    def __init__(self, problem: str, row: int) -> None:
+        super().__init__(f"{problem} (data row {row + 1:,}); mend or blank it.")
+        self.problem, self.row = problem, row
 
 
 def no_rows(name: str) -> NoData:

@@ -4,7 +4,7 @@ import datetime
 import io
 import zipfile
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import pandas as pd
 import pyarrow as pa
@@ -18,6 +18,7 @@ from featurestore.market.reading.errors import UNKNOWN_FORMAT, NoData, no_rows
 from featurestore.market.reading.html_tables import html_tables
 from featurestore.market.reading.inputs import MAX_BYTES, InputFile, refusing_damage
 from featurestore.market.reading.json_tables import read_json
+from featurestore.market.reading.long_text import text_pieces
 from featurestore.market.reading.text import decode, read_text
 from featurestore.market.reading.text_rows import HEAD_LINES
 from featurestore.market.reading.wide import pair_header
@@ -27,12 +28,15 @@ PARQUET, FEATHER = (".parquet", ".pq"), (".feather", ".arrow", ".ipc", ".ftr")
 WORKBOOKS, HTML, JSON = (".xlsx", ".xlsm"), (".html", ".htm"), (".json", ".jsonl", ".ndjson")
 
 
-def is_delimited(file: InputFile) -> bool:
-    """Say whether a file is read as delimited text."""
-    return file.suffix not in (*UNREADABLE, *PARQUET, *FEATHER, ".orc", ".dta", *WORKBOOKS, *HTML, *JSON)
+@dataclass(frozen=True)
+class PieceSize:
+    """About how many `rows` of a Parquet file, or `bytes` of delimited text, are read at a time."""
+
+    rows: int
+    bytes: int
 
 
-def read_cells(file: InputFile, rules: ColumnRules, max_rows: int | None = None) -> Iterator[Cells]:
+def read_cells(file: InputFile, rules: ColumnRules, piece: PieceSize | None = None) -> Iterator[Cells]:
     """Read a file in the format that its suffix names. Any unknown suffix is taken for delimited text.
 
     Parameters
@@ -40,8 +44,8 @@ def read_cells(file: InputFile, rules: ColumnRules, max_rows: int | None = None)
     file : InputFile
     rules : ColumnRules
         They say which row of a text file or a workbook is the header.
-    max_rows : int, optional
-        A Parquet file of more rows comes in pieces of about half this size.
+    piece : PieceSize, optional
+        With it, a long file of Parquet or delimited text comes in several pieces that have the same headers.
 
     Yields
     ------
@@ -54,7 +58,7 @@ def read_cells(file: InputFile, rules: ColumnRules, max_rows: int | None = None)
         if not file.path.stat().st_size:
             raise no_rows(name)
         if suffix in PARQUET:
-            yield from map(Cells, _parquet_pieces(file, rules, max_rows))
+            yield from map(Cells, _parquet_pieces(file, rules, piece and 2 * piece.rows))
         elif suffix in FEATHER:
             yield Cells(_feather(file))
         elif suffix == ".orc":
@@ -73,7 +77,7 @@ def read_cells(file: InputFile, rules: ColumnRules, max_rows: int | None = None)
         elif suffix in JSON:
             yield read_json(name, decode(name, file.read()), rules)
         else:
-            yield read_text(name, decode(name, file.read()), rules)
+            yield from text_pieces(file, rules, piece and piece.bytes)
 
 
 def frame_cells(frame: pd.DataFrame) -> Cells:

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from featurestore.errors import FeaturestoreError
-from featurestore.market.reading.errors import AmbiguousValue
+from featurestore.market.reading.errors import AmbiguousValue, BadCell
 from featurestore.numeric.arrays import Array
 
 BLANKS = pa.array(["", "-", "--", "—", "–", ".", "null", "none", "nan", "na", "n/a", "n.a.", "nat", "<na>", "\\n"])
@@ -175,9 +175,7 @@ def _parse(name: str, column: str, given: pa.Array, decimal: str) -> Array:
     if bad := _first(values, rf"{number}(e[-+]?\d+|[{''.join(MULTIPLES)}])?$|^-?inf$", wanted=False):
         row = pc.index(values, bad).as_py()
         bad = given[row].as_py()[:40]
-        raise FeaturestoreError(
-            f"{name}: the {column} {bad!r} is not a number (data row {row + 1:,}); mend or blank it."
-        )
+        raise BadCell(f"{name}: the {column} {bad!r} is not a number", row)
     values = pc.replace_substring(pc.replace_substring(values, group, ""), decimal, ".")
     for suffix, exponent in MULTIPLES.items():
         values = pc.replace_substring(values, suffix, f"e{exponent}")

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.csv
@@ -14,7 +15,18 @@ from featurestore.market.reading import wide
 from featurestore.market.reading.cells import Cells
 from featurestore.market.reading.columns import DATE_LIKE, ColumnRules, field_of
 from featurestore.market.reading.errors import NoData, no_rows
-from featurestore.market.reading.text_rows import HEAD_LINES, PADDING, RowParser, TextLayout, is_note, split_line
+from featurestore.market.reading.text_rows import (
+    HEAD_LINES,
+    LONGEST_ROW,
+    PADDING,
+    RowParser,
+    TextLayout,
+    is_note,
+    split_line,
+)
+
+if TYPE_CHECKING:
+    from charset_normalizer import CharsetMatch
 
 HEADER_SEPARATORS = (",", ";", "\t", "|", " ")
 ENCODINGS = ["utf_8", "utf_16", "gb18030", "cp1252"]
@@ -31,15 +43,28 @@ BINANCE_HEADERS = (
 
 def decode(name: str, data: bytes) -> str:
     """Turn a file's bytes into text. It may be UTF-8, UTF-16, GBK or Windows-1252."""
+    if _stops_inside_a_character(data):
+        raise cut_character(name)
+    if not (readings := _readings(data)):
+        raise FeaturestoreError(f"{name} is not readable text; save it as UTF-8 CSV.")
+    return str(readings[0])
+
+
+def encodings_of(data: bytes) -> list[str]:
+    """List the encodings that some bytes may be in, the likeliest first."""
+    return [name for reading in _readings(data) for name in reading.could_be_from_charset]
+
+
+def cut_character(name: str) -> FeaturestoreError:
+    """Give the error for a file whose last character is incomplete."""
+    return FeaturestoreError(f"{name} stops in the middle of a character, as if cut off; export it again.")
+
+
+def _readings(data: bytes) -> "list[CharsetMatch]":
     from charset_normalizer import from_bytes
 
-    if _stops_inside_a_character(data):
-        raise FeaturestoreError(f"{name} stops in the middle of a character, as if cut off; export it again.")
     readings = from_bytes(data, cp_isolation=ENCODINGS, threshold=1.0)
-    text = max(readings, key=lambda reading: "utf_8" in reading.could_be_from_charset, default=None)
-    if text is None:
-        raise FeaturestoreError(f"{name} is not readable text; save it as UTF-8 CSV.")
-    return str(text)
+    return sorted(readings, key=lambda reading: "utf_8" not in reading.could_be_from_charset)
 
 
 def _stops_inside_a_character(data: bytes) -> bool:
@@ -81,7 +106,7 @@ def read_text(name: str, text: str, rules: ColumnRules) -> Cells:
         raise no_rows(name)
     parser = RowParser(name, layout)
     with parser.refusing_damaged_rows():
-        table = pa.csv.read_csv(pa.BufferReader(body.encode()), *parser.options())
+        table = pa.csv.read_csv(pa.BufferReader(body.encode()), *parser.options(block_size=LONGEST_ROW))
     padded = any(mark in body for mark in PADDING if mark != layout.separator)
     return parser.last_cells(parser.table(table, padded=padded), text, odd_quotes=body.count('"') % 2 == 1)
 

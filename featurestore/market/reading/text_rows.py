@@ -16,6 +16,9 @@ from featurestore.market.reading.cells import Cells
 from featurestore.market.reading.columns import DATE_LIKE
 
 HEAD_LINES = 60
+# The bytes that a row may have. Arrow reads ahead by dozens of blocks of this size.
+LONGEST_ROW = 2 << 20
+csv.field_size_limit(max(csv.field_size_limit(), 4 * LONGEST_ROW))
 TOTALS = ("Total", "Totals", "Total:", "Grand Total", "Sum", "Summe", "Gesamt", "合计", "总计")
 PROSE = re.compile(r"[^\W\d].*(?:[a-z] |[:：](?![A-Z0-9]))|[#*©]")  # NYSE:KO is a ticker.
 PADDING = ' \t\xa0"'
@@ -32,6 +35,11 @@ class TextLayout:
     skipped: int
     has_header_line: bool
 
+    @property
+    def has_header(self) -> bool:
+        """Whether the names are more than positions."""
+        return self.names[0] != "column 1"
+
 
 class RowParser:
     """Reads every cell as trimmed text, and counts the remarks. Any other row of the wrong width is refused."""
@@ -40,7 +48,7 @@ class RowParser:
         self._name, self._layout, self._notes = name, layout, 0
         self._damaged: list[pa.csv.InvalidRow] = []
 
-    def options(self, block_size: int | None = None) -> tuple[object, object, object]:
+    def options(self, block_size: int) -> tuple[object, object, object]:
         """Give the options of Arrow's CSV readers."""
         names = [str(position) for position in range(self._layout.width)]
         return (
@@ -56,7 +64,12 @@ class RowParser:
         """Turn Arrow's complaint about a row of the wrong width into a refusal that names the row."""
         try:
             yield
-        except pa.ArrowInvalid:
+        except pa.ArrowInvalid as error:
+            if "straddl" in str(error):
+                raise FeaturestoreError(
+                    f"{self._name} has a row of over 2 MB, or a quote that is never closed; "
+                    "mend the quote, or save the table as Parquet."
+                ) from None
             if not self._damaged:
                 raise
             row = self._damaged[0]
@@ -83,7 +96,7 @@ class RowParser:
         if may_be_cut and any(layout.names[layout.width :]):
             raise FeaturestoreError(f"{self._name} stops in the middle of a row, as if cut off; export it again.")
         notes = self._notes + rows_read - len(table)
-        return Cells(table, not may_be_cut, notes, has_header=layout.names[0] != "column 1")
+        return Cells(table, not may_be_cut, notes, has_header=layout.has_header)
 
     def _judge(self, row: pa.csv.InvalidRow) -> str:
         cells = split_line(row.text, self._layout.separator)

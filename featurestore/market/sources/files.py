@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,13 +11,14 @@ import pandas as pd
 from featurestore.errors import FeaturestoreError, some
 from featurestore.market.raw import Layout, RawBars, SkippedFile
 from featurestore.market.reading import file_names
+from featurestore.market.reading.bar_pieces import bar_pieces
 from featurestore.market.reading.bars import Origin, read_bars
 from featurestore.market.reading.bulk import read_plain
 from featurestore.market.reading.cells import Cells
 from featurestore.market.reading.closes import MaybeSeries
 from featurestore.market.reading.columns import ColumnRules
-from featurestore.market.reading.errors import EMPTY, UNKNOWN_FORMAT, AmbiguousValue, NoData, no_rows
-from featurestore.market.reading.formats import frame_cells, read_cells
+from featurestore.market.reading.errors import EMPTY, UNKNOWN_FORMAT, AmbiguousValue, BadCell, NoData, no_rows
+from featurestore.market.reading.formats import PieceSize, frame_cells, read_cells
 from featurestore.market.reading.inputs import InputFile, input_files, refusing_damage
 from featurestore.market.reading.layouts import Hints, Settled
 from featurestore.market.reading.qlib import find_qlib_folders, read_qlib
@@ -28,7 +30,7 @@ from featurestore.progress import SILENT, Progress
 __all__ = ["Hints", "read_files", "read_frame"]
 
 GROUP = 100
-PIECE_ROWS = 2_500_000
+PIECE = PieceSize(rows=1_250_000, bytes=32 << 20)
 
 
 def nothing_settled(key: str) -> Layout | None:
@@ -107,14 +109,19 @@ def read_files(
 
 @dataclass
 class _Reader:
-    """One pass over a source's files, with what its earlier files have shown."""
+    """One pass over a source's files, with what its earlier files have shown.
+
+    `ambiguous` has the files that wait for another to show how they are read, each with whether it is the source's
+    only one. `pieces_read` has the number of rows in each finished piece of a file that is being read or waits.
+    """
 
     hints: Hints
     settled: Settled
     is_lone: bool
     has_bars: bool = False
     layouts: dict[str, Layout] = field(default_factory=dict)
-    ambiguous: list[InputFile] = field(default_factory=list)
+    ambiguous: dict[InputFile, bool] = field(default_factory=dict)
+    pieces_read: dict[InputFile, dict[int, int]] = field(default_factory=dict)
     unnamed: dict[InputFile, MaybeSeries] = field(default_factory=dict)
     skipped: dict[str, NoData] = field(default_factory=dict)
     spellings: dict[str, dict[str, tuple[np.datetime64, np.datetime64]]] = field(default_factory=dict)
@@ -154,12 +161,12 @@ class _Reader:
             except NoData as error:
                 yield self._skip(file.name, error)
             except AmbiguousValue:
-                self.ambiguous.append(file)
+                self.ambiguous[file] = self.is_lone and len(tables) == 1
 
     def finish(self) -> Iterator[RawBars | SkippedFile]:
         """Read the files that had to wait, and refuse a source in which no file has bars."""
-        for file in self.ambiguous:
-            yield from self._read_file(file, is_lone=False, may_guess=True)
+        for file, is_lone in self.ambiguous.items():
+            yield from self._read_file(file, is_lone, may_guess=True)
         only_series = not self.has_bars
         for file, doubt in self.unnamed.items():
             yield from (
@@ -176,10 +183,31 @@ class _Reader:
         return SkippedFile(name, error.reason)
 
     def _read_file(self, file: InputFile, is_lone: bool, may_guess: bool = False) -> Iterator[RawBars]:
+        """Read a file's pieces. One that is ambiguous is passed over, since a later one may show how it is read."""
+        rules, finished = ColumnRules.parse("bars", self.hints.columns), self.pieces_read.setdefault(file, {})
+        doubt: AmbiguousValue | None = None
+        rows_before, named_by_file = 0, set[str]()
         with refusing_damage(file.name):
             origin = Origin((file.name,), np.array([file.saved]), (file.location,), None, is_lone, may_guess or is_lone)
-            for cells in read_cells(file, ColumnRules.parse("bars", self.hints.columns), PIECE_ROWS):
-                yield self._read(cells, origin)
+            for number, cells in enumerate(bar_pieces(file.name, partial(read_cells, file, rules, PIECE), rules)):
+                try:
+                    if number not in finished:
+                        finished[number] = len(bars := self._read(cells, origin))
+                        named_by_file |= set() if "symbol" in bars.layout.columns else set(bars.symbols)
+                        yield bars
+                except BadCell as error:
+                    raise BadCell(error.problem, rows_before + error.row) from None
+                except AmbiguousValue as error:
+                    doubt = doubt or error.with_traceback(None)
+                except NoData as error:
+                    if error.reason != EMPTY:
+                        raise FeaturestoreError(str(error)) if finished else error from None
+                rows_before += finished.get(number, len(cells.table))
+        if len(named_by_file) > 1:
+            raise FeaturestoreError(f"{file.name} could be {some(sorted(named_by_file))}; name it after its symbol.")
+        if doubt or not finished:
+            raise doubt or no_rows(file.name)
+        del self.pieces_read[file]
 
     def _read(self, cells: Cells, origin: Origin) -> RawBars:
         bars, spellings = read_bars(cells, origin, self.hints, self._known)
