@@ -7,13 +7,16 @@ from collections.abc import Callable
 
 import numpy as np
 
+from featurestore.errors import FeaturestoreError
 from featurestore.market.raw import ACTIONS, PRICES, RawBars, SeriesKind
+from featurestore.market.reading.numbers import tick
 from featurestore.market.symbols import implied_calendar, is_index
 from featurestore.numeric.arrays import Array, Rows, take
 
 YIELDS = ("^IRX", "^FVX", "^TNX", "^TYX")  # Yahoo's Treasury yields
 MISSING_CODES = (-99.99, -999, -9999, -99999)
-# A zero stands for a missing price if the series stood above `HIGH_LEVEL`, and `PLUNGE` times its usual move.
+# A fall to zero of over `PLUNGE` times the series' usual move marks a missing price. Below `HIGH_LEVEL` it may also be
+# the cut of a rate, so there the user must say which it is.
 HIGH_LEVEL, PLUNGE, RECENT = 5.0, 12.0, 20
 
 
@@ -52,7 +55,7 @@ def also_usable(
             values = own[name]
             valid = np.isfinite(values) & (~np.isin(values, MISSING_CODES) if is_rate else values > 0)
             if name == "close" and kind is None and _may_be_rate(symbol, own):
-                valid |= alone & _is_level(values, earlier["close"])
+                valid |= _is_level(symbol, own["date"], np.where(alone, values, np.nan), earlier["close"])
             complete &= valid | (np.isnan(values) & (name != "close") & (alone | (name in absent)))
         usable[run] = complete
     return usable & ~priced
@@ -70,17 +73,39 @@ def _may_be_rate(symbol: str, rows: Rows) -> bool:
     return not traded and (is_index(symbol) or implied_calendar(symbol) is None)
 
 
-def _is_level(closes: Array, earlier: Array) -> Array:
-    """Mark the zeros and negative values that are real, and not a vendor's marks for a missing price."""
+def _is_level(symbol: str, dates: Array, closes: Array, earlier: Array) -> Array:
+    """Mark the zeros and negative values that are real, and not a vendor's marks for a missing price.
+
+    The first real one shows that the series is a rate, and then all later ones are real. Doubt is refused.
+    """
     real = (closes <= 0) & np.isfinite(closes) & ~np.isin(closes, MISSING_CODES)
+    may_all_be_marks = np.isin(closes[real], (0, -1)).all()
     for row in np.flatnonzero(real) if not (earlier <= 0).any() else ():
         recent = np.append(earlier, closes[:row][closes[:row] > 0])[-RECENT:]
-        if not len(recent) or recent[-1] < max(
-            HIGH_LEVEL, PLUNGE * np.median(np.abs(np.diff(recent, prepend=recent[0])))
-        ):
+        # A fund may be quoted at zero before its launch, so a first row is compared with the rows after it.
+        nearby = recent if len(recent) else closes[closes > 0][:RECENT][::-1]
+        if not len(nearby) or not _is_far_from_zero(nearby):
             break
-        real[row] = False
+        if len(recent) and recent[-1] >= HIGH_LEVEL:
+            real[row] = False
+        elif may_all_be_marks:
+            raise _rate_or_price(symbol, dates[row], closes[row])
+        else:
+            break
     return real
+
+
+def _is_far_from_zero(closes: Array) -> bool:
+    """Whether the last of some closes is many usual moves above zero."""
+    usual_move = np.median(np.abs(np.diff(closes, prepend=closes[0])))
+    return bool(closes[-1] >= PLUNGE * max(usual_move, tick(closes)))
+
+
+def _rate_or_price(symbol: str, date: np.datetime64, close: float) -> FeaturestoreError:
+    return FeaturestoreError(
+        f"{symbol} is {close:g} on {date}, which may be a real level or the mark of a missing price; "
+        "give --series rate to store it, or --series price to set it aside."
+    )
 
 
 def may_double(symbol: str, kind: SeriesKind | None, rows: Rows) -> bool:

@@ -94,6 +94,21 @@ def test_a_funds_zero_is_a_missing_price_in_an_update_as_in_a_rebuild(load):
 
 
 @pytest.mark.parametrize(
+    "values", [[1.21, 1.22, 1.2, 0, 1.23], [1, 1, 1, 0, 1], [0, 1.21, 1.22, 1.2, 1.23], [2.5, 2.51, 2.52, 2.5, -1]]
+)
+def test_a_low_series_that_plunges_to_zero_must_be_called_a_price_or_a_rate(values, load):
+    with pytest.raises(fs.FeaturestoreError, match=r"R is (0|-1) on .*--series rate to store it, or --series price"):
+        load(closes(values))
+    assert table(load(closes(values), series="price")).close.tolist() == [value for value in values if value > 0]
+    assert table(load(closes(values), series="rate", name="rate")).close.tolist() == values
+
+
+@pytest.mark.parametrize("values", [[0.04, 0.04, 0.01, 0.01, 0], [0.5, 0, -0.3, 0.2], [0, 0.5, 0.1, 0.9]])
+def test_a_series_that_moves_near_zero_may_reach_it(values, load):
+    assert table(load(closes(values))).close.tolist() == values
+
+
+@pytest.mark.parametrize(
     "share",
     [closes(RATES, "600519.SH"), closes(RATES).assign(volume=100), closes(RATES).assign(open=1, high=2, low=-1)],
 )
