@@ -227,7 +227,8 @@ def add(
     date_format, decimal : str, optional
         How the file writes dates, and its decimal mark.
     units : mapping, optional
-        The unit of each column whose name does not show it: `per-share`, `shares`, `money` or `none`.
+        The unit of each column whose name does not show it: `per-share`, `shares`, `money` or `none`. Values that
+        allow for the same splits as the source's prices are `adjusted-per-share` or `adjusted-shares`.
     year_to_date : bool, optional
         Whether the values are sums since the first of January, from which quarters are derived.
     format : {"sec", "tushare", "tushare-daily"}, optional

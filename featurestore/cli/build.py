@@ -110,7 +110,10 @@ def add(
     period: Annotated[str | None, text("The column that says which period a row is about.", "COLUMN")] = None,
     date_format: Annotated[str | None, text("The file's dates, such as %d/%m/%Y.", "FORMAT")] = None,
     decimal: Annotated[str | None, text("The file's decimal mark.", ".|,")] = None,
-    unit: Annotated[list[str] | None, text("A column's unit: per-share, shares, money or none.", "COLUMN=UNIT")] = None,
+    unit: Annotated[
+        list[str] | None,
+        text("A column's unit: per-share, shares, money, none, adjusted-per-share or adjusted-shares.", "COLUMN=UNIT"),
+    ] = None,
     year_to_date: Annotated[bool | None, typer.Option("--year-to-date", help="Values are sums since January.")] = None,
     format: Annotated[str | None, text("Fundamentals: sec, tushare or tushare-daily.", "NAME")] = None,
     tag: Annotated[list[str] | None, text("With --format sec, one more XBRL tag.", "TAG")] = None,

@@ -38,6 +38,13 @@ class BarSchedule:
         table = calendars.to_table(calendars.sessions("24/7", dates.min(), dates.max()))
         return cls({"interval": "1d", "calendar": "24/7", "zone": "UTC"}, lambda name: table)
 
+    @property
+    def lists_splits(self) -> bool:
+        """Whether the bars record their splits. If not, the source may have divided them out of the earlier prices."""
+        basis, sources = self._market.get("basis", "traded"), self._market.get("sources", {}).values()
+        has_column = any("split" in one["layout"]["columns"] for source in sources for one in source["layouts"])
+        return basis == "traded" or (basis != "adjusted" and has_column)
+
     def at_interval(self, interval: str) -> "BarSchedule":
         """Give the schedule of longer bars that are made from these."""
         longer = copy(self)

@@ -30,6 +30,7 @@ from .cross_sections import STATISTICS, CrossSectional
 from .frequencies import FREQUENCY_OPERATORS, over_period
 from .inputs import Named, OtherSymbol, TalibCall
 from .operators import OPERATORS
+from .split_checks import with_split_checks
 from .syntax import MAX_DEPTH, MAX_LENGTH, MAX_WINDOW, SIGNS, FormulaError
 from .units import UNITLESS, Quantity
 from .values import POINTWISE, Value, derived, nested
@@ -112,9 +113,7 @@ class _Resolver:
             case ast.BinOp(op=ast.BitXor()):
                 raise FormulaError(node, 'Write a power as x ** 2, or give dialect="alpha101".')
             case ast.BinOp(left, sign, right) if type(sign) in SIGNS:
-                return _apply(
-                    SIGNS[type(sign)], periods.with_unit_checks([left, right], values(left, right), self.context)
-                )
+                return _apply(SIGNS[type(sign)], with_split_checks([left, right], values(left, right), self.context))
             case ast.BoolOp(sign, operands):
                 return reduce(lambda a, b: _apply(SIGNS[type(sign)], [a, b]), values(*operands))
             case ast.Compare(left, _, rights) if any(
@@ -122,7 +121,7 @@ class _Resolver:
             ):
                 raise FormulaError(node, "& and | bind tighter than a comparison; write `and` and `or`.")
             case ast.Compare(left, signs, rights) if all(type(sign) in SIGNS for sign in signs):
-                sides = periods.with_unit_checks([left, *rights], values(left, *rights), self.context)
+                sides = with_split_checks([left, *rights], values(left, *rights), self.context)
                 tests = [_apply(SIGNS[type(sign)], sides[at : at + 2]) for at, sign in enumerate(signs)]
                 return reduce(lambda a, b: _apply("and", [a, b]), tests)
             case ast.IfExp(test, yes, no):

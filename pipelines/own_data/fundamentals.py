@@ -1,6 +1,7 @@
 """A `[data.NAME]` table with a `format`: statements from the SEC, or fundamentals from Tushare."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -65,6 +66,8 @@ class Fundamentals(StaticTable):
             )
             for item in self._items
         ]
+        if options.format == "sec":
+            self.numbers = [replace(column, basis="filed") for column in self.numbers]
         described = FILED_COLUMNS if as_filed else {}
         self.columns = [
             *(Column(name, text, "number" if name == "split_factor" else "text") for name, text in described.items()),

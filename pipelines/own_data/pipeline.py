@@ -105,12 +105,6 @@ class OwnData(StaticTable):
             Column(name, f"As given in {origin}", "number" if kinds[name] == "number" else "text") for name in kinds
         ]
         self.caveats = [f"The times in the column {given.known_at} of {self.table} are taken on trust."]
-        if restated := [column.name for column in self.numbers if column.unit in ("per-share", "shares")]:
-            self.caveats = [
-                *self.caveats,
-                f"{self.table} has values per share or numbers of shares ({', '.join(restated)}). They are taken to be "
-                "as first published, and are restated for the splits that the bars show.",
-            ]
 
     def load(self, market: MarketFacts) -> GivenRows:
         update = update_events(

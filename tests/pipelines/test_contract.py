@@ -12,19 +12,30 @@ from featurestore import pipelines
 from featurestore.builder.plugins.stages import Stage
 from support import half_hours, parts, table
 from support.encoders import DOTS
+from support.filings import companyfacts
 from support.graphs import asking, scoring
 
 REGISTERED = [kind.name for kind in vars(pipelines).values() if isinstance(kind, type) and issubclass(kind, Stage)]
 PLUGIN = "import featurestore as fs\n@fs.feature(lookback=3)\ndef change(close): return close.pct_change(3)\n"
+# Earnings for a year, its next quarter, and a restatement of that quarter; and two counts of the shares.
+FILINGS = [
+    ("EarningsPerShareDiluted", "USD/shares", "2018-07-01", "2018-09-30", 1.5, "2019-08-01"),
+    ("EarningsPerShareDiluted", "USD/shares", "2018-07-01", "2019-06-30", 8, "2019-08-01"),
+    ("EarningsPerShareDiluted", "USD/shares", "2019-07-01", "2019-09-30", 2.5, "2019-12-30"),
+    ("EarningsPerShareDiluted", "USD/shares", "2019-07-01", "2019-09-30", 2.4, "2020-02-03"),
+    ("CommonStockSharesOutstanding", "shares", None, "2019-06-30", 100, "2019-08-01"),
+    ("CommonStockSharesOutstanding", "shares", None, "2019-09-30", 101, "2019-12-30"),
+]
 
 
-@pytest.fixture(params=[*REGISTERED, "image encoder", "window encoder"])
+@pytest.fixture(params=[*REGISTERED, "image encoder", "window encoder", "sec", "news"])
 def settings(request, encoder, home, tiny_encoders):
     for store in ("store", "fresh") if request.param == "intraday" else ():
         fs.build(name="minutes", source=half_hours(["AAA"], 5, "2019-12-27"), pipelines=[], store=home / store)
     (home / "p.py").write_text(PLUGIN)
     (home / "dots.py").write_text(DOTS)
     (home / "e.csv").write_text("symbol,when,eps\nAAA,2019-08-01,1\nAAA,2020-02-03,2\n")
+    (home / "AAA.json").write_bytes(companyfacts(*FILINGS))
     formulas = {
         "a": "cs_rank(mean(cs_zscore(close / ref(close, 3)), 5))",
         "b": "ema(close, 5) - med(low, 7)",
@@ -34,6 +45,10 @@ def settings(request, encoder, home, tiny_encoders):
     needs = {
         "formulas": {"formulas": formulas},
         "data": {"data": {"e": {"file": "e.csv", "known_at": "when", "tz": "UTC"}}},
+        "sec": {"pipelines": [], "data": {"sec": {"format": "sec", "file": "AAA.json"}}}
+        | {"formulas": {"ep": "ttm(sec.eps) / close", "size": "sec.shares * close", "age": "days_since(sec.eps)"}},
+        "news": {"pipelines": [], "data": {"e": {"file": "e.csv", "known_at": "when", "tz": "UTC"}}}
+        | {"formulas": {"buzz": "mean(e.count, 5)", "tone": "e.eps_mean"}},
         "intraday": {"intraday": {"dataset": "minutes"}},
         "charts": {
             "tables": {

@@ -1,7 +1,6 @@
 """Units, periods, and statements from the SEC and Tushare."""
 
 import gzip
-import json
 
 import numpy as np
 import pandas as pd
@@ -13,6 +12,7 @@ import featurestore as fs
 from featurestore.market.events.periods import as_known, period_bounds, usual_months
 from featurestore.market.fundamentals import edgar
 from support import PRICES, REAL, market, needs_real_data, parts, servers, table, with_split
+from support.filings import companyfacts
 
 BARS = market(["AAA", "BBB"], 500).assign(**dict.fromkeys(PRICES, 100.0))
 SPLIT = with_split(BARS, "AAA", 167, 4)  # on 2020-08-31
@@ -47,6 +47,29 @@ def test_an_unknown_unit_is_asked_for_only_where_it_matters(build, cli):
     assert values(fs.build(formulas={"bp": "book / close"}), "bp", "2020-08-28", "2020-08-31") == [0.5, 0.5]
     with pytest.raises(fs.FeaturestoreError, match="did you mean 'book'"):
         fs.add("e", units={"boook": "money"})
+
+
+@pytest.mark.parametrize("listed", [{}, {"adj_close": lambda bars: bars.close * np.where(bars.index < 99, 0.99, 1)}])
+def test_values_as_published_are_refused_beside_prices_that_may_hide_a_split(listed, build):
+    build(BARS.assign(**listed), pipelines=[])
+    fs.add("e", own(at=["2020-08-03"], eps=[2.0], dps=[1.0]), known_at="at")
+    fs.build(formulas={"payout": "dps / eps", "ranked": "cs_rank(eps) * close"})
+    with pytest.raises(fs.FeaturestoreError, match=r"e\.eps with a price.*record no splits.*eps=adjusted-per-share"):
+        fs.build(formulas={"ep": "mean(eps, 2) / close"})
+    with pytest.raises(fs.FeaturestoreError, match="record no splits"):
+        fs.compute("close > 10 * eps", fs.load())
+    fs.add("e", units={"eps": "adjusted per share"})
+    assert values(fs.build(formulas={"ep": "eps / close"}), "ep", "2020-08-28", "2020-08-31") == [0.02, 0.02]
+
+
+def test_adjusted_values_stay_as_given_and_are_refused_beside_prices_as_traded(build):
+    build(SPLIT, pipelines=[])
+    units = {"eps": "adjusted-per-share", "shares": "adjusted-shares"}
+    added = fs.add("e", own(at=["2020-08-03"], eps=[2.0], shares=[40.0]), known_at="at", units=units)
+    for column, value in (("eps", 2), ("shares", 40)):
+        assert values(added, column, "2020-08-28", "2020-08-31", name="e_asof") == [value, value]
+    with pytest.raises(fs.FeaturestoreError, match="AAA split on 2020-08-31, so its prices are as traded"):
+        fs.build(formulas={"ep": "eps / close"})
 
 
 def test_periods_of_a_users_table(build):
@@ -94,15 +117,6 @@ def test_a_trailing_year_is_the_sum_of_the_latest_known_quarters(reports):
     )
 
 
-def facts(*rows, taxonomy="us-gaap"):
-    """A companyfacts file, from rows of tag, unit, start, end, value and filing date."""
-    tags = {}
-    for tag, unit, start, end, value, filed in rows:
-        fact = {"end": end, "val": value, "filed": filed, "form": "10-Q"} | ({"start": start} if start else {})
-        tags.setdefault(tag, {"label": tag, "units": {}})["units"].setdefault(unit, []).append(fact)
-    return json.dumps({"cik": 1, "facts": {taxonomy: tags}}).encode()
-
-
 # A retailer with quarters of 16, 12, 12 and 12 weeks, which reports sums to date and changes its tag.
 RETAILER = [
     ("SalesRevenueNet", "USD", "2019-02-03", "2019-05-25", 16, "2019-06-28"),
@@ -120,7 +134,7 @@ FORMULAS = {"quarter": "sec.revenue", "year": "ttm(sec.revenue)", "owed": "sec.A
 @pytest.fixture
 def folder(home):
     (folder := home / "sec").mkdir()
-    (folder / "AAA.json").write_bytes(facts(*RETAILER))
+    (folder / "AAA.json").write_bytes(companyfacts(*RETAILER))
     return folder
 
 
@@ -141,7 +155,7 @@ def test_one_more_filing_recomputes_only_its_own_blocks_and_equals_a_rebuild(bui
     build("bars.csv", **recipe)
     assert not fs.build().report.new
     (folder / "BBB.json.gz").write_bytes(
-        gzip.compress(facts(("Revenues", "USD", "2021-07-01", "2021-09-30", 3, "2021-11-15")))
+        gzip.compress(companyfacts(("Revenues", "USD", "2021-07-01", "2021-09-30", 3, "2021-11-15")))
     )
     from featurestore.builder.jobs import pipelines
 
@@ -155,14 +169,18 @@ def test_one_more_filing_recomputes_only_its_own_blocks_and_equals_a_rebuild(bui
 @pytest.mark.parametrize(
     ("content", "options", "message"),
     [
-        (facts(*RETAILER)[:-40], {}, "AAA.json is no whole companyfacts file"),
+        (companyfacts(*RETAILER)[:-40], {}, "AAA.json is no whole companyfacts file"),
         (
-            facts(("Assets", "EUR", None, "2019-12-31", 1, "2020-03-02"), taxonomy="ifrs-full"),
+            companyfacts(("Assets", "EUR", None, "2019-12-31", 1, "2020-03-02"), taxonomy="ifrs-full"),
             {},
             "EUR under IFRS: AAA",
         ),
-        (facts(*RETAILER), {"tags": ["AccountsPayble"]}, "reports the tag AccountsPayble"),
-        (facts(("TaxRate", "pure", None, "2019-12-31", 1, "2020-03-02")), {"tags": ["TaxRate"]}, "tax_rate=none"),
+        (companyfacts(*RETAILER), {"tags": ["AccountsPayble"]}, "reports the tag AccountsPayble"),
+        (
+            companyfacts(("TaxRate", "pure", None, "2019-12-31", 1, "2020-03-02")),
+            {"tags": ["TaxRate"]},
+            "tax_rate=none",
+        ),
     ],
 )
 def test_what_cannot_be_used_is_named(content, options, message, build, folder):
@@ -187,7 +205,10 @@ def test_statements_are_downloaded_with_a_contact_and_kept_through_an_outage(bui
         with pytest.raises(fs.FeaturestoreError, match="set SEC_USER_AGENT"):
             fs.add("sec", format="sec")
         monkeypatch.setenv("SEC_USER_AGENT", "Ann ann@example.org")
-        server.files |= {"tickers": b'{"0": {"cik_str": 7, "ticker": "AAA"}}', "CIK0000000007.json": facts(*RETAILER)}
+        server.files |= {
+            "tickers": b'{"0": {"cik_str": 7, "ticker": "AAA"}}',
+            "CIK0000000007.json": companyfacts(*RETAILER),
+        }
         added = fs.add("sec", format="sec")
         assert (values(added, "revenue", "2020-04-02", name="sec_asof"), server.agents) == (
             [14],

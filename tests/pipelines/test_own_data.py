@@ -18,7 +18,7 @@ BBB;2020-01-15;2019Q4;9,5;;no hour given
 @pytest.fixture
 def dataset(build, home):
     (home / "e.csv").write_text(EARNINGS)
-    return build(market())
+    return build(market().assign(split=1.0))
 
 
 def on(snapshot, symbol, *days, name="earnings_asof", column="eps_adj"):

@@ -20,6 +20,12 @@ CLOSE_MARGIN = np.timedelta64(2, "D")
 MARKET_WIDE = -1
 
 
+def period_end(period: str) -> np.datetime64:
+    """Give the day after a period of the bars, which is a year, a month or a day."""
+    start = np.datetime64(period)
+    return (start + np.timedelta64(1, np.datetime_data(start.dtype)[0])).astype("M8[D]")  # type: ignore[call-overload,no-any-return]
+
+
 def event_keys(store: Store, parts: tuple[Part, ...], buckets: int) -> Callable[[int | None, str], int]:
     """Make a function that hashes the events that were known by the end of a period.
 
@@ -46,7 +52,7 @@ def event_keys(store: Store, parts: tuple[Part, ...], buckets: int) -> Callable[
 
     def key(bucket: int | None, period: str) -> int:
         known_on, totals = running_sums(bucket)
-        return int(totals[known_on.searchsorted((np.datetime64(period) + 1).astype("M8[D]") + CLOSE_MARGIN)])
+        return int(totals[known_on.searchsorted(period_end(period) + CLOSE_MARGIN)])
 
     return key
 

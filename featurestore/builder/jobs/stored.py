@@ -17,7 +17,6 @@ from featurestore.store.parts import read_parts
 from featurestore.store.versions import Store
 
 
-
 class StoredColumns:
     """Any column that has a value for each bar. A "position" counts the rows of `bars`, one part after another."""
 

@@ -8,9 +8,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from featurestore.market.events.periods import DAYS_PER_MONTH, as_known, period_bounds
+from featurestore.market.events.periods import DAY, DAYS_PER_MONTH, as_known, period_bounds
 from featurestore.market.events.settings import EVERY_SYMBOL, KEYS
-from featurestore.market.events.units import EventUnit
+from featurestore.market.events.units import EventUnit, SplitBasis
 from featurestore.numeric.arrays import Array, Rows, changes, runs
 from featurestore.numeric.point_in_time import latest_known, values_at
 
@@ -28,9 +28,8 @@ class EventColumn:
     """A column of numbers in a table of events, with all that is needed to put it on the bars.
 
     Each method takes the table's rows in batches, with the columns that it `reads`, and the `symbols` and `bars` of a
-    frame: whole histories, sorted by symbol and time.
-    It gives a float for each bar, with NaN where nothing was known. A value does not cross into a later listing of its
-    ticker, unless it is market-wide.
+    frame: whole histories, sorted by symbol and time. It gives a float for each bar, with NaN where nothing was known.
+    A value does not cross into a later listing of its ticker, unless it is market-wide.
 
     Parameters
     ----------
@@ -49,6 +48,8 @@ class EventColumn:
         Whether the table holds statements as filed, with the columns `period_start`, `counted_on` and `split_factor`.
     is_balance : bool
         Whether the values are those of one day, such as assets, which have no sum over time.
+    basis : {"published", "adjusted", "filed"}
+        Which splits the values allow for. Those that are "adjusted" like the prices are not restated.
     """
 
     table: str
@@ -59,6 +60,7 @@ class EventColumn:
     year_to_date: bool = False
     as_filed: bool = False
     is_balance: bool = False
+    basis: SplitBasis = "published"
 
     @property
     def reads(self) -> list[str]:
@@ -93,7 +95,7 @@ class EventColumn:
         counted = times
         if self.as_filed:
             starts, ends, dated = (_days(known[name]) for name in ("period_start", "period", "counted_on"))
-            starts, counted = np.where(np.isnat(starts), ends, starts), np.where(np.isnat(dated), times, dated + 1)
+            starts, counted = np.where(np.isnat(starts), ends, starts), np.where(np.isnat(dated), times, dated + DAY)
             numbers = numbers * known["split_factor"].to_numpy() ** self._power_of_shares
         else:
             starts, ends = period_bounds(known["period"].to_pylist(), months, year_to_date=self.year_to_date)
@@ -105,7 +107,7 @@ class EventColumn:
             )  # fmt: skip
             now = bars["time"][listing]
             found = latest_known(times[rows], now, max_age=self.max_age)
-            stale_on = (newest + (lengths * DAYS_PER_MONTH).astype(int) + OVERDUE_DAYS).astype(now.dtype)
+            stale_on = (newest + ((lengths * DAYS_PER_MONTH).astype(int) + OVERDUE_DAYS) * DAY).astype(now.dtype)
             result[listing] = np.where(now < stale_on[found], values_at(values, found), np.nan)
         return self._adjusted(result, bars)
 
@@ -137,7 +139,7 @@ class EventColumn:
 
     def _to_first_shares(self, counted: Array, bars: Rows, listing: slice) -> Array | float:
         """Give the factors that restate values, each in the shares of its own time, in those of the first bar."""
-        if not self._power_of_shares:
+        if not self._power_of_shares or self.basis == "adjusted":
             return 1.0
         closes = bars["time"][listing]
         bar = closes.searchsorted(counted).clip(max=len(closes) - 1)
@@ -145,6 +147,8 @@ class EventColumn:
         return bars["volume_factor"][listing][bar] ** self._power_of_shares
 
     def _adjusted(self, in_first_shares: Array, bars: Rows) -> Array:
+        if self.basis == "adjusted":
+            return in_first_shares * bars["price_factor" if self.unit == "per-share" else "volume_factor"]
         if self.unit == "per-share":
             return in_first_shares * bars["volume_factor"] * bars["price_factor"]
         return in_first_shares

@@ -14,7 +14,7 @@ from featurestore.errors import FeaturestoreError
 from featurestore.numeric.arrays import Array
 from featurestore.numeric.kernels import kernel
 
-DAYS_PER_MONTH = 30.44
+DAY, DAYS_PER_MONTH = np.timedelta64(1, "D"), 30.44
 LABEL = re.compile(r"(\d{4})(?:\W?([QHSMqhsm]?)(\d\d?))?")
 LABEL_MONTHS = {"Q": 3, "H": 6, "S": 6, "M": 1}
 # How many days the end of one figure and the start of the next may be apart, and still adjoin.
@@ -46,7 +46,8 @@ def period_bounds(periods: Iterable[str | None], months: int, *, year_to_date: b
     codes, labels = pd.factorize(pd.Series(list(periods), dtype="str"))
     ends = np.array([*(_end_of(label) for label in labels), "NaT"], "M8[D]")
     lengths = np.array([*(_months_of(label) or months for label in labels), 0])
-    starts = ends.astype("M8[Y]").astype("M8[D]") if year_to_date else ends + 1 - (lengths * DAYS_PER_MONTH).astype(int)
+    spans = ((lengths * DAYS_PER_MONTH).astype(int) - 1) * DAY
+    starts = ends.astype("M8[Y]").astype("M8[D]") if year_to_date else ends - spans
     return starts[codes], ends[codes]
 
 
@@ -71,7 +72,7 @@ def _months_of(label: str) -> int | None:
 def _end_of(label: str) -> np.datetime64:
     if match := LABEL.fullmatch(label):
         month = int(match[3] or 1) * (_months_of(label) or 12)
-        return (np.datetime64(match[1], "M") + month).astype("M8[D]") - 1
+        return (np.datetime64(match[1], "M") + np.timedelta64(month, "M")).astype("M8[D]") - DAY
     try:
         return np.datetime64(label, "D")
     except ValueError:

@@ -20,7 +20,7 @@ from featurestore.market.events.columns import plain_name
 from featurestore.market.events.files import EventFile, read_file, read_periods, text_columns
 from featurestore.market.events.periods import usual_months
 from featurestore.market.events.settings import KEYS, EventOptions, Settled
-from featurestore.market.events.units import given_unit, implied_unit
+from featurestore.market.events.units import given_unit_and_basis, implied_unit
 
 
 @dataclass(frozen=True)
@@ -89,16 +89,17 @@ class RawEvents:
         names = [name for name, kind in self.columns.items() if kind == "number"]
         earlier = self.stored.settled.get("names", {}) if self.stored else {}
         headers = self.file.sample.settled.names if self.file else earlier
-        given = {headers.get(name, name): given_unit(unit) for name, unit in units.items()}
+        given = {headers.get(name, name): given_unit_and_basis(unit) for name, unit in units.items()}
         for name in given.keys() - set(names):
             raise unknown("column of numbers", name, names, table)
         if year_to_date and not self.options.period:
             raise FeaturestoreError("--year-to-date needs --period, the column that says where each sum ends.")
         months = self._period_months() if "period" in self.columns else None
-        implied = {name: "none" if self.options.market_wide else implied_unit(name) for name in names}
-        return [
-            EventColumn(table, name, given.get(name, implied[name]), max_age, months, year_to_date) for name in names
-        ]
+        columns = []
+        for name in names:
+            unit, basis = given.get(name) or ("none" if self.options.market_wide else implied_unit(name), "published")
+            columns.append(EventColumn(table, name, unit, max_age, months, year_to_date, basis=basis))
+        return columns
 
     def _period_months(self) -> int:
         distinct = pd.DataFrame(columns=["symbol", "period"])

@@ -7,6 +7,10 @@ from featurestore.errors import unknown
 
 EventUnit = Literal["per-share", "shares", "money", "none"]
 UNITS: tuple[EventUnit, ...] = ("per-share", "shares", "money", "none")
+ADJUSTED_UNITS: dict[str, EventUnit] = {"adjusted-per-share": "per-share", "adjusted-shares": "shares"}
+# Which splits a column's values allow for: none after they were "published", the same as the source's prices
+# ("adjusted"), or those that the company's own filings show and the bars do not ("filed").
+SplitBasis = Literal["published", "adjusted", "filed"]
 # The words in a column's name that show its unit. The first match counts, so `eps_growth` has none.
 WORDS: dict[EventUnit, str] = {
     "none": "pct|percent|percentage|ratio|rate|growth|yoy|qoq|yield|margin|score|rank|rating|sentiment|tone|return|"
@@ -31,8 +35,26 @@ def implied_unit(name: str) -> EventUnit | None:
 
 def given_unit(text: str) -> EventUnit:
     """Read a unit as a user wrote it, such as `per share`."""
-    spelled = re.sub(r"[ _]", "-", text.strip().lower())
     for unit in UNITS:
-        if unit == spelled:
+        if unit == _spelled(text):
             return unit
     raise unknown("unit", text, UNITS)
+
+
+def given_unit_and_basis(text: str) -> tuple[EventUnit, SplitBasis]:
+    """Read the unit of a user's own column, which may also say that the values are adjusted like the prices.
+
+    Examples
+    --------
+    >>> given_unit_and_basis("adjusted per share"), given_unit_and_basis("shares")
+    (('per-share', 'adjusted'), ('shares', 'published'))
+    """
+    if (spelled := _spelled(text)) in ADJUSTED_UNITS:
+        return ADJUSTED_UNITS[spelled], "adjusted"
+    if spelled not in UNITS:
+        raise unknown("unit", text, [*UNITS, *ADJUSTED_UNITS])
+    return given_unit(text), "published"
+
+
+def _spelled(text: str) -> str:
+    return re.sub(r"[ _]", "-", text.strip().lower())

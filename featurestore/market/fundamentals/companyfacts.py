@@ -34,11 +34,16 @@ class _Concept(msgspec.Struct, gc=False):
 
 @dataclass(frozen=True)
 class CompanyFacts:
-    """One company's `rows`, with what limits them: `currency` if it is not the dollar, and whether it `uses_ifrs`."""
+    """One company's `rows`, with what limits them.
+
+    `currency` is set if it is not the dollar. A company `is_foreign` if it files on form 20-F, as those do whose shares
+    trade as depositary receipts.
+    """
 
     rows: pa.Table
     currency: str | None
     uses_ifrs: bool
+    is_foreign: bool
 
 
 def read_companyfacts(symbol: str, name: str, data: bytes, items: Sequence[Item]) -> CompanyFacts:
@@ -63,12 +68,11 @@ def read_companyfacts(symbol: str, name: str, data: bytes, items: Sequence[Item]
     tags = tuple(dict.fromkeys(tag for item in items for tag in item.sources))
     try:
         taxonomies = _decoder(tags).decode(gzip.decompress(data) if data[:2] == b"\x1f\x8b" else data).facts
-        concepts = {
-            tag: concept.units
-            for taxonomy in taxonomies.values()
-            for tag, concept in zip(tags, msgspec.structs.astuple(taxonomy), strict=True)
-            if concept
-        }
+        concepts: dict[str, dict[str, list[_Fact]]] = {}
+        for taxonomy in taxonomies.values():  # A company that moves between US GAAP and IFRS has some tags in both.
+            for tag, concept in zip(tags, msgspec.structs.astuple(taxonomy), strict=True):
+                for unit, facts in concept.units.items() if concept else ():
+                    concepts.setdefault(tag, {}).setdefault(unit, []).extend(facts)
         rows = figures_table(symbol, [_figures(name, item, concepts) for item in items], items, SEC_ZONE)
         for column in ("period", "period_start"):
             rows[column].cast(pa.date32())
@@ -78,7 +82,9 @@ def read_companyfacts(symbol: str, name: str, data: bytes, items: Sequence[Item]
         ) from None
     currencies = {unit: len(facts) for unit, facts in concepts.get("Assets", {}).items()}
     currency = max(currencies, key=currencies.__getitem__, default="USD")
-    return CompanyFacts(rows, None if currency == "USD" else currency, "ifrs-full" in taxonomies)
+    forms = {fact.form or "" for facts in concepts.get("Assets", {}).values() for fact in facts}
+    is_foreign = any(form.startswith("20-F") for form in forms)
+    return CompanyFacts(rows, None if currency == "USD" else currency, "ifrs-full" in taxonomies, is_foreign)
 
 
 @lru_cache(maxsize=4)

@@ -83,6 +83,8 @@ def load_sec(
         facts = read_companyfacts(symbol, paths[symbol].name, data, items)
         if limit := _limit(facts):
             remarks[limit].append(symbol)
+        if facts.is_foreign and not facts.currency:
+            remarks["foreign filers, whose eps and shares do not fit the price of a depositary receipt"].append(symbol)
         if len(facts.rows) and not facts.currency:
             companies[symbol] = laid_over(companies.get(symbol), facts.rows)
     for symbol in companies.keys() & set(symbols):

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from featurestore.market.adjustment import nearest_ratio
+from featurestore.market.events.periods import DAY
 from featurestore.numeric.arrays import Array, Rows, changes, lagged
 
 SMALLEST_SPLIT = np.log(1.2)
@@ -33,7 +34,7 @@ def with_split_factors(rows: pa.Table, bars: Rows) -> pa.Table:
     on_cover = rows["counted_on"].is_valid().to_numpy()
     for before, after, ratio, restated_at in _filed_splits(rows):
         first, last = (np.datetime64(rows["period"][row].as_py()) for row in (before, after))
-        if last <= bars["date"][-1] and not _shows_split(bars, first - 100, last + 45, ratio):
+        if last <= bars["date"][-1] and not _shows_split(bars, first - 100 * DAY, last + 45 * DAY, ratio):
             factors[np.where(on_cover, times <= times[before], times < restated_at)] *= ratio
     return rows.set_column(rows.column_names.index("split_factor"), "split_factor", pa.array(factors))
 
