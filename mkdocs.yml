@@ -13,11 +13,14 @@ nav:
   - Start here:
       - Overview: index.md
       - tutorial.md
+      - qlib.md
       - comparison.md
   - Bring your data:
       - market-data.md
       - files.md
       - universes.md
+      - prices.md
+      - calendars.md
       - series.md
       - own-data.md
       - fundamentals.md
@@ -25,6 +28,7 @@ nav:
   - Make features:
       - features.md
       - formulas.md
+      - alpha101.md
       - frequencies.md
       - images.md
       - graph.md
@@ -42,6 +46,7 @@ nav:
       - evaluation.md
       - papers.md
   - Run it nightly:
+      - nightly.md
       - versions.md
       - housekeeping.md
       - serve.md

@@ -1,13 +1,16 @@
 """Every example in the manual runs, page by page and in order.
 
 The services are the tests' stand-ins, the encoder is a tiny one, and the files that a page takes for the reader's own
-are made up. A block marked `file=NAME` is saved under that name.
+are made up. A block marked `file=NAME` is saved under that name. A command must succeed, unless its comment says
+`exits with 1`. Blocks of `bash` and `crontab` belong to the reader's machine, and are not run.
 
 A `text` block shows what the block before it prints. Its lines must all be printed, in that order; `...` stands for
-anything, and durations, sizes and moments may differ. In a block marked `text varies`, any number may differ, as a
-model's metrics do between processors. One marked `text unchecked` comes from data or services that the tests lack.
+anything, and durations, sizes and moments may differ. In a block marked `text varies`, any number and the order of
+the lines may differ, as a model's scores do between processors. One marked `text unchecked` comes from data or services
+that the tests lack.
 """
 
+import json
 import re
 import shlex
 import shutil
@@ -15,6 +18,8 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
+import nbclient
+import nbformat
 import pandas as pd
 import pytest
 import requests
@@ -26,6 +31,7 @@ from featurestore.market.universes import INDICES
 from featurestore.pipelines.embeddings import encoder as encoders
 from featurestore.server import process
 from support import market, minutes
+from support.servers import completion
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -47,12 +53,31 @@ def steady_lines(text, mark):
 
 def missing_line(shown, printed, mark=""):
     """The first shown line that was not printed in its turn, if any."""
-    remaining = iter(steady_lines(printed, mark))
+    lines = steady_lines(printed, mark)
+    remaining = lines if mark == "varies" else iter(lines)
     for line in steady_lines(shown, mark):
         pattern = ".*".join(re.escape(piece.strip()) for piece in line.split("..."))
         if not any(re.fullmatch(pattern, other) for other in remaining):
             return line
     return None
+
+
+def made_up_reply(request):
+    """An LLM's reply that depends on the prompt, and follows the request's schema if it has one."""
+    prompt = request["messages"][-1]["content"]
+    if "response_format" not in request:
+        return completion(f"Reply to: {prompt}")
+    fields = request["response_format"]["json_schema"]["schema"]["properties"]
+    by_type = {"number": len(prompt) % 10 / 10, "integer": 1, "boolean": True, "string": f"Reply to: {prompt}"}
+    return completion(
+        json.dumps({name: field.get("enum", [by_type[field["type"]]])[0] for name, field in fields.items()})
+    )
+
+
+def datasets_for(text):
+    """The datasets that a page uses without building them itself."""
+    used = [name for name in ("demo", "sp500") if re.search(rf'(--at|--name) {name}|["/]{name}["/]', text)]
+    return tuple(name for name in used if not re.search(rf"--universe {name}(?!.*--name)", text))
 
 
 @pytest.fixture(scope="session")
@@ -90,6 +115,7 @@ def world_of_the_manual(home, fake_yahoo, fake_github, fake_openai, classifier, 
 
     monkeypatch.setattr(encoders.Encoder, "__init__", load_a_tiny_one)
     monkeypatch.setattr(model, "OPENAI", fake_openai.url)
+    fake_openai.reply = made_up_reply
     monkeypatch.setenv("OPENAI_API_KEY", "made-up")
     monkeypatch.delenv("FEATURESTORE_STORE")
     # `serve` starts on a free port, and returns at once.
@@ -114,8 +140,7 @@ def world_of_the_manual(home, fake_yahoo, fake_github, fake_openai, classifier, 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
 def test_the_examples_run(page, world_of_the_manual, with_dataset, home, cli, request, monkeypatch, capsys):
     text, ran, printed, namespace = page.read_text(), 0, "", {}
-    used = [name for name in ("demo", "sp500") if re.search(rf'(--at|--name) {name}|["/]{name}["/]', text)]
-    with_dataset(tuple(name for name in used if f"--universe {name}" not in text))  # The README builds these.
+    with_dataset(datasets_for(text))
     with ExitStack() as stack:
         for language, mark, code in blocks(page):
             if language == "text":
@@ -128,7 +153,8 @@ def test_the_examples_run(page, world_of_the_manual, with_dataset, home, cli, re
                 exec(compile(code, page.name, "exec"), namespace)
                 printed = capsys.readouterr().out
             lines = code.replace("\\\n", "").splitlines() if language == "sh" else []
-            for words in [shlex.split(line, comments=True) for line in lines]:
+            for line in lines:
+                words = shlex.split(line, comments=True)
                 assert words[0] in ("featurestore", *SET_UP)
                 if any(word.startswith("s3://") for word in words):
                     monkeypatch.setenv("AWS_ENDPOINT_URL", url := request.getfixturevalue("moto"))
@@ -138,10 +164,21 @@ def test_the_examples_run(page, world_of_the_manual, with_dataset, home, cli, re
                     words[words.index("--scheduler") + 1] = stack.enter_context(cluster).scheduler_address
                 if words[0] == "featurestore":
                     status, said = cli(*words[1:])
-                    assert status == 0, (words, said)
+                    assert status == line.endswith("# exits with 1"), (words, said)
                     printed += said
             ran += language in ("sh", "python")
     assert ran
+
+
+def test_the_notebook_runs_in_a_kernel_and_prints_what_it_shows(home):
+    def printed(notebook):
+        return "".join(output.text for cell in notebook.cells for output in cell.get("outputs", []))
+
+    notebook = nbformat.read(ROOT / "docs/notebook.ipynb", as_version=4)
+    shown = printed(notebook)
+    nbclient.execute(notebook, cwd=str(home))
+    assert shown
+    assert missing_line(shown, printed(notebook), "varies") is None
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -156,7 +193,7 @@ def test_links_lead_somewhere_and_each_file_is_used(page):
         if language == "text":
             assert mark in ("", "varies", "unchecked")
         else:
-            assert mark.removeprefix("file=") in examples if mark else language in ("sh", "python", "crontab")
+            assert mark.removeprefix("file=") in examples if mark else language in ("sh", "python", "crontab", "bash")
 
 
 @pytest.mark.parametrize(
@@ -166,7 +203,7 @@ def test_links_lead_somewhere_and_each_file_is_used(page):
         ("IC 0.031\nbars 12,154 1 MB", "", "bars 12,154 #"),
         ("bars 12,155 426 kB", "", "bars 12,155 #"),
         ("IC -0.5", "", "IC -0.5"),
-        ("IC -0.5", "varies", None),
+        ("IC -0.5\nbars 12 1 MB", "varies", None),
         ("AUC 0.031", "varies", "AUC #"),
     ],
 )
