@@ -7,6 +7,7 @@ from pathlib import Path
 
 from . import (
     accelerator,
+    appending,
     building,
     data,
     encoders,
@@ -40,6 +41,7 @@ JOBS = {
         accelerator.cuda, networks.networks, news.events, everything.csv_files,
         fundamentals.companyfacts,
         serving.serving, serving.symbol_page, serving.small_reads,
+        appending.append, appending.long_history, appending.nights,
         scaling.tenfold, scaling.versions, scaling.elsewhere, everything.everything,
     )
 }  # fmt: skip

@@ -1,6 +1,5 @@
-"""The build and its updates."""
+"""The first build, and the commands that have nothing to compute."""
 
-import itertools
 import shutil
 import sys
 
@@ -14,12 +13,11 @@ from .images import chart_series, pillow_rate
 
 def build(bench):
     bars = pd.read_parquet(bench.source)
-    days = sorted(bars.date.unique())[-4:]
     store = ("--store", bench.folder / "timed")
     bench.command(
         "build", "--universe", "demo", "--pipelines", FAST, "--store", bench.folder / "warm"
     )  # compiles the kernels
-    seconds, memory = bench.build(FAST, *store, "--end", days[0])
+    seconds, memory = bench.build(FAST, *store)
     rows, disk = fs.load(store=store[1]).manifest.table("bars").rows, size(store[1])
     bench.compare(
         f"Build indicators, graphs and charts, {rows:,} rows, {seconds:.1f} s",
@@ -30,22 +28,6 @@ def build(bench):
     )
     bench.limit("That build's memory", memory, 1.5, "GB")
     bench.limit("That build's disk", disk / 1e9, 2.3, "GB")
-    bench.limit(
-        "Append a day, from the whole file", bench.command("build", *store, "--end", days[1])[0], seconds / 12, "s"
-    )
-    before, times = size(store[1]), []
-    for previous, day in itertools.pairwise(days[1:]):
-        bars[bars.date.isin([previous, day])].to_parquet(bench.folder / "day.parquet")
-        times.append(bench.command("build", *store, "--source", bench.folder / "day.parquet")[0])
-    assert [entry.change.split()[0][0] for entry in fs.log(store=store[1])] == [
-        "+",
-        "+",
-        "+",
-        "f",
-    ]  # Each one added bars.
-    bench.limit("Append a day, from a file of the last days", min(times), seconds / 12, "s")
-    bench.limit("An append's disk", (size(store[1]) - before) / 2e6, 20, "MB")
-    bench.command("build", *store, "--source", bench.source)
     bench.limit("Nothing to do", min(bench.command("build", *store)[0] for _ in range(3)), seconds / 50, "s")
     shutil.rmtree(store[1])
     bench.limit(

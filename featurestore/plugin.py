@@ -7,6 +7,7 @@ from featurestore.lazy import lazy_exports
 if TYPE_CHECKING:
     from featurestore.builder.jobs.runner import WORKERS as WORKERS
     from featurestore.builder.plugins.bar_features import made_up_bars as made_up_bars
+    from featurestore.builder.plugins.carry import NeedsHistory as NeedsHistory
     from featurestore.builder.plugins.context import Context as Context
     from featurestore.builder.plugins.costly import ColumnLookup as ColumnLookup
     from featurestore.builder.plugins.costly import CostlyStep as CostlyStep
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from featurestore.builder.plugins.features import Frame as Frame
     from featurestore.builder.plugins.features import Scope as Scope
     from featurestore.builder.plugins.features import cross_sections_of as cross_sections_of
+    from featurestore.builder.plugins.features import extended as extended
     from featurestore.builder.plugins.features import scope_of as scope_of
     from featurestore.builder.plugins.features import unit_for as unit_for
     from featurestore.builder.plugins.features import widest as widest

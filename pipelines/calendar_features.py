@@ -10,6 +10,7 @@ class CalendarFeatures(Pipeline):
 
     name = "calendar_features"
     requires = Requirements(calendar=True)
+    tail = 0
     columns = tuple(Column(name, definition, lookback=0) for name, (definition, _) in CALENDAR_FIELDS.items())
 
     def compute(self, frame: Frame, rows: Array) -> dict[str, Array]:

@@ -5,6 +5,7 @@ from featurestore.plugin import Context, FeaturestoreError, FeatureTable, Option
 
 class PluginFeatures(FeatureTable):
     name = "features"
+    tail = 0
 
     @classmethod
     def implied(cls, context: Context) -> bool:

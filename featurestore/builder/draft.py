@@ -11,6 +11,7 @@ from featurestore.builder.bars import market_tables
 from featurestore.builder.bars.ingest import Market, ingest
 from featurestore.builder.bars.repair import repair_bars, sourced_parts
 from featurestore.builder.bars.request import IngestRequest
+from featurestore.builder.bars.series import summaries_key
 from featurestore.builder.bars.stored import read_stored
 from featurestore.builder.event_parts import item_links, write_static_table
 from featurestore.builder.graph.lineage import lineage
@@ -19,9 +20,10 @@ from featurestore.builder.plugins.context import BuildSettings, PreviousVersion
 from featurestore.builder.plugins.stages import GivenRows, Lookup, MarketFacts, StaticTable
 from featurestore.builder.request import Request
 from featurestore.errors import FeaturestoreError
-from featurestore.market import renames
+from featurestore.market import renames, summaries
 from featurestore.numeric import kernels
 from featurestore.progress import Progress
+from featurestore.store.checkpoints import Checkpoints
 from featurestore.store.integrity import intact_parts
 from featurestore.store.manifest import Manifest, Table, link_column
 from featurestore.store.versions import Store
@@ -84,6 +86,8 @@ def write_draft(store: Store, request: Request, inputs: Inputs, pool: Executor) 
     """Write the bars and the static tables, and describe the version that is being built."""
     graph, market, reusable = inputs.graph, inputs.market, inputs.base.table("bars").parts if inputs.base else ()
     tables = market_tables.write_market(store, market, request.recipe, reusable, pool)
+    summarised = summaries.to_table(market.series.summaries)
+    Checkpoints(store, request.name).write(summaries_key(tables["bars"].parts), summarised)
     market.series.clear()
     pa.default_memory_pool().release_unused()
     for stage in graph.stages:

@@ -13,6 +13,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from featurestore.builder import identity
+from featurestore.builder.bars.series import summaries_key
 from featurestore.builder.draft import read_inputs, write_draft
 from featurestore.builder.first_run import precompiling
 from featurestore.builder.jobs.runner import WORKERS, open_executor
@@ -24,6 +25,7 @@ from featurestore.hashing import hash_values
 from featurestore.progress import Progress
 from featurestore.store import locks, uses
 from featurestore.store.catalog import write_catalog
+from featurestore.store.checkpoints import Checkpoints
 from featurestore.store.history import changed_settings
 from featurestore.store.integrity import mark_intact
 from featurestore.store.manifest import Manifest
@@ -52,6 +54,9 @@ def run_build(store: Store, request: Request, shown: Progress) -> Report | None:
                 lock.confirm()
                 if (report := _commit(store, request, draft)) is None:
                     return None
+                Checkpoints(store, request.name).keep_only(
+                    {*schedule.checkpoints, summaries_key(draft.table("bars").parts)}
+                )
             report.seconds, report.problems = watch.seconds, [*market.problems, *problems]
             report.sources = inputs.market.sources
             report.notes = [*inputs.notes, *schedule.notes(), *_losses(request, report.manifest)]

@@ -8,9 +8,10 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from featurestore.builder.jobs.lookups import LookupJob
-from featurestore.builder.jobs.pipelines import Task, plan_tasks, run_tasks
+from featurestore.builder.jobs.pipelines import run_tasks
 from featurestore.builder.jobs.runner import TaskRunner
 from featurestore.builder.jobs.stored import INCOMPLETE
+from featurestore.builder.jobs.tasks import Task, plan_tasks
 from featurestore.builder.jobs.worker import WorkerContext
 from featurestore.builder.leaks.quick import quick_probe
 from featurestore.builder.plugins.costly import CostlyStep
@@ -23,13 +24,17 @@ from featurestore.store.task_cache import TaskCache
 
 @dataclass
 class Schedule:
-    """Fills in the parts of `worker.draft`. `problems` say why any table is incomplete."""
+    """Fills in the parts of `worker.draft`. `problems` say why any table is incomplete.
+
+    `checkpoints` has the keys of those that the next build can use.
+    """
 
     worker: WorkerContext
     runner: TaskRunner
     task_cache: TaskCache
     watch: Stopwatch
     problems: list[str] = field(default_factory=list)
+    checkpoints: set[str] = field(default_factory=set)
 
     def notes(self) -> list[str]:
         """Give what the finished tables have to tell the user."""
@@ -61,7 +66,8 @@ class Schedule:
         """Compute the tasks that have no part, and share the time out among their tables."""
         if not tasks:
             return
-        built, busy = run_tasks(self.worker, self.runner, tasks, self.watch)
+        built, busy, checkpoints = run_tasks(self.worker, self.runner, tasks, self.watch)
+        self.checkpoints |= checkpoints
         for table, parts in built.items():
             self._set_parts(table, parts)
         elapsed = self.watch.seconds.pop("tables")

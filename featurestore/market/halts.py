@@ -44,6 +44,13 @@ def find_halts(rows: Rows, has_volume: Array) -> Array:
     return idle & np.repeat(((lengths <= SHORT_RUN) | (moves < lengths / 2)) & ~wild, lengths)
 
 
+def stored_halts(rows: Rows) -> Array:
+    """Which of one symbol's stored bars stand for halts."""
+    if (rows["volume"] > 0).all():
+        return np.zeros(len(rows["date"]), bool)
+    return find_halts(rows | {"symbol": np.zeros(len(rows["date"]), np.int32)}, np.zeros(1, bool))
+
+
 def repeats_last_price(rows: Rows, which: Array) -> Array:
     """Whether each of the rows at `which` is flat at the close of the row before, with no volume."""
     last = rows["close"][which - 1]

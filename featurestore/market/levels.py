@@ -113,6 +113,6 @@ def may_double(symbol: str, kind: SeriesKind | None, rows: Rows) -> bool:
     return kind is None and rows["close"][0] < HIGH_LEVEL and np.isnan(rows["high"][0]) and _may_be_rate(symbol, rows)
 
 
-def is_rate(symbol: str, kind: SeriesKind | None, *bars: Rows | None) -> bool:
+def is_rate(symbol: str, kind: SeriesKind | None, rows: Rows) -> bool:
     """Whether a symbol's values are no prices, so that their ratios say nothing about splits or rescaling."""
-    return kind == "rate" or symbol in YIELDS or any(rows and rows["close"].min() <= 0 for rows in bars)
+    return kind == "rate" or symbol in YIELDS or bool(rows["close"].min() <= 0)

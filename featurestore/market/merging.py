@@ -41,6 +41,9 @@ class Background:
         Whether the values are no prices. Any difference is then a correction, and no jump is suspect.
     halts : callable
         Gives the dates on which sources have reported the symbol as halted.
+    continued : bool
+        Whether the stored rows are only the end of the history. They must then begin before the new rows, and no
+        later than the bar of `factor`.
     """
 
     sessions: Sessions
@@ -53,6 +56,7 @@ class Background:
     trusted: bool = False
     rate: bool = False
     halts: Halts = lambda: np.array([], "M8[D]")
+    continued: bool = False
 
 
 @dataclass(frozen=True)
@@ -62,7 +66,7 @@ class Merged:
     Attributes
     ----------
     rows : Rows
-        All its bars.
+        The stored rows that were given, with the new ones.
     since : numpy.datetime64 or None
         The date of the first bar that differs from the stored ones, or None if none does.
     held_back : str or None
@@ -130,7 +134,9 @@ def merge(stored: Rows | None, new: Rows, background: Background) -> Merged:
         _corrected(overlap, steps, changed), overlap, steps, background.listed if new_listing else None
     )
     return Merged(
-        with_factors(with_listings(rows, new["date"][~overlap.matched], background.halts)),
+        with_factors(
+            with_listings(rows, new["date"][~overlap.matched], background.halts), continued=background.continued
+        ),
         new["date"][differs.argmax()],
         scale=scale,
         rescaled=verdict.rescaled,

@@ -47,17 +47,30 @@ def with_listings(rows: Rows, added: Array, halts: Halts) -> Rows:
     return rows | {"listing": listing}
 
 
-def with_factors(rows: Rows) -> Rows:
-    """Number the listings, and accumulate each one's steps from 1."""
+def with_factors(rows: Rows, *, continued: bool = False) -> Rows:
+    """Number the listings, and accumulate each one's steps from 1.
+
+    Rows that are `continued` from earlier ones go on from their first row's number and factors instead. That gives
+    the same bits as the whole history does, unless they `need_earlier_splits`.
+    """
     first = changes(rows["listing"])
-    listing = np.cumsum(first, dtype=np.int32) - np.int32(1)
+    listing = np.cumsum(first, dtype=np.int32) + np.int32((rows["listing"][0] if continued else 0) - 1)
     adjustment, split = (np.where(first, 1.0, rows[name]) for name in ("adjustment", "split"))
-    price_factor, shares = np.empty(len(first)), np.empty(len(first))
+    price_factor, volume_factor = np.empty(len(first)), np.empty(len(first))
+    adjustment[0] = rows["price_factor"][0] if continued else 1.0
     for start, stop in pairwise([*first.nonzero()[0], len(first)]):
         adjustment[start:stop].cumprod(out=price_factor[start:stop])
-        split[start:stop].cumprod(out=shares[start:stop])
+        before = rows["volume_factor"][0] if continued and not start else 1.0
+        volume_factor[start:stop] = before / split[start:stop].cumprod()
+    if continued:
+        adjustment[0], split[0] = rows["adjustment"][0], rows["split"][0]
     steps = {"adjustment": adjustment, "split": split, "listing": listing}
-    return rows | steps | {"price_factor": price_factor, "volume_factor": 1 / shares}
+    return rows | steps | {"price_factor": price_factor, "volume_factor": volume_factor}
+
+
+def need_earlier_splits(rows: Rows) -> bool:
+    """Whether a history's last rows have a split after others, whose product a rounded `volume_factor` has lost."""
+    return bool(rows["volume_factor"][0] != 1 and (rows["split"][1:] != 1).any())
 
 
 def only(stored: Rows, keep: Array) -> Rows | None:

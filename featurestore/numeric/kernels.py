@@ -12,6 +12,7 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.registry import CPUDispatcher
+from numba.core.runtime import rtsys
 from numba.extending import intrinsic
 
 from featurestore.fingerprints import code_hash
@@ -48,6 +49,13 @@ class _CacheByImports(FunctionCache):  # type: ignore[misc]
         super().__init__(function)
         stamp = self._impl.locator.get_source_stamp()
         self._cache_file = _FilePerSignature(self.cache_path, self._impl.filename_base, stamp)
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Load compiled code. It needs Numba's runtime, but not the compiler, which takes far longer to set up."""
+        rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
+        return None
 
     @cached_property
     def _imported_code(self) -> str:

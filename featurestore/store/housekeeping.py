@@ -198,8 +198,9 @@ def _parts(store: Store, name: str) -> set[str]:
 def _delete_records(store: Store, name: str, lock: Lock) -> None:
     """Delete a dataset's own files. The newest manifest goes last, so that a later dataset inherits none of them."""
     folder = store.folder(name)
-    inner = [f"{folder}/{sub}/{file}" for sub in ("tags", "runs") for file in store.files.names(f"{folder}/{sub}")]
-    notes = [f"{folder}/{file}" for file in store.files.names(folder) if file not in ("versions", "tags", "runs")]
+    subfolders = ("tags", "runs", "checkpoints")
+    inner = [f"{folder}/{sub}/{file}" for sub in subfolders for file in store.files.names(f"{folder}/{sub}")]
+    notes = [f"{folder}/{file}" for file in store.files.names(folder) if file not in ("versions", *subfolders)]
     *older, newest = (store.manifest_key(name, version) for version in store.versions(name))
     for keys in ([f"{name}.duckdb", *inner, *notes, *older], [newest]):
         delete_in_batches(store, keys, lock)

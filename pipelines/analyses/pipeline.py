@@ -104,6 +104,7 @@ class Analyses(PromptTable, Pipeline):
     name = "analyses"
     Options = AnalysisOptions
     libraries = ("TA-Lib", "jinja2")
+    tail = 0
 
     def __init__(self, options: AnalysisOptions, context: Context) -> None:
         super().__init__(options, context)

@@ -77,7 +77,7 @@ def find(name: str) -> Feature | None:
         code = np.select(state.tests(*series), range(len(state.labels) - 1), len(state.labels) - 1)
         return np.where(np.isnan(sum(series)), np.nan, code)
 
-    return Feature(name, f"{state.definition}: an index into {', '.join(state.labels)}", compute, state.inputs)
+    return Feature(name, f"{state.definition}: an index into {', '.join(state.labels)}", compute, state.inputs, tail=0)
 
 
 STATE_FAMILY = Family(find, lambda: [f"state_{name}" for name in STATES])

@@ -29,6 +29,7 @@ class Charts(Pipeline):
         self.drawing = Drawing(options, context.feature)
         when = f", at the end of each {options.every}" if options.every else ""
         self.columns = [self.drawing.column("png", self._definition() + when)]
+        self.tail = self.drawing.layout.window - 1
         self.requires = Requirements(calendar=bool(options.every))
         self.libraries = ("TA-Lib", *(("numba",) if options.renderer == "fast" else ("mplfinance", "matplotlib")))
 

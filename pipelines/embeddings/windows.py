@@ -31,7 +31,7 @@ class Windows(Pipeline):
     def __init__(self, feature: Feature, length: int, context: Context) -> None:
         super().__init__(Options(), context)
         self.table, self.lineage = f"{context.table}_inputs", {"window": length}
-        self._feature, self._length = feature, length
+        self._feature, self._length, self.tail = feature, length, length - 1
         inputs, lookback = (feature.key,), None if feature.lookback is None else feature.lookback + length - 1
         definition = f"The last {length} values of {feature.name}, divided by the largest in size"
         column = Column("window", definition, "vector", inputs=inputs, lookback=lookback, width=length)

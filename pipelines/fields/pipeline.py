@@ -38,6 +38,7 @@ class Fields(Pipeline):
         definition = f"The {NAMES[options.kind]} of {options.window} bars of {series.name}"
         definition += f", in {options.bins or BINS} bins" if options.kind == "mtf" else ""
         definition += f", at a threshold of {options.threshold}" if options.threshold else ""
+        self.tail = options.window - 1
         lookback = None if series.lookback is None else series.lookback + options.window - 1
         self.columns = [Column("png", definition, "image", inputs=(series.key,), lookback=lookback)]
 

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
-import talib
 
 from featurestore.plugin import (
     DEGREES,
@@ -19,16 +18,17 @@ from featurestore.plugin import (
     FeaturestoreError,
     canonical,
     cross_sections_of,
+    hash_values,
     made_up_bars,
     unknown,
 )
 
-from ..indicators import by_name
+from ..indicators import by_name, families
 from . import alpha101, periods, syntax, terms, traps, units
 from .calendar_fields import CALENDAR_FIELDS, calendar_field
 from .cross_sections import STATISTICS, CrossSectional
 from .frequencies import FREQUENCY_OPERATORS, over_period
-from .inputs import Named, OtherSymbol, TalibCall
+from .inputs import IndicatorCall, Named, OtherSymbol, TalibCall
 from .operators import OPERATORS
 from .split_checks import with_split_checks
 from .syntax import MAX_DEPTH, MAX_LENGTH, MAX_WINDOW, SIGNS, FormulaError
@@ -38,7 +38,6 @@ from .values import POINTWISE, Value, derived, nested
 MAX_NESTING, MAX_EXPOSURES = 30, 100
 DIALECTS = {"native": syntax.read, "alpha101": alpha101.read}
 SECTIONS = {f"{group}_{name}": (name, group == "sector") for group in ("cs", "sector") for name in STATISTICS}
-TALIB = frozenset(talib.get_functions())
 
 
 def parse(name: str, text: str, context: Context, known: Mapping[str, Value], dialect: str | None = None) -> Value:
@@ -149,6 +148,7 @@ class _Resolver:
             frozenset([name]),
             feature.scope == "date",
             cross_sections=cross_sections_of([feature]),
+            tail=feature.tail,
         )
 
     def _call(self, name: str, call: ast.Call, depth: int) -> Value:
@@ -158,7 +158,9 @@ class _Resolver:
         if ours in ("ln", "log10") and len(call.args) == 1 and not call.keywords:
             natural = _apply("log", [self.value(call.args[0], depth)])
             return natural if ours == "ln" else _apply("div", [natural, _number(math.log(10))])
-        if name.upper() in TALIB and (ours not in OPERATORS or (call.keywords and name in TALIB)):
+        is_ours = ours in OPERATORS or ours in SECTIONS or ours in FREQUENCY_OPERATORS or ours == "of"
+        may_be_talib = not is_ours or (call.keywords and name.isupper())
+        if may_be_talib and name.upper() in by_name.function_groups():
             return self._talib(name, call, depth)
         if call.keywords:
             raise FormulaError(call.keywords[0], f"{name} takes its arguments by position.")
@@ -176,7 +178,8 @@ class _Resolver:
             if ours in alpha101.FUNCTIONS:
                 raise FormulaError(call, f'{name} is Alpha101\'s spelling; give dialect="alpha101".')
             extra = [*FREQUENCY_OPERATORS, *(alpha101.FUNCTIONS if self.is_alpha101 else ())]
-            raise unknown("operator", name, [*sorted(TALIB), *OPERATORS, *SECTIONS, "ema", "of", "neutralize", *extra])
+            functions = sorted(by_name.function_groups())
+            raise unknown("operator", name, [*functions, *OPERATORS, *SECTIONS, "ema", "of", "neutralize", *extra])
         if ours in traps.ELEMENTWISE and len(call.args) == 2 and syntax.number(call.args[1]) is None:
             sides = [self.value(node, depth) for node in call.args]
             if sides[1].degree is None:  # `max(close, 2 * 10)` looks like a window.
@@ -219,7 +222,8 @@ class _Resolver:
         match call.args:
             case [ast.Constant(value=str(symbol)), series] if symbol.strip():
                 inner, symbol = self.value(series, depth), canonical(symbol)
-                value = derived(Quantity(terms.leaf(OtherSymbol(symbol, inner.term)), UNITLESS), [inner], None)
+                other = OtherSymbol(symbol, inner.term, self._state_name(call))
+                value = derived(Quantity(terms.leaf(other), UNITLESS), [inner], None, tail=1)
                 return nested(value, across=True, symbols=value.symbols | {symbol})
         raise FormulaError(call, "Write it as of('^GSPC', close).")
 
@@ -231,17 +235,26 @@ class _Resolver:
         if output not in outputs and (output or len(outputs) > 1):
             raise FormulaError(call, f"Name one of its outputs, as in {name}(...).{outputs[0]}: {', '.join(outputs)}.")
         inputs = [self.value(node, depth) for node in call.args[: len(usual)]]
-        if name.upper() in talib.get_function_groups()["Math Transform"]:  # floor(close) is of the traded price.
+        if by_name.function_groups()[name.upper()] == "Math Transform":  # floor(close) is of the traded price.
             inputs = [value.traded() for value in inputs]
         given = dict(zip(keys, call.args[len(usual) :], strict=False))
         given |= {str(key.arg): key.value for key in call.keywords}
         parameters = {key: syntax.literal(node) for key, node in given.items()}
-        function = by_name.bind(name, parameters, outputs.index(output) if output else 0)
-        term = terms.leaf(TalibCall(function.definition, tuple(value.term for value in inputs), function.call))
+        number, arguments = outputs.index(output) if output else 0, tuple(value.term for value in inputs)
+        function = by_name.bind(name, parameters, number)
+        term, tail = terms.leaf(TalibCall(function.definition, arguments, function.call)), None
+        if ours := families.for_talib(name.upper(), function.parameters, number):
+            indicator, period = ours
+            term = terms.leaf(IndicatorCall(indicator, period, arguments, self._state_name(call)))
+            tail = indicator.earlier_rows(period)
         degree = function.degree([value.degree or UNITLESS for value in inputs])
         logged = inputs[0].quantity.logged
         logged = logged if any(logged) and _keeps_offset(function) else UNITLESS
-        return nested(derived(Quantity(term, degree, logged), inputs, None))
+        return nested(derived(Quantity(term, degree, logged), inputs, None, tail))
+
+    def _state_name(self, call: ast.Call) -> str:
+        """Name what a call carries from one frame to the next, alike in every process."""
+        return hash_values(self.context.table, self.is_alpha101, ast.dump(call))
 
 
 def _number(value: float) -> Value:

@@ -87,6 +87,7 @@ class _OnDemand(Mapping[str, Value]):
             version=hash_values(self._texts[name], self._dialect),
             cross_sections=value.cross_sections,
             requires=requirements_of([value]),
+            tail=value.tail,
         )
 
 
@@ -100,6 +101,7 @@ class FormulaTable(Pipeline):
         values = dict(_OnDemand(formulas, context, dialect))
         self.lineage["formulas"] = hash_values(list(formulas.items()), dialect)
         self.requires = requirements_of(values.values())
+        self.tail = widest(value.tail for value in values.values())
         self._terms = [value.term for value in values.values()]
         self.scope = "date" if any(value.across for value in values.values()) else "symbol"
         self.cross_sections = CrossSectionNeeds.of(value.cross_sections for value in values.values())

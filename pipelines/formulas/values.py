@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from featurestore.plugin import CrossSectionNeeds, Degree, Unit, unit_for, widest
+from featurestore.plugin import CrossSectionNeeds, Degree, Unit, extended, unit_for
 
 from . import units
 from .terms import Term
@@ -37,6 +37,8 @@ class Value:
         Whether it needs the members' sectors.
     calendar : bool
         Whether it reads the trading calendar.
+    tail : int or None
+        How many earlier rows of its columns it needs when it goes on from a checkpoint. None means all of them.
     """
 
     quantity: Quantity
@@ -48,6 +50,7 @@ class Value:
     symbols: frozenset[str] = frozenset()
     sectors: bool = False
     calendar: bool = False
+    tail: int | None = 0
 
     @property
     def term(self) -> Term:
@@ -66,12 +69,14 @@ class Value:
         return replace(self, quantity=units.traded(self.quantity))
 
 
-def derived(quantity: Quantity, parts: Sequence[Value], bars: int | None = 0) -> Value:
-    """Return a value that reads `parts` at each bar and at up to `bars` earlier ones. None means at all of them."""
-    lookback = widest(part.lookback for part in parts)
+def derived(quantity: Quantity, parts: Sequence[Value], bars: int | None = 0, tail: int | None = None) -> Value:
+    """Return a value that reads `parts` at each bar and at up to `bars` earlier ones. None means at all of them.
+
+    One that reads them all, but carries its state from frame to frame, needs only a `tail` of earlier bars.
+    """
     return Value(
         quantity,
-        None if lookback is None or bars is None else lookback + bars,
+        extended(bars, (part.lookback for part in parts)),
         frozenset().union(*(part.inputs for part in parts)),
         any(part.across for part in parts),
         max(part.nesting for part in parts),
@@ -79,6 +84,7 @@ def derived(quantity: Quantity, parts: Sequence[Value], bars: int | None = 0) ->
         frozenset().union(*(part.symbols for part in parts)),
         any(part.sectors for part in parts),
         any(part.calendar for part in parts),
+        extended(tail if bars is None else bars, (part.tail for part in parts)),
     )
 
 

@@ -1,1 +1,1 @@
-"""Technical indicators, on TA-Lib."""
+"""Technical indicators: the common ones by name, and any function of TA-Lib."""

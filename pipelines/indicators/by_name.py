@@ -3,12 +3,10 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
-import talib
-from talib import abstract
 
 from featurestore.plugin import (
     DEGREES,
@@ -31,6 +29,7 @@ class Bound:
     definition: str
     usual: list[str]
     call: Callable[..., Array]
+    parameters: Mapping[str, float]
 
     def trial(self, scales: Sequence[float] = (), rows: int | None = None) -> Array:
         bars = made_up_bars()
@@ -48,10 +47,20 @@ class Bound:
         return found[0], found[1]
 
 
+@cache
+def function_groups() -> dict[str, str]:
+    """Give the group of each TA-Lib function. The library is slow to import, and most builds do not need it."""
+    import talib
+
+    return {name: group for group, names in talib.get_function_groups().items() for name in names}
+
+
 def signature(function: str) -> tuple[list[str], list[str], list[str]]:
     """The names of a function's usual inputs, its parameters and its outputs."""
-    if function.upper() not in talib.get_functions():
-        raise unknown("TA-Lib function", function, talib.get_functions())
+    from talib import abstract
+
+    if function.upper() not in function_groups():
+        raise unknown("TA-Lib function", function, function_groups())
     described = abstract.Function(function)
     usual = [
         name for names in described.input_names.values() for name in ([names] if isinstance(names, str) else names)
@@ -60,6 +69,9 @@ def signature(function: str) -> tuple[list[str], list[str], list[str]]:
 
 
 def bind(function: str, parameters: Mapping[str, Any], output: int) -> Bound:
+    import talib
+    from talib import abstract
+
     function, (usual, keys, outputs) = function.upper(), signature(function)
     for key in parameters.keys() - keys:
         raise unknown("parameter", key, keys, function)
@@ -80,7 +92,8 @@ def bind(function: str, parameters: Mapping[str, Any], output: int) -> Bound:
         return values
 
     settings = ", ".join(f"{key}={value}" for key, value in described.parameters.items())
-    bound = Bound(f"TA-Lib's {function}({settings})" + (f", {outputs[output]}" if outputs[1:] else ""), usual, call)
+    definition = f"TA-Lib's {function}({settings})" + (f", {outputs[output]}" if outputs[1:] else "")
+    bound = Bound(definition, usual, call, dict(described.parameters))
     plain = bound.trial()
     if not all(np.array_equal(bound.trial(rows=rows), plain[:rows], equal_nan=True) for rows in range(400, 410)):
         raise FeaturestoreError(
@@ -92,7 +105,7 @@ def bind(function: str, parameters: Mapping[str, Any], output: int) -> Bound:
 def parse_name(name: str) -> dict[str, Any] | None:
     """`cci_14` or `ULTOSC_7_14_28` as the table that `talib_features` takes; None if TA-Lib has no such function."""
     match = re.fullmatch(r"(.+?)((?:_\d+)*)", name)
-    if not match or match[1].upper() not in talib.get_functions():
+    if not match or match[1].upper() not in function_groups():
         return None
     keys, values = signature(match[1])[1], [int(value) for value in match[2].split("_")[1:]]
     if len(values) > len(keys):

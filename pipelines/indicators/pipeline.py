@@ -3,11 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-import talib
-
 from featurestore.plugin import Context, Feature, FeaturestoreError, FeatureTable, Options, unknown
 
-from .by_name import parse_name, talib_features
+from .by_name import function_groups, parse_name, talib_features
 from .families import examples, find
 
 WINDOWED = """sma ema volume_sma volume_ema rsi stoch mfi adx atr_ratio obv_flow bb_tp_upper_ratio bb_tp_lower_ratio
@@ -26,6 +24,7 @@ class Indicators(FeatureTable):
     name = "indicators"
     Options = IndicatorOptions
     libraries = ("TA-Lib", "numpy")
+    tail = 0
 
     @classmethod
     def definitions(cls, options: IndicatorOptions, context: Context) -> dict[str, Callable[[], Feature]]:
@@ -47,7 +46,7 @@ def _columns(options: IndicatorOptions, context: Context) -> dict[str, Callable[
         elif not isinstance(wanted, str) or wanted.lower() not in columns:
             table = parse_name(wanted) if isinstance(wanted, str) else wanted
             if table is None:
-                raise unknown("indicator", wanted, [*examples(), *map(str.lower, talib.get_functions())])
+                raise unknown("indicator", wanted, [*examples(), *map(str.lower, function_groups())])
             for name, define in talib_features(table, lambda name: context.feature(name).unit).items():
                 if name in columns:
                     raise FeaturestoreError(f"{name} is the name of a built-in or earlier feature; rename yours.")

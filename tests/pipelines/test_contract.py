@@ -2,6 +2,7 @@
 
 import os
 import random
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ import pytest
 
 import featurestore as fs
 from featurestore import pipelines
+from featurestore.builder.jobs import resuming
 from featurestore.builder.plugins.stages import Stage
 from support import half_hours, parts, table
 from support.encoders import DOTS
@@ -79,8 +81,9 @@ def test_no_look_ahead_and_true_look_backs(settings, build, world):
 
 
 def test_increments_equal_a_rebuild(settings, build, world, home):
-    for end in ("2019-12-30", "2019-12-31", "2020-01-02", "2020-03-18", None):
-        grown = build(world, end=end, **settings)
+    with mock.patch.object(resuming, "is_worthwhile", return_value=True):  # The rebuild reads whole histories.
+        for end in ("2019-12-30", "2019-12-31", "2020-01-02", "2020-03-18", None):
+            grown = build(world, end=end, **settings)
     assert parts(grown) == parts(build(world, store=home / "fresh", cache=home / "cold", **settings))
 
 

@@ -22,7 +22,13 @@ def periods(first: np.datetime64, last: np.datetime64, interval: str) -> list[np
     """Years, then the months of the last year; for minute bars, months and then days."""
     long, short = ("M8[Y]", "M8[M]") if interval in ("1mo", "1w", "1d", "1h") else ("M8[M]", "M8[D]")
     closed = np.arange(first.astype(long), last.astype(long))
-    return [*closed, *np.arange(last.astype(long).astype(short), last.astype(short) + 1)]
+    return [*closed, *np.arange(last.astype(long).astype(short), period_end(str(last.astype(short))))]
+
+
+def period_end(period: str) -> np.datetime64:
+    """Give the period that follows one, which as a date is the first after it."""
+    start = np.datetime64(period)
+    return start + np.timedelta64(1, np.datetime_data(start.dtype))
 
 
 def read_series(store: Store, parts: list[Part]) -> dict[str, Rows]:
@@ -36,13 +42,16 @@ def read_series(store: Store, parts: list[Part]) -> dict[str, Rows]:
 def write_bucket(
     store: Store, bucket: int, series: Mapping[str, Rows], spans: list[np.datetime64], kept: Mapping[str, Part]
 ) -> list[Part]:
-    """One bucket's bars, a part for each period that has any. Periods in `kept` are known not to have changed."""
+    """Write one bucket's bars, in a part for each period that has any.
+
+    The periods in `kept` are known not to have changed, so `series` need not reach back into them.
+    """
     symbols = sorted(series)
-    edges = np.array([*spans, spans[-1] + 1], "M8[D]")
-    cuts = [series[symbol]["date"].searchsorted(edges) for symbol in symbols]
+    edges = np.array([*spans, period_end(str(spans[-1]))], "M8[D]")
+    cuts = np.array([series[symbol]["date"].searchsorted(edges) for symbol in symbols], int).reshape(-1, len(edges))
     parts = []
     for index, period in enumerate(map(str, spans)):
-        counts = np.array([cut[index + 1] - cut[index] for cut in cuts])
+        counts = cuts[:, index + 1] - cuts[:, index]
         if period in kept:
             parts.append(kept[period])
         elif counts.any():

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from featurestore.builder.bars.stored import BarSeries
+from featurestore.builder.bars.series import BarSeries
 from featurestore.market import members
 from featurestore.market.calendars import ROUND_THE_CLOCK, TIMES, Sessions, SymbolCalendars
-from featurestore.market.members import MembershipInterval
+from featurestore.market.members import ALWAYS, OPEN, MembershipInterval
 from featurestore.market.periods import LONG_INTERVALS, by_period
 from featurestore.market.raw import traded_value
 from featurestore.market.symbols import implied_calendar
@@ -50,9 +50,8 @@ def _as_observed(sessions: Sessions, series: BarSeries, symbols: Sequence[str], 
 
     A market that trades on Saturdays never shuts, so a day without bars is an outage and stays a session.
     """
-    traded = np.zeros(len(sessions.date), bool)
-    for symbol in symbols:
-        traded[sessions.find(series.column(symbol, "date"))] = True
+    everyone = [MembershipInterval(symbol, ALWAYS, OPEN) for symbol in symbols]
+    traded = _priced(series, everyone, sessions)[(sessions.date - sessions.date[0]).view(np.int64)] > 0
     days = sessions.date[traded]
     shut = ~traded & (sessions.date > days[0]) & (sessions.date < days[-1])
     if sessions.name == "24/7":
@@ -65,7 +64,7 @@ def _as_observed(sessions: Sessions, series: BarSeries, symbols: Sequence[str], 
     if interval == "1d":
         return sessions
     # Such a market also closes early before a break, and opens late after one.
-    times = np.unique(np.concatenate([series.column(symbol, "time") for symbol in symbols]))
+    times = np.unique(np.concatenate([series[symbol]["time"] for symbol in symbols]))
     before = np.flatnonzero((np.diff(sessions.date) > np.timedelta64(1, "D")) & np.isin(sessions.date[:-1], days[:-1]))
     opens, closes, resumed = (
         sessions.open.copy(),
@@ -116,16 +115,24 @@ def _counts(
     sessions = calendars.by_name[calendar]
     symbols = {one.symbol for one in intervals} & series.keys()
     symbols = symbols or {symbol for symbol in series if calendars.of(symbol).name == calendar}
-    first, count = sessions.date[0], int((sessions.date[-1] - sessions.date[0]).astype(int)) + 1
-    traded, priced = np.zeros(count, bool), np.zeros(count, np.int64)
-    for symbol in symbols:
-        traded[(series.column(symbol, "date") - first).view(np.int64)] = True
-    for symbol, start, end in intervals:
-        if symbol in series:
-            dates = series.column(symbol, "date")
-            priced[(dates[slice(*dates.searchsorted([start, end]))] - first).view(np.int64)] += 1
-    days = first + np.flatnonzero(traded)
+    traded = _priced(series, [MembershipInterval(symbol, ALWAYS, OPEN) for symbol in symbols], sessions) > 0
+    priced, days = _priced(series, intervals, sessions), sessions.date[0] + np.flatnonzero(traded).astype("m8[D]")
     return pd.DataFrame({"members": members.headcount(intervals, days), "priced": priced[traded]}, days.astype("M8[s]"))
+
+
+def _priced(series: BarSeries, intervals: Sequence[MembershipInterval], sessions: Sessions) -> Array:
+    """Count, for each calendar day from the first session to the last, the intervals whose symbol has a bar on it."""
+    first = sessions.date[0]
+    counts = np.zeros(int((sessions.date[-1] - first).astype(int)) + 1, np.int64)
+    for symbol, start, end in intervals:
+        if summary := series.summaries.get(symbol):
+            skipped = max(summary.day_number(start), 0)
+            traded, offset = (
+                summary.traded[skipped : max(summary.day_number(end), 0)],
+                skipped - summary.day_number(first),
+            )
+            counts[offset : offset + len(traded)] += traded
+    return counts
 
 
 def _reached(series: BarSeries, intervals: Sequence[MembershipInterval], counts: pd.DataFrame) -> dict[str, Any]:
@@ -134,7 +141,7 @@ def _reached(series: BarSeries, intervals: Sequence[MembershipInterval], counts:
     unpriced = (counts["members"] - counts["priced"]).to_numpy()
     return {
         "date": str(counts.index[-1].date()),
-        "time": str(max(series.column(symbol, "time")[-1] for symbol in symbols)),
+        "time": str(max(series.summaries[symbol].last_time for symbol in symbols)),
         "members": int(counts["members"].iloc[-1]),
         "priced": int(counts["priced"].iloc[-1]),
         "lost": int(unpriced[-1] - unpriced[-2:][0]),

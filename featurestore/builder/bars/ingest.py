@@ -20,7 +20,8 @@ from featurestore.builder.bars.gathering import gather, universe_of
 from featurestore.builder.bars.layering import Layered, lay_over
 from featurestore.builder.bars.membership import Membership
 from featurestore.builder.bars.request import IngestRequest
-from featurestore.builder.bars.stored import BarSeries, StoredState
+from featurestore.builder.bars.series import BarSeries
+from featurestore.builder.bars.stored import StoredState
 from featurestore.builder.sources import is_gone
 from featurestore.errors import FeaturestoreError, unknown
 from featurestore.market import members
@@ -200,7 +201,7 @@ def _require_kept(request: IngestRequest, state: Layered, stored: StoredState) -
     layouts = [settled.layout for record in records for settled in record.conventions.values()]
     for name, header in request.recipe.kept.items():
         if not any(name in layout.kept for layout in layouts) and not any(
-            np.isfinite(stored.series.column(symbol, KEPT + name)).any() for symbol in stored.series
+            np.isfinite(rows[KEPT + name]).any() for rows in stored.series.values()
         ):
             unused = [other for layout in layouts for other in layout.unused]
             if header in unused:
@@ -214,7 +215,7 @@ def _facts(
     stored: StoredState, state: Layered, fetched: Sequence[FetchResult], membership: Membership, found: SymbolCalendars
 ) -> dict[str, Any]:
     series = stored.series
-    times = {symbol: series.column(symbol, "time")[-1] for symbol in sorted(series)}
+    times = {symbol: series.summaries[symbol].last_time for symbol in sorted(series)}
     bases = [stored.facts.get("basis", "unknown")]
     bases += [settled.basis for record in state.records.values() for settled in record.conventions.values()]
     downloaded = {symbol: day for result in fetched for symbol, day in result.downloaded.items()}

@@ -10,18 +10,20 @@ import pandas as pd
 
 from featurestore.builder.bars.fetching import FetchResult
 from featurestore.builder.bars.records import Records, SourceRecord, settled_for
-from featurestore.builder.bars.stored import BarSeries
+from featurestore.builder.bars.series import BarSeries
 from featurestore.errors import FeaturestoreError, some
 from featurestore.market import corrections, editions, levels
 from featurestore.market.continuation import looks_rescaled
 from featurestore.market.conventions import Conventions
 from featurestore.market.corrections import Corrections
 from featurestore.market.ledger import Ledger
+from featurestore.market.members import OPEN
 from featurestore.market.merging import Background, Merged, merge
 from featurestore.market.overlap import Scale
 from featurestore.market.raw import RawBars
 from featurestore.market.renames import Rename
 from featurestore.market.screening import Event, Screened, screen
+from featurestore.market.series import need_earlier_splits
 from featurestore.market.target import Target
 from featurestore.numeric.arrays import Array, Rows, runs, take
 
@@ -136,7 +138,7 @@ class _Layer:
             delivered[symbol] = rows["date"]
             rescaled += [symbol] * (merged.rescaled and merged.since is not None)
             if merged.since is not None:
-                self.series.put(symbol, merged.rows, merged.since)
+                self.series.put_recent(symbol, merged.rows, merged.since)
             if merged.replaced is not None and self.shared:
                 replaced[symbol] = corrections.with_more(replaced.get(symbol), merged.replaced, self.name)
             if rows["time"][-1] == merged.rows["time"][-1] or merged.rescaled:
@@ -173,11 +175,14 @@ class _Layer:
         waiting: dict[str, list[Event]] = {}
         for event in record.waiting:
             waiting.setdefault(event[0], []).append(event)
-        for run in runs(screened.rows["symbol"]):
-            symbol = screened.symbols[screened.rows["symbol"][run.start]]
+        own_rows = {screened.symbols[screened.rows["symbol"][run.start]]: run for run in runs(screened.rows["symbol"])}
+        summaries = self.series.summaries
+        known = {symbol: screened.rows["date"][run.start] for symbol, run in own_rows.items() if symbol in summaries}
+        self.series.load({symbol: summaries[symbol].session_before(date) for symbol, date in known.items()})
+        for symbol, run in own_rows.items():
             rows = self._with_waiting(symbol, take(screened.rows, run), waiting.get(symbol, ()))
             others = [other.scales[symbol] for other in state.records.values() if symbol in other.scales]
-            stored = self.series.get(symbol)
+            was_rate = symbol in summaries and summaries[symbol].first_nonpositive < OPEN
             background = Background(
                 screened.sessions,
                 traded=settled.basis == "traded",
@@ -187,14 +192,26 @@ class _Layer:
                 replaced=None if self.is_new else corrections.by_others(state.corrections.get(symbol), self.name),
                 listed=raw.listed.get(symbol),
                 trusted=levels.may_double(symbol, settled.series, rows),
-                rate=levels.is_rate(symbol, settled.series, stored, rows),
+                rate=was_rate or levels.is_rate(symbol, settled.series, rows),
                 halts=partial(_halts, symbol, faults),
             )
-            may_hide_split = len(raw.files) > 1 and not (background.rate or background.trusted)
-            if stored is not None and may_hide_split and _new_file_hides_a_split(stored, rows):
-                yield symbol, run, Merged(stored, held_back="no overlap")
-            else:
-                yield symbol, run, self._agreed(symbol, raw, merge(stored, rows, background))
+            yield symbol, run, self._agreed(symbol, raw, self._merge(symbol, rows, background, len(raw.files)))
+
+    def _merge(self, symbol: str, rows: Rows, background: Background, files: int) -> Merged:
+        """Merge a symbol's rows with as few of its stored bars as give the same result as all of them."""
+        if symbol not in self.series:
+            return merge(None, rows, background)
+        start = rows["date"][0]
+        if background.factor and "adj_factor" in rows:
+            start = min(start, background.factor[0].astype("M8[D]"))
+        stored = self.series.recent(symbol, start)
+        if files > 1 and not (background.rate or background.trusted) and _new_file_hides_a_split(stored, rows):
+            return Merged(stored, held_back="no overlap")
+        continued = bool(stored["date"][0] > self.series.spans[symbol][0])
+        merged = merge(stored, rows, replace(background, continued=continued))
+        if continued and merged.since is not None and need_earlier_splits(merged.rows):
+            return merge(self.series[symbol], rows, background)
+        return merged
 
     def _agreed(self, symbol: str, raw: RawBars, merged: Merged) -> Merged:
         """Refuse a correction of what the same source has just given in files with other headers."""

@@ -1,6 +1,6 @@
 """Writing the tables that every dataset has, and saying what they cannot promise."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from concurrent.futures import Executor
 from typing import Any
 
@@ -15,7 +15,7 @@ from featurestore.builder.recipe import Recipe
 from featurestore.market import calendars, corrections, members
 from featurestore.market.members import ALWAYS, OPEN, MembershipInterval
 from featurestore.market.raw import PRICES, VALUES
-from featurestore.store.manifest import Column, Part, Table, bucket_count
+from featurestore.store.manifest import Column, Part, Table, bucket_count, by_bucket
 from featurestore.store.parts import write_part
 from featurestore.store.versions import Store
 
@@ -58,23 +58,7 @@ def write_market(
     store: Store, market: Market, recipe: Recipe, reusable: Collection[Part], pool: Executor
 ) -> dict[str, Table]:
     """`reusable` are the sound bars parts of the version that `market` was laid over."""
-    facts = market.facts
-    spans = blocks.periods(np.datetime64(facts["first_date"]), np.datetime64(facts["last_date"]), facts["interval"])
-
-    series = market.series
-    count = bucket_count(sum(series.length(symbol) for symbol in series))
-    reusable = reusable if count == bucket_count(sum(part.rows for part in reusable)) else ()
-    home = {symbol: blocks.bucket_of(symbol, count) for symbol in (*series, *series.changed)}
-
-    def write_bucket(bucket: int) -> list[Part]:
-        own = {symbol: series[symbol] for symbol in series if home[symbol] == bucket}
-        since = min((day for symbol, day in series.changed.items() if home[symbol] == bucket), default=OPEN)
-        kept = {
-            part.period: part for part in reusable if part.bucket == bucket and np.datetime64(part.period) + 1 <= since
-        }
-        return blocks.write_bucket(store, bucket, own, spans, kept) if own else []
-
-    written = pool.map(write_bucket, range(count))
+    facts, written = market.facts, _write_bars(store, market, reusable, pool)
     tables = _small_tables(store, market, recipe)
     source = ", ".join(recipe.sources) or "the default service"
     lineage = {"source": source, "basis": facts["basis"], "calendar": facts["calendar"]}
@@ -82,6 +66,36 @@ def write_market(
         "bars": Table((*BARS, *_kept(recipe)), tuple(part for parts in written for part in parts), lineage=lineage),
         **tables,
     }
+
+
+def _write_bars(store: Store, market: Market, reusable: Collection[Part], pool: Executor) -> Iterator[list[Part]]:
+    """Start to write each bucket's periods that have changed, and give all its parts."""
+    series, facts = market.series, market.facts
+    spans = blocks.periods(np.datetime64(facts["first_date"]), np.datetime64(facts["last_date"]), facts["interval"])
+    count = bucket_count(sum(int(summary.bars) for summary in series.summaries.values()))
+    old = by_bucket(reusable) if count == bucket_count(sum(part.rows for part in reusable)) else {}
+    symbols: list[list[str]] = [[] for _ in range(count)]
+    for symbol in dict.fromkeys((*series, *series.changed)):
+        symbols[blocks.bucket_of(symbol, count)].append(symbol)
+    starts, periods = np.array(spans, "M8[D]"), set(map(str, spans))
+
+    def first_to_write(bucket: int) -> np.datetime64:
+        """Give the start of the first period that has changed, or that was cut otherwise before."""
+        changed = (series.changed.get(symbol, OPEN) for symbol in symbols[bucket])
+        recut = (np.datetime64(part.period, "D") for part in old.get(bucket, ()) if part.period not in periods)
+        since = min((*changed, *recut), default=OPEN) if bucket in old else ALWAYS
+        return since if since == OPEN else starts[max(starts.searchsorted(since, side="right") - 1, 0)]
+
+    firsts = [first_to_write(bucket) for bucket in range(count)]
+    series.load({symbol: first for own, first in zip(symbols, firsts, strict=True) for symbol in own})
+
+    def write_bucket(bucket: int) -> list[Part]:
+        unchanged = set(map(str, spans[: starts.searchsorted(firsts[bucket])]))
+        kept = {part.period: part for part in old.get(bucket, ()) if part.period in unchanged}
+        own = {symbol: rows for symbol in symbols[bucket] if (rows := series.loaded(symbol))}
+        return blocks.write_bucket(store, bucket, own, spans, kept)
+
+    return pool.map(write_bucket, range(count))
 
 
 def _kept(recipe: Recipe) -> tuple[Column, ...]:

@@ -8,7 +8,8 @@ from featurestore.builder.bars import market_tables, records
 from featurestore.builder.bars.ingest import ingest
 from featurestore.builder.bars.records import SourceRecord
 from featurestore.builder.bars.request import IngestRequest
-from featurestore.builder.bars.stored import BarSeries, StoredState
+from featurestore.builder.bars.series import BarSeries
+from featurestore.builder.bars.stored import StoredState
 from featurestore.builder.recipe import day
 from featurestore.errors import FeaturestoreError
 from featurestore.store import locks
@@ -39,7 +40,7 @@ def repair_bars(store: Store, request: IngestRequest, base: Manifest, pool: Exec
             for name, record in records.from_json(base.market).items()
         }
         with suppress(FeaturestoreError):  # A source that holds only the last days cannot give the old rows.
-            market = ingest(afresh, StoredState(store, BarSeries(request.cache), records=settled))
+            market = ingest(afresh, StoredState(store, BarSeries(store, None, request.cache), records=settled))
             with locks.building(store, build.name):
                 market_tables.write_market(store, market, recipe, (), pool)
     for part in parts:

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from featurestore.builder.bars.stored import BarSeries
+from featurestore.builder.bars.series import BarSeries
 from featurestore.market import editions
 from featurestore.market.calendars import Sessions
-from featurestore.market.halts import find_halts
+from featurestore.market.halts import stored_halts
 from featurestore.market.ledger import REASONS, Ledger
 from featurestore.market.members import ALWAYS, OPEN
 from featurestore.market.merging import Background, merge
@@ -35,9 +35,10 @@ def trim(series: BarSeries, wanted: Set[str] | None, start: np.datetime64 | None
 def keep_columns(series: BarSeries, names: Iterable[str]) -> None:
     """Give the stored bars exactly the other columns that the recipe keeps. A new one begins blank."""
     wanted = {KEPT + name for name in names}
-    for symbol in list(series):
-        if not (differing := wanted ^ set(kept_columns(rows := series[symbol]))):
-            return  # All symbols have the same columns.
+    newest = max(series, key=series.last_date, default=None)  # All symbols have the same columns.
+    if newest is None or not (differing := wanted ^ set(kept_columns(series.recent(newest, OPEN)))):
+        return
+    for symbol, rows in series.items():
         blank = {name: np.full(len(rows["time"]), np.nan) for name in differing & wanted}
         series.put(symbol, {name: values for name, values in rows.items() if name not in differing} | blank, ALWAYS)
 
@@ -49,12 +50,11 @@ def remove_halts(series: BarSeries, symbols: Iterable[str]) -> Ledger:
     """
     ledger = Ledger()
     for symbol in sorted(symbols):
-        if not (series.column(symbol, "volume") > 0).all():
-            rows = series[symbol]
+        if series.summaries[symbol].has_halts:
+            halts = stored_halts(rows := series[symbol])
             labelled = rows | {"symbol": np.zeros(len(rows["date"]), np.int32), "stamp": rows["date"].astype("M8[us]")}
-            if (halts := find_halts(labelled, np.zeros(1, bool))).any():
-                ledger += Ledger.of([symbol], labelled, {"halt": halts})
-                series.put(symbol, only(rows, ~halts), rows["date"][halts.argmax()])
+            ledger += Ledger.of([symbol], labelled, {"halt": halts})
+            series.put(symbol, only(rows, ~halts), rows["date"][halts.argmax()])
     return ledger
 
 

@@ -16,7 +16,7 @@ import pyarrow as pa
 from featurestore.builder.graph.aggregates import event_count, event_statistic
 from featurestore.builder.graph.registry import Origin, Registry
 from featurestore.builder.plugins.bar_features import BAR_FEATURES
-from featurestore.builder.plugins.features import Feature, Frame, cross_sections_of, scope_of, widest
+from featurestore.builder.plugins.features import Feature, Frame, cross_sections_of, extended, scope_of
 from featurestore.builder.plugins.requirements import Reference, Requirements
 from featurestore.builder.plugins.stages import FeatureTable, Lookup, Pipeline, Stage, StaticTable, stored_values
 from featurestore.errors import FeaturestoreError, unknown
@@ -199,10 +199,10 @@ class Names:
             inputs = [self.feature(source) for source in found.inputs]
         finally:
             self._via.pop()
-        reach = widest(source.lookback for source in inputs)
         self._features[key] = replace(
             found,
-            lookback=None if reach is None or found.lookback is None else reach + found.lookback,
+            lookback=extended(found.lookback, (source.lookback for source in inputs)),
+            tail=extended(found.tail, (source.tail for source in inputs)),
             scope=scope_of([found, *inputs]),
             cross_sections=cross_sections_of([found, *inputs]),
             requires=reduce(or_, (one.requires for one in (found, *inputs)), Requirements()),
@@ -270,7 +270,9 @@ def _stored(reference: Reference) -> Feature:
         return numbers * frame.bars[FACTORS[column.unit]] if column.unit in FACTORS else numbers
 
     requires = Requirements(columns=frozenset([(reference.table, column.name)]))
-    return Feature(column.name, column.definition, compute, unit=column.unit, requires=requires, table=reference.table)
+    return Feature(
+        column.name, column.definition, compute, unit=column.unit, requires=requires, table=reference.table, tail=0
+    )
 
 
 class _MadeUpValues:

@@ -1,241 +1,173 @@
-"""Planning and running the tables that have a row for each bar.
+"""Running the tasks of the tables that have a row for each bar.
 
-No feature reads a later bar, so a block depends only on its bucket's bars up to its own period. Its key
-hashes the names of those parts, and of the parts of any other table that it reads. So a build finds its finished
-blocks without opening any data.
+1. Sort the tables into groups that need as much history (resuming.py).
+2. Run the tasks that can go on from a checkpoint, with many buckets to a job.
+3. Run the others from the first bar: a bucket at a time, or all at once for cross-sections. Those of a large dataset
+   are computed ahead, so that a bucket at a time will do (shuffle.py).
 """
 
-import time
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import groupby
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-
 from featurestore.builder.bars.blocks import bucket_of
-from featurestore.builder.jobs import shuffle
-from featurestore.builder.jobs.event_keys import event_keys
+from featurestore.builder.jobs import resuming, shuffle
+from featurestore.builder.jobs.job import FRAME_ROWS, Job
+from featurestore.builder.jobs.resuming import GroupCheckpoints
 from featurestore.builder.jobs.runner import TaskRunner
-from featurestore.builder.jobs.shuffle import Shuffle
-from featurestore.builder.jobs.stored import INCOMPLETE, Guessed, StoredColumns
+from featurestore.builder.jobs.tasks import Task
 from featurestore.builder.jobs.worker import WorkerContext
-from featurestore.builder.plugins.features import CrossSectionNeeds, Frame
-from featurestore.builder.plugins.stages import stored_values
-from featurestore.hashing import hash_values
-from featurestore.numeric.arrays import Array
+from featurestore.builder.plugins.features import CrossSectionNeeds
 from featurestore.progress import Progress
-from featurestore.store.manifest import Manifest, Part, bucket_count, by_bucket
-from featurestore.store.parts import key_columns, write_part
-from featurestore.store.task_cache import TaskCache
+from featurestore.store.checkpoints import Checkpoints
+from featurestore.store.manifest import Part, bucket_count, by_bucket
 
-
-@dataclass(frozen=True)
-class Task:
-    """One table's values for the rows of one part of the bars. It is `provisional` if an input is incomplete."""
-
-    table: str
-    block: Part
-    key: str
-    provisional: bool = False
-
-
-@dataclass(frozen=True)
-class Job:
-    """Tasks that share a frame, so that each feature is computed once for all of them."""
-
-    bars: Sequence[Part]
-    tasks: Sequence[Task]
-    across: bool = False
-    shuffle: Shuffle | None = None
-
-    @property
-    def rows(self) -> int:
-        return sum(task.block.rows for task in self.tasks)
-
-    def run(self, worker: WorkerContext) -> tuple[list[tuple[Task, Part, float]], int]:
-        """Give each task's part and seconds, and the number of rows that progress has not yet counted."""
-        frame, rows_of = worker.frame(self.bars, across=self.across)
-        if self.shuffle:
-            self.shuffle.load(worker, frame, rows_of)
-        finished = []
-        guesses: list[Frame] = []
-        # Tasks of one table and period are computed together, so that a cross-section is taken once.
-        for (name, _), group in groupby(self.tasks, lambda task: (task.table, task.block.period)):
-            if worker.stop.is_set():
-                break
-            started, tasks, pipeline = time.perf_counter(), list(group), worker.graph.pipelines[name]
-            blocks = [rows_of[task.block] for task in tasks]
-            rows = np.sort(np.concatenate(blocks)) if blocks[1:] else blocks[0]
-            values = pa.table(stored_values(pipeline, frame, rows))
-            if tasks[0].provisional:
-                guesses = guesses or self._guesses(worker, frame)
-                values = _only_certain(values, [stored_values(pipeline, guess, rows) for guess in guesses])
-            for task, block in zip(tasks, blocks, strict=True):
-                own = _only(values, rows.searchsorted(block)) if pipeline.scope == "date" else values
-                columns = key_columns(frame.symbols, frame.bars, block) | dict(
-                    zip(own.column_names, own.columns, strict=True)
-                )
-                part = write_part(worker.store, name, pa.table(columns), task.block.bucket, task.block.period)
-                TaskCache(worker.store).record(task.key, [part])
-                finished.append((task, part, time.perf_counter() - started))
-                started = time.perf_counter()
-                if worker.advance:
-                    worker.advance(len(block))
-        return finished, 0 if worker.advance else self.rows
-
-    def _guesses(self, worker: WorkerContext, frame: Frame) -> list[Frame]:
-        stored, find = StoredColumns(worker.store, worker.draft, self.bars), worker.graph.names.feature
-        return [
-            Frame(
-                frame.symbols, frame.bars, find, frame.membership, frame.sectors, Guessed(stored, high), worker.schedule
-            )
-            for high in (False, True)
-        ]
-
-
-def plan_tasks(worker: WorkerContext, task_cache: TaskCache, tables: Collection[str]) -> dict[Task, Part | None]:
-    """List the tasks of some tables whose inputs are built, each with its part if an earlier build computed it."""
-    tasks = [task for name in tables for task in _tasks(worker, name)]
-    recalled = worker.store.files.map(task_cache.recall, [task.key for task in tasks])
-    return {task: parts[0] if parts else None for task, parts in zip(tasks, recalled, strict=True)}
+# A resumed frame holds each cross-section at all its rows, up to this many values in all.
+SECTION_CELLS = 50_000_000
 
 
 def run_tasks(
     worker: WorkerContext, runner: TaskRunner, tasks: Mapping[Task, Part | None], progress: Progress
-) -> tuple[dict[str, list[Part]], Counter[str]]:
-    """Compute the missing parts. Give each table's parts, in the bars' order, and the thread seconds that each took."""
-    pipelines, bars, others = worker.graph.pipelines, worker.draft.table("bars"), worker.graph.requires.symbols
-    done = {task.key: part for task, part in tasks.items() if part}
-    own: list[Task] = []
-    split: list[Task] = []
-    whole: list[Task] = []
-    for task in tasks:
-        if task.key not in done:
-            pipeline = pipelines[task.table]
-            divisible = pipeline.cross_sections and bars.rows > shuffle.WHOLE_ROWS and not task.provisional
-            (own if pipeline.scope == "symbol" else split if divisible else whole).append(task)
-    buckets, shared = by_bucket(bars.parts), {bucket_of(symbol, bucket_count(bars.rows)) for symbol in others}
+) -> tuple[dict[str, list[Part]], Counter[str], set[str]]:
+    """Compute the missing parts.
 
-    def history(period: str, *numbers: int) -> list[Part]:
-        return [part for bucket in sorted(set(numbers)) for part in buckets[bucket] if part.period <= period]
-
-    def with_others(bucket: int, period: str) -> list[Part]:
-        return history(period, bucket, *shared)
-
-    cross_sections = CrossSectionNeeds.of(
-        pipelines[name].cross_sections for name in dict.fromkeys(task.table for task in split)
+    Returns
+    -------
+    parts : dict
+        Each table's parts, in the bars' order.
+    seconds : Counter
+        The thread seconds that each table took.
+    checkpoints : set of str
+        The keys of the checkpoints to keep.
+    """
+    done = {task: part for task, part in tasks.items() if part}
+    buckets, existing = (
+        by_bucket(worker.draft.table("bars").parts),
+        Checkpoints(worker.store, worker.draft.name).existing(),
     )
-    assert cross_sections
+    by_block = {(task.table, task.block): task for task in tasks}
+    plans = [
+        GroupCheckpoints(group, by_block, buckets, existing)
+        for group in resuming.groups(worker, dict.fromkeys(task.table for task in tasks))
+    ]
     seconds: Counter[str] = Counter()
-    with (
-        progress.stage("tables", sum(task.block.rows for task in (*own, *split, *whole))) as worker.advance,
-        shuffle.shuffled(worker, runner, cross_sections, {task.block.period for task in split}, with_others) as taken,
-    ):
-        jobs = _jobs(own, lambda bucket, period: history(period, bucket), runner.threads)
-        jobs += [replace(job, shuffle=taken) for job in _jobs(split, with_others, runner.threads)]
-        jobs += _jobs(whole, lambda _, period: history(period, *buckets), runner.threads, across=True)
+
+    def missing(plan: GroupCheckpoints) -> list[Task]:
+        return [task for task in tasks if task not in done and task.table in plan.group.tables]
+
+    def run(jobs: Iterable[Job]) -> None:
         for finished, uncounted in runner.run(worker, sorted(jobs, key=lambda job: -job.rows)):
-            worker.advance(uncounted)
-            for task, part, took in finished:
-                done[task.key] = part
+            advance(uncounted)
+            for task, (part, took) in finished.items():
+                done[task] = part
                 seconds[task.table] += took
-    built = groupby(tasks, lambda task: task.table)
-    return {name: [done[task.key] for task in group] for name, group in built}, seconds
+
+    with progress.stage("tables", sum(task.block.rows for task, part in tasks.items() if not part)) as advance:
+        worker.advance = advance
+        run(job for plan in plans for job in _resumed_jobs(worker, plan, missing(plan), runner.threads))
+        _run_from_the_start(worker, runner, [(plan, left) for plan in plans if (left := missing(plan))], run)
+    built = {name: [done[task] for task in group] for name, group in groupby(tasks, lambda task: task.table)}
+    return built, seconds, {key for plan in plans for key in plan.wanted.values()}
 
 
-def _only_certain(values: pa.Table, guessed: Sequence[Mapping[str, pa.Array]]) -> pa.Table:
-    """Make null each value that a guess at the missing inputs changes, such as a rank among those that have come."""
-    columns = {}
-    for name in values.column_names:
-        ours = values[name].chunk(0)
-        same = np.logical_and.reduce([equal_values(ours, other[name]) for other in guessed])
-        columns[name] = ours.take(pa.array(np.arange(len(ours)), mask=~same))
-        if pa.types.is_dictionary(ours.type):
-            columns[name] = columns[name].dictionary_decode().dictionary_encode()
-    return pa.table(columns)
+def _resumed_jobs(worker: WorkerContext, plan: GroupCheckpoints, tasks: list[Task], threads: int) -> Iterator[Job]:
+    """Make jobs of the tasks that can go on from a checkpoint."""
+    if plan.group.across:
+        resume = plan.latest(min(task.block.period for task in tasks), list(plan.buckets)) if tasks else {}
+        if resume and _fits_one_frame(worker, plan, max(block.period for block in resume)):
+            yield from _shares(_job(plan, list(plan.buckets), tasks, resume), threads)
+        return
+    own = _by_bucket(tasks)
+    starts = {bucket: plan.latest(min(task.block.period for task in own[bucket]), [bucket]) for bucket in own}
+    buckets = [bucket for bucket in own if starts[bucket]]
+    rows = sum(block.rows for block in {task.block for bucket in buckets for task in own[bucket]})
+    count = min(max(threads, rows // FRAME_ROWS), len(buckets))
+    for share in (buckets[index::count] for index in range(count)):
+        resume = {block: key for bucket in share for block, key in starts[bucket].items()}
+        yield _job(plan, share, [task for bucket in share for task in own[bucket]], resume)
 
 
-def equal_values(first: pa.Array, second: pa.Array) -> Array:
-    """Compare two columns of any kind row by row. Two nulls are equal."""
-    if pa.types.is_dictionary(first.type):
-        first, second = first.dictionary_decode(), second.dictionary_decode()
-    if pa.types.is_nested(first.type) or pa.types.is_null(first.type) or first.type != second.type:
-        return np.array([a == b for a, b in zip(first.to_pylist(), second.to_pylist(), strict=True)], bool)
-    same = pc.or_(pc.equal(first, second).fill_null(False), pc.and_(first.is_null(), second.is_null()))
-    return same.to_numpy(zero_copy_only=False)
+def _fits_one_frame(worker: WorkerContext, plan: GroupCheckpoints, after: str) -> bool:
+    """Say whether the bars after a period, with their cross-sections, are few enough to be held for all symbols."""
+    rows = sum(block.rows for blocks in plan.buckets.values() for block in blocks if block.period > after)
+    sections = _cross_sections(worker, plan.group.tables).sections
+    return rows <= shuffle.WHOLE_ROWS and rows * len(sections) <= SECTION_CELLS
 
 
-def _only(values: pa.Table, rows: Array) -> pa.Table:
-    """Take some rows, and drop the others' entries from each dictionary, so that equal rows give equal bytes."""
-    columns = [column.chunk(0) for column in values.take(rows).columns]
-    plain = [c.dictionary_decode().dictionary_encode() if pa.types.is_dictionary(c.type) else c for c in columns]
-    return pa.table(plain, names=values.column_names)
+def _run_from_the_start(
+    worker: WorkerContext,
+    runner: TaskRunner,
+    work: Sequence[tuple[GroupCheckpoints, list[Task]]],
+    run: Callable[[Iterable[Job]], None],
+) -> None:
+    """Run some groups' tasks on whole histories."""
+    bars, pipelines = worker.draft.table("bars"), worker.graph.pipelines
+    buckets = by_bucket(bars.parts)
+    named = {bucket_of(symbol, bucket_count(bars.rows)) for symbol in worker.graph.requires.symbols} & buckets.keys()
+    jobs: list[Job] = []
+    divided: list[Job] = []
+    for plan, tasks in work:
+        if not plan.group.across:
+            jobs += _bucket_jobs(plan, tasks, set(), runner.threads)
+            continue
+        large = bars.rows > shuffle.WHOLE_ROWS
+        split = {task for task in tasks if large and pipelines[task.table].cross_sections and not task.provisional}
+        divided += _bucket_jobs(plan, [task for task in tasks if task in split], named, runner.threads)
+        if whole := [task for task in tasks if task not in split]:
+            jobs += _shares(_job(plan, list(buckets), whole, {}), runner.threads)
+
+    def history(bucket: int, period: str) -> list[Part]:
+        return [part for number in sorted({bucket, *named}) for part in buckets[number] if part.period <= period]
+
+    # A checkpoint holds the state of all its group's tables, even of those that have no task.
+    tables = [name for job in divided for name in (job.group.tables if job.group.tail else _tables(job))]
+    periods = {task.block.period for job in divided for task in job.tasks}
+    with shuffle.shuffled(worker, runner, _cross_sections(worker, tables), periods, history) as taken:
+        run([*jobs, *(replace(job, shuffle=taken) for job in divided)])
 
 
-def _tasks(worker: WorkerContext, name: str) -> list[Task]:
-    """Chain each key through the earlier periods: those of its bucket or, for a cross-section, of every bucket."""
-    draft, across = worker.draft, worker.graph.pipelines[name].scope == "date"
-    bars, since = draft.table("bars").parts, draft.table(name).lineage.get(INCOMPLETE)
-    requires = worker.graph.nodes[name].requires
-    by_key = _with_sources(draft, [table for table, _ in requires.columns])
-    events = [table for table in sorted(requires.events) if draft.table(table).grain == "event" and table not in by_key]
-    known = [
-        event_keys(worker.store, draft.table(table).parts, bucket_count(draft.table("bars").rows)) for table in events
-    ]
-    names = _with_sources(draft, [table for table in requires.tables if table not in events])
-    read = [draft.table(table) for table in names]
-    per_block = [dict(zip(bars, table.parts, strict=True)) for table in read if table.grain == "bar"]
-    # Any event may be known to a bar of any period, whereas a key's row lies in the period of its first bar.
-    shared = [
-        part if draft.reaches_bars(table) else replace(part, period="")
-        for table, described in zip(names, read, strict=True)
-        if described.grain != "bar"
-        for part in described.parts
-    ]
-    calendars = _calendars_key(draft) if worker.graph.nodes[name].requires.calendar else ""
-    tasks: dict[Part, Task] = {}
-    for parts in [sorted(bars, key=lambda part: part.period)] if across else by_bucket(bars).values():
-        chain = draft.table(name).lineage["identity"] + calendars + across * draft.table("members").parts[0].path
-        for period, group in groupby(parts, lambda part: part.period):
-            blocks, provisional = list(group), since is not None and period >= since
-            inputs = [*blocks, *(table[block] for table in per_block for block in blocks)]
-            inputs += [part for part in shared if part.period <= period]
-            chain = hash_values(chain, period, [part.path for part in inputs], provisional)
-            for key in known:
-                chain = hash_values(chain, key(None if across else blocks[0].bucket, period))
-            for block in blocks:
-                tasks[block] = Task(name, block, hash_values(chain, block.path) if across else chain, provisional)
-    return [tasks[block] for block in bars]
+def _bucket_jobs(plan: GroupCheckpoints, tasks: list[Task], others: set[int], threads: int) -> Iterator[Job]:
+    """Make jobs for each bucket, whose frames also hold the `others`."""
+    own = _by_bucket(tasks)
+    for bucket in own:
+        job = _job(plan, sorted({bucket, *others}), own[bucket], {})
+        job = replace(job, saves={block: key for block, key in job.saves.items() if block.bucket == bucket})
+        yield from _shares(job, -(-threads // len(own)))
 
 
-def _calendars_key(draft: Manifest) -> str:
-    """Hash what decides the sessions, since equal bars may lie on different calendars."""
-    names = [draft.market.get(key) for key in ("interval", "calendar", "calendars")]
-    return hash_values(names, draft.table("sessions").lineage["libraries"])
+def _job(plan: GroupCheckpoints, buckets: Sequence[int], tasks: list[Task], resume: dict[Part, str]) -> Job:
+    last, after = max(task.block.period for task in tasks), {block.bucket: block.period for block in resume}
+    bars = [block for bucket in sorted(buckets) for block in plan.buckets[bucket] if block.period <= last]
+    saves = {
+        block: key
+        for block, key in plan.wanted.items()
+        if block.bucket in buckets and after.get(block.bucket, "") < block.period <= last
+    }
+    return Job(plan.group, bars, sorted(tasks, key=lambda task: (task.block.period, task.table)), resume, saves)
 
 
-def _with_sources(draft: Manifest, tables: Sequence[str]) -> list[str]:
-    sources = [source for table in tables if (source := draft.table(table).source)]
-    return sorted({*tables, *(_with_sources(draft, sources) if sources else ())})
+def _shares(job: Job, count: int) -> Iterator[Job]:
+    """Split a job by period, for threads that would otherwise be idle. Only the first share writes checkpoints."""
+    periods = list(dict.fromkeys(task.block.period for task in job.tasks))
+    for index in range(min(count, len(periods))):
+        own = set(periods[index::count])
+        tasks = [task for task in job.tasks if task.block.period in own]
+        yield replace(job, tasks=tasks, saves={} if index else job.saves)
 
 
-def _jobs(
-    tasks: Sequence[Task], history: Callable[[int, str], list[Part]], threads: int, *, across: bool = False
-) -> list[Job]:
-    """Make a job for each bucket, or one `across` all. Split them by period if threads would otherwise be idle."""
-    groups: dict[int, list[Task]] = {}
-    for task in sorted(tasks, key=lambda task: (task.block.period, task.table)):
-        groups.setdefault(0 if across else task.block.bucket, []).append(task)
-    jobs = []
-    for bucket, group in groups.items():
-        bars, periods = (
-            history(bucket, group[-1].block.period),
-            list(dict.fromkeys(task.block.period for task in group)),
-        )
-        shares = min(-(-threads // len(groups)), len(periods))
-        for share in (periods[index::shares] for index in range(shares)):
-            jobs.append(Job(bars, [task for task in group if task.block.period in share], across))
-    return jobs
+def _by_bucket(tasks: Iterable[Task]) -> dict[int, list[Task]]:
+    found: dict[int, list[Task]] = {}
+    for task in tasks:
+        found.setdefault(task.block.bucket, []).append(task)
+    return found
+
+
+def _tables(job: Job) -> list[str]:
+    return [task.table for task in job.tasks]
+
+
+def _cross_sections(worker: WorkerContext, tables: Iterable[str]) -> CrossSectionNeeds:
+    needs = CrossSectionNeeds.of(worker.graph.pipelines[name].cross_sections for name in dict.fromkeys(tables))
+    assert needs
+    return needs

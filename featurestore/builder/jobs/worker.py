@@ -15,7 +15,7 @@ from featurestore.errors import FeaturestoreError
 from featurestore.market import members
 from featurestore.market.raw import VALUES
 from featurestore.market.schedule import BarSchedule
-from featurestore.numeric.arrays import Array
+from featurestore.numeric.arrays import Array, Rows
 from featurestore.progress import Advance
 from featurestore.store.history import changed_settings
 from featurestore.store.manifest import KEYS, Manifest, Part
@@ -69,12 +69,21 @@ class WorkerContext:
     ) -> tuple[Frame, dict[Part, Array]]:
         """Load some parts of the bars, with the membership if `across`. Also say where each part's rows are."""
         symbols, rows = read_bars(self.store, bars, columns)
-        membership, sectors = self.universe if across else (None, None)
-        stored = StoredColumns(self.store, self.draft, bars)
-        frame = Frame(symbols, rows, self.graph.names.feature, membership, sectors, stored, self.schedule)
+        frame = self.frame_of(symbols, rows, bars, across=across)
         row_at = np.empty(len(frame), np.int64)
         row_at[rows["position"]] = np.arange(len(frame))
-        return frame, dict(zip(bars, np.split(row_at, np.cumsum([part.rows for part in bars[:-1]])), strict=True))
+        return frame, rows_by_part(bars, row_at)
+
+    def frame_of(self, symbols: list[str], rows: Rows, bars: Sequence[Part], *, across: bool) -> Frame:
+        """Make a frame of rows whose `position` counts the rows of the parts `bars`."""
+        membership, sectors = self.universe if across else (None, None)
+        stored = StoredColumns(self.store, self.draft, bars)
+        return Frame(symbols, rows, self.graph.names.feature, membership, sectors, stored, self.schedule)
+
+
+def rows_by_part(parts: Sequence[Part], rows: Array) -> dict[Part, Array]:
+    """Share out among some parts an array that has a value for each of their rows."""
+    return dict(zip(parts, np.split(rows, np.cumsum([part.rows for part in parts[:-1]])), strict=True))
 
 
 @lru_cache(maxsize=2)

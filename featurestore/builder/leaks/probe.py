@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from featurestore.builder.jobs.pipelines import equal_values
+from featurestore.builder.jobs.job import equal_values
 from featurestore.builder.jobs.stored import StoredColumns
 from featurestore.builder.jobs.worker import WorkerContext
 from featurestore.builder.leaks.sample import MAX_CALENDARS

@@ -1,5 +1,7 @@
 """The features that come straight from the bars, and made-up bars on which to try a function."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from featurestore.builder.plugins.features import Feature, Frame
@@ -47,7 +49,7 @@ def kept_feature(name: str) -> Feature:
     def compute(frame: Frame) -> Array:
         return frame.column(reference, np.arange(len(frame))).to_numpy(zero_copy_only=False)
 
-    return Feature(name, reference.column.definition, compute)
+    return Feature(name, reference.column.definition, compute, tail=0)
 
 
 def _vwap(frame: Frame) -> Array:
@@ -58,7 +60,7 @@ def _vwap(frame: Frame) -> Array:
     return np.where(inside, given, (bars["high"] + bars["low"] + bars["close"]) / 3) * bars["price_factor"]
 
 
-BAR_FEATURES = (
+_BAR_FEATURES = (
     *(_adjusted(name, "price") for name in PRICES),
     _adjusted("volume", "shares"),
     Feature(
@@ -74,3 +76,4 @@ BAR_FEATURES = (
         "volume_factor", "Adjusted over traded volume", lambda frame: frame.bars["volume_factor"].copy(), unit="shares"
     ),
 )
+BAR_FEATURES = tuple(replace(feature, tail=0) for feature in _BAR_FEATURES)

@@ -8,6 +8,7 @@ from typing import Any, Literal, Protocol
 import numpy as np
 import pyarrow as pa
 
+from featurestore.builder.plugins.carry import Carry
 from featurestore.builder.plugins.requirements import Reference, Requirements
 from featurestore.errors import FeaturestoreError
 from featurestore.market.members import MembershipInterval, is_member
@@ -93,6 +94,10 @@ class Feature:
         Other symbols, sectors and stored tables that it reads.
     table : str
         The table that defines it. The planner fills this in.
+    tail : int, optional
+        A promise that, given this many earlier rows of its inputs and whatever it puts in `Frame.carry`, it gives
+        the very same bits as on whole histories. An update then reads only those rows. A running sum breaks the
+        promise, because its rounding depends on where it began.
 
     Examples
     --------
@@ -112,6 +117,7 @@ class Feature:
     cross_sections: CrossSectionNeeds | None = None
     requires: Requirements = Requirements()  # noqa: RUF009 - it is immutable
     table: str = ""
+    tail: int | None = None
 
     @property
     def key(self) -> str:
@@ -157,7 +163,9 @@ class StoredValues(Protocol):
 
 
 class Frame:
-    """The whole stored history of some symbols, sorted by symbol and time. `frame[name]` is any feature.
+    """The bars of some symbols, sorted by symbol and time. `frame[name]` is any feature.
+
+    It holds whole histories, unless the pipeline and all its features have declared a `tail`.
 
     Parameters
     ----------
@@ -182,6 +190,8 @@ class Frame:
         Each symbol's sector, with the `date` scope.
     memo : dict
         What has been computed on this frame. A pipeline may keep its own results here.
+    carry : Carry
+        The state that recursive features receive from the previous frame, and leave for the next.
 
     Examples
     --------
@@ -200,6 +210,7 @@ class Frame:
     ) -> None:
         self.symbols, self.bars, self.membership, self.sectors = symbols, bars, membership, sectors or {}
         self.memo: dict[Hashable, Array] = {}
+        self.carry = Carry()
         self._find, self._stored, self._schedule = find, stored, schedule
 
     def __len__(self) -> int:
@@ -392,6 +403,12 @@ def widest(lookbacks: Iterable[int | None]) -> int | None:
     """Give the longest of some look-backs. None, which means all earlier bars, is the longest."""
     listed = list(lookbacks)
     return None if None in listed else max(filter(None, listed), default=0)
+
+
+def extended(own: int | None, of_inputs: Iterable[int | None]) -> int | None:
+    """Give how far back something reads that reads `own` earlier rows of inputs, which reach back in their turn."""
+    reach = widest(of_inputs)
+    return None if own is None or reach is None else own + reach
 
 
 def scope_of(features: Iterable[Feature]) -> Scope:

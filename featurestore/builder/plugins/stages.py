@@ -159,6 +159,9 @@ class Pipeline(Stage):
         What it reads besides its columns' `inputs`.
     cross_sections : CrossSectionNeeds or None
         With the `date` scope, the cross-sections through which it reads other symbols.
+    tail : int or None
+        A promise that `compute` reads at most this many earlier rows of its inputs, and gives the very same bits
+        wherever the frame begins. An update then need not read whole histories. See `Feature`.
 
     Examples
     --------
@@ -174,6 +177,7 @@ class Pipeline(Stage):
     scope: Scope = "symbol"
     cross_sections: CrossSectionNeeds | None = None
     requires = Requirements()
+    tail: int | None = None
 
     def inputs(self) -> Mapping[str, Sequence[str]]:
         """Give the names that each column reads."""
@@ -185,7 +189,7 @@ class Pipeline(Stage):
         Parameters
         ----------
         frame : Frame
-            Whole histories. A row's value must not depend on any later row.
+            Whole histories, unless the pipeline declares a `tail`. No value may depend on a later row.
         rows : ndarray of int
             Ascending positions in the frame.
 
