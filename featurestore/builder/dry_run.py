@@ -62,7 +62,9 @@ def plan_build(real: Store, request: Request, shown: Progress) -> BuildPlan:
         inputs = read_inputs(store, request, Path(folder, "downloads"), pool, watch)
         draft, graph = write_draft(store, request, inputs, pool), inputs.graph
         worker = WorkerContext(store, draft, graph)
-        schedule = Schedule(worker, TaskRunner(pool, WORKERS), TaskCache(store, inputs.intact), watch)
+        schedule = Schedule(
+            worker, TaskRunner(pool, WORKERS), TaskCache.after(store, request.base, inputs.intact), watch
+        )
         plans = {name: _given(name, draft, request.base) for name in ("bars", *inputs.given)}
 
         def why(table: str) -> str:

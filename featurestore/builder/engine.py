@@ -4,7 +4,7 @@
 2. Lay the sources' bars over the stored ones, outside the store (bars/).
 3. Take the dataset's lock, and write the bars that changed and the static tables (draft.py).
 4. Build the other tables level by level, computing only what no earlier task has given (schedule.py, jobs/).
-5. Commit a manifest if anything differs, and replace the DuckDB catalog.
+5. Commit a manifest if anything differs, replace the DuckDB catalog, and delete the outdated checkpoints.
 """
 
 import shutil
@@ -46,17 +46,16 @@ def run_build(store: Store, request: Request, shown: Progress) -> Report | None:
             store.create()
             with watch.stage("bars"):
                 draft = write_draft(store, request, inputs, pool)
-            schedule = Schedule(
-                WorkerContext(store, draft, inputs.graph), runner, TaskCache(store, inputs.intact), watch
-            )
+            task_cache = TaskCache.after(store, request.base, inputs.intact)
+            schedule = Schedule(WorkerContext(store, draft, inputs.graph), runner, task_cache, watch)
             problems = _complete(schedule)
             with watch.stage("commit"):
                 lock.confirm()
                 if (report := _commit(store, request, draft)) is None:
                     return None
-                Checkpoints(store, request.name).keep_only(
-                    {*schedule.checkpoints, summaries_key(draft.table("bars").parts)}
-                )
+                task_cache.note_build(request.name, schedule.finished)
+                summaries = summaries_key(draft.table("bars").parts)
+                Checkpoints(store, request.name).keep_only({summaries, *schedule.checkpoints})
             report.seconds, report.problems = watch.seconds, [*market.problems, *problems]
             report.sources = inputs.market.sources
             report.notes = [*inputs.notes, *schedule.notes(), *_losses(request, report.manifest)]

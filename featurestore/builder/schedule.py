@@ -6,6 +6,7 @@ Pipelines run as jobs, on threads or on a cluster. Lookups run in this process, 
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import groupby
 
 from featurestore.builder.jobs.lookups import LookupJob
 from featurestore.builder.jobs.pipelines import run_tasks
@@ -26,7 +27,7 @@ from featurestore.store.task_cache import TaskCache
 class Schedule:
     """Fills in the parts of `worker.draft`. `problems` say why any table is incomplete.
 
-    `checkpoints` has the keys of those that the next build can use.
+    For the next build, `finished` has each task's part by its key, and `checkpoints` the keys of those to keep.
     """
 
     worker: WorkerContext
@@ -34,6 +35,7 @@ class Schedule:
     task_cache: TaskCache
     watch: Stopwatch
     problems: list[str] = field(default_factory=list)
+    finished: dict[str, Part] = field(default_factory=dict)
     checkpoints: set[str] = field(default_factory=set)
 
     def notes(self) -> list[str]:
@@ -68,8 +70,9 @@ class Schedule:
             return
         built, busy, checkpoints = run_tasks(self.worker, self.runner, tasks, self.watch)
         self.checkpoints |= checkpoints
-        for table, parts in built.items():
-            self._set_parts(table, parts)
+        self.finished |= {task.key: part for task, part in built.items()}
+        for table, own in groupby(tasks, lambda task: task.table):
+            self._set_parts(table, [built[task] for task in own])
         elapsed = self.watch.seconds.pop("tables")
         self.watch.seconds |= {table: elapsed * share / busy.total() for table, share in busy.items()}
 

@@ -133,6 +133,22 @@ def test_a_symbol_that_returns_after_a_year_and_gaps_in_an_input(build, rebuilt)
     assert parts(grown) == rebuilt(bars, **settings)
 
 
+def test_a_new_member_leaves_the_earlier_cross_sections_alone(build, world, rebuilt):
+    members = pd.DataFrame({"symbol": world.symbol.unique(), "start": "2019-01-01", "end": None})
+    members[:-1].to_csv("members.csv", index=False)
+    settings = {"members": "members.csv", "pipelines": [], "formulas": {"x": FORMULAS["ranked"]}}
+    build(world, end="2020-08-11", **settings)
+    members.loc[0, "end"] = members.loc[5, "start"] = "2020-08-12"
+    members.to_csv("members.csv", index=False)
+    with periods_read() as periods:
+        grown = build(between(world, "2020-08-11", "2020-08-12"), **settings)
+    assert periods == {"2020-08"}
+    assert parts(grown) == rebuilt(world, end="2020-08-12", **settings)
+    members.loc[1, "end"] = "2019-12-31"
+    members.to_csv("members.csv", index=False)
+    assert parts(build(world, end="2020-08-12", **settings)) == rebuilt(world, end="2020-08-12", **settings)
+
+
 def test_a_long_history_is_computed_a_frame_at_a_time(build, world, rebuilt, monkeypatch):
     monkeypatch.setattr(job, "FRAME_ROWS", 50)
     settings = {"pipelines": "indicators,visibility", "formulas": {"x": FORMULAS["recursive"]}}

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import featurestore as fs
-from featurestore.builder.jobs import shuffle, worker
+from featurestore.builder.jobs import shuffle, tails, worker
 from featurestore.market import spool
 from featurestore.numeric import spill
 from featurestore.store import manifest
@@ -61,6 +61,7 @@ def test_cross_sections_by_bucket_equal_those_of_one_frame(formulas, world, buil
         return real(store, bars, columns)
 
     monkeypatch.setattr(worker, "read_bars", watched)
+    monkeypatch.setattr(tails, "read_bars", watched)
     build(world, end="2020-08-20", **settings)
     assert parts(built := build(world, **settings)) == parts(expected)
     assert max(widths) < len({part.bucket for part in built.manifest.table("bars").parts})

@@ -9,7 +9,6 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import groupby
 
 from featurestore.builder.bars.blocks import bucket_of
 from featurestore.builder.jobs import resuming, shuffle
@@ -29,13 +28,13 @@ SECTION_CELLS = 50_000_000
 
 def run_tasks(
     worker: WorkerContext, runner: TaskRunner, tasks: Mapping[Task, Part | None], progress: Progress
-) -> tuple[dict[str, list[Part]], Counter[str], set[str]]:
+) -> tuple[dict[Task, Part], Counter[str], set[str]]:
     """Compute the missing parts.
 
     Returns
     -------
     parts : dict
-        Each table's parts, in the bars' order.
+        Each task's part.
     seconds : Counter
         The thread seconds that each table took.
     checkpoints : set of str
@@ -67,8 +66,7 @@ def run_tasks(
         worker.advance = advance
         run(job for plan in plans for job in _resumed_jobs(worker, plan, missing(plan), runner.threads))
         _run_from_the_start(worker, runner, [(plan, left) for plan in plans if (left := missing(plan))], run)
-    built = {name: [done[task] for task in group] for name, group in groupby(tasks, lambda task: task.table)}
-    return built, seconds, {key for plan in plans for key in plan.wanted.values()}
+    return done, seconds, {key for plan in plans for key in plan.wanted.values()}
 
 
 def _resumed_jobs(worker: WorkerContext, plan: GroupCheckpoints, tasks: list[Task], threads: int) -> Iterator[Job]:

@@ -5,14 +5,19 @@ hashes the names of those parts, and of the parts of any other table that it rea
 blocks without opening any data.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import groupby
 
+import numpy as np
+
+from featurestore.builder.bars.blocks import period_end
 from featurestore.builder.jobs.event_keys import event_keys
 from featurestore.builder.jobs.stored import INCOMPLETE
 from featurestore.builder.jobs.worker import WorkerContext
-from featurestore.hashing import hash_values
+from featurestore.hashing import hash_bytes, hash_values
+from featurestore.numeric.arrays import Array
 from featurestore.store.manifest import Manifest, Part, bucket_count, by_bucket
 from featurestore.store.task_cache import TaskCache
 
@@ -55,19 +60,40 @@ def _tasks(worker: WorkerContext, name: str) -> list[Task]:
         for part in described.parts
     ]
     calendars = _calendars_key(draft) if worker.graph.nodes[name].requires.calendar else ""
+    members = _members_key(worker, name)
     tasks: dict[Part, Task] = {}
     for parts in [sorted(bars, key=lambda part: part.period)] if across else by_bucket(bars).values():
-        chain = draft.table(name).lineage["identity"] + calendars + across * draft.table("members").parts[0].path
+        chain = draft.table(name).lineage["identity"] + calendars
         for period, group in groupby(parts, lambda part: part.period):
             blocks, provisional = list(group), since is not None and period >= since
             inputs = [*blocks, *(table[block] for table in per_block for block in blocks)]
             inputs += [part for part in shared if part.period <= period]
-            chain = hash_values(chain, period, [part.path for part in inputs], provisional)
+            chain = hash_values(chain, period, [part.path for part in inputs], provisional, across and members(period))
             for key in known:
                 chain = hash_values(chain, key(None if across else blocks[0].bucket, period))
             for block in blocks:
                 tasks[block] = Task(name, block, hash_values(chain, block.path) if across else chain, provisional)
     return [tasks[block] for block in bars]
+
+
+def _members_key(worker: WorkerContext, name: str) -> Callable[[str], str]:
+    """Make a function that hashes what a table can know of the members in a period.
+
+    That is the entries and exits up to its end, so that a later one recomputes nothing. Sectors have no dates, and a
+    plug-in can read anything, so for those it is the whole table.
+    """
+    draft = worker.draft
+    if worker.graph.nodes[name].requires.sectors or "plug-ins" in draft.table(name).lineage:
+        return lambda _: draft.table("members").parts[0].path
+
+    @cache
+    def moves() -> tuple[Array, list[str]]:
+        listed = sorted(
+            (str(day), symbol, side) for symbol, *days in worker.universe[0] for side, day in enumerate(days)
+        )
+        return np.array([move[0] for move in listed], "M8[D]"), list(map(str, listed))
+
+    return lambda period: hash_bytes("".join(moves()[1][: moves()[0].searchsorted(period_end(period))]).encode())
 
 
 def _calendars_key(draft: Manifest) -> str:
