@@ -35,7 +35,7 @@ JOBS = {
         images.charts, images.drawn_charts, images.big_charts, images.fields, images.graphs, sequences.text_sequences,
         building.build, building.commands, reading.batches, reading.windows,
         reading.asof, portfolios.backtests, portfolios.qlib_backtest, rankers.qlib_workflow,
-        rankers.two_trainings, factors.factors,
+        portfolios.qlib_rules, rankers.two_trainings, factors.factors,
         factors.factor_memory,
         formulas.alpha158, formulas.alpha101, formulas.alpha101_values,
         formulas.formulas, texts.llm, texts.embeddings, encoders.tweets, encoders.images,

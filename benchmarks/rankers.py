@@ -13,9 +13,8 @@ import featurestore as fs
 from featurestore.locations import shipped
 
 from . import data, simulated
+from .portfolios import INDEX, PORTFOLIO
 
-PORTFOLIO = {"strategy": "topk-dropout", "k": 50, "drop": 5, "fill": "next_close", "sell_cost": 0.0015}
-INDEX = "000300.SH"
 TRAININGS = {"lightgbm": {"epochs": 300, "patience": 300}, "lstm": {"epochs": 2, "max_samples": 30_000}}
 
 

@@ -104,9 +104,11 @@ class Boosted(GeneralModel):
         inputs, given = super().inputs(), self.settings.vectors
         vectors = [name for name in (given.split(",") if isinstance(given, str) else given) if name]
         alone = bool(vectors) and self.settings.columns in ("", ()) and not self.settings.inputs
-        for number, name in enumerate(vectors):
-            inputs[f"vector{number}"] = Vector(name, mask=not alone, components=self.settings.components)
-        return {name: spec for name, spec in inputs.items() if not (alone and name == "x")}
+        left_out = self.default_inputs() if alone else {}
+        return {name: spec for name, spec in inputs.items() if name not in left_out} | {
+            f"vector{number}": Vector(name, mask=not alone, components=self.settings.components)
+            for number, name in enumerate(vectors)
+        }
 
     def flattened(self, batch: Mapping[str, Array]) -> Array:
         """Trees take a missing value as it is, so what a mask marks as missing becomes NaN."""

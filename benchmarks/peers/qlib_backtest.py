@@ -20,6 +20,10 @@ from qlib.backtest.signal import SignalWCache
 from qlib.contrib.strategy import TopkDropoutStrategy
 
 BUY, SELL, INDEX = 0.0005, 0.0015, "000300.SH"
+TOP, ONE_SIDE = {"topk": 50, "n_drop": 5}, {"forbid_all_trade_at_limit": False}
+PUBLISHED_EXCHANGE = {"limit_threshold": 0.095, "min_cost": 5}
+BOARD_LIMITS = {"limit_threshold": ("$up > 0", "$down > 0")}
+OUR_EXCHANGE = BOARD_LIMITS | {"min_cost": 0, "trade_unit": None}
 
 
 def write_folder(bars, folder):
@@ -47,7 +51,7 @@ def write_folder(bars, folder):
 
 
 class HaltedHoldingsFirst(SignalWCache):
-    """Ranks the strategy's halted holdings above all else, so that it keeps them."""
+    """Ranks the strategy's halted holdings above all else, so that it keeps them. The scores have no halted stock."""
 
     def get_signal(self, start_time, end_time):
         scores, exchange = super().get_signal(start_time, end_time), self.strategy.trade_exchange
@@ -56,11 +60,13 @@ class HaltedHoldingsFirst(SignalWCache):
         return pd.concat([scores, pd.Series(np.inf, halted)]) if halted else scores
 
 
-class OurRules(TopkDropoutStrategy):
+class KeepsHaltedHoldings(TopkDropoutStrategy):
     def __init__(self, signal, **settings):
         super().__init__(signal=HaltedHoldingsFirst(signal), **settings)
         self.signal.strategy = self
 
+
+class OurRules(KeepsHaltedHoldings):
     def generate_trade_decision(self, execute_result=None):
         orders = super().generate_trade_decision(execute_result).get_decision()
         sales, held = [order for order in orders if order.direction == Order.SELL], self.trade_position.get_stock_list()
@@ -94,18 +100,21 @@ def run(strategy, **exchange):
     return (report.account / 1e8).tolist()
 
 
-warnings.filterwarnings("ignore", "Mean of empty slice")  # Qlib says this of every halt.
-write_folder(pd.read_parquet(sys.argv[1]).astype({"date": "M8[ns]"}), Path("qlib-csi300"))
-qlib.init(provider_uri="qlib-csi300", kernels=2, expression_cache=None, dataset_cache=None, logging_level="ERROR")
-given = pd.read_parquet(sys.argv[2]).astype({"date": "M8[ns]"})
-signal = given.set_index(["date", "symbol"]).score.rename_axis(["datetime", "instrument"]).sort_index()
-started = time.perf_counter()
-published = run(TopkDropoutStrategy(signal=signal, topk=50, n_drop=5), limit_threshold=0.095, min_cost=5)
-seconds = time.perf_counter() - started
-same_rules = run(
-    OurRules(signal=signal, topk=50, n_drop=5, forbid_all_trade_at_limit=False),
-    limit_threshold=("$up > 0", "$down > 0"),
-    min_cost=0,
-    trade_unit=None,
-)
-print(json.dumps({"seconds": seconds, "published": published, "same_rules": same_rules}))
+def start(kernels):
+    """Write and open Qlib's folder, and give the scores as its strategies take them."""
+    warnings.filterwarnings("ignore", "Mean of empty slice")  # Qlib says this of every halt.
+    write_folder(pd.read_parquet(sys.argv[1]).astype({"date": "M8[ns]"}), Path("qlib-csi300"))
+    qlib.init(
+        provider_uri="qlib-csi300", kernels=kernels, expression_cache=None, dataset_cache=None, logging_level="ERROR"
+    )
+    given = pd.read_parquet(sys.argv[2]).astype({"date": "M8[ns]"})
+    return given.set_index(["date", "symbol"]).score.rename_axis(["datetime", "instrument"]).sort_index()
+
+
+if __name__ == "__main__":
+    signal = start(kernels=2)
+    started = time.perf_counter()
+    published = run(TopkDropoutStrategy(signal=signal, **TOP), **PUBLISHED_EXCHANGE)
+    seconds = time.perf_counter() - started
+    same_rules = run(OurRules(signal, **TOP, **ONE_SIDE), **OUR_EXCHANGE)
+    print(json.dumps({"seconds": seconds, "published": published, "same_rules": same_rules}))

@@ -57,8 +57,7 @@ class WindowReader(Reader):
         self.values = read_numbers(index, self.located)
         units = [("price", "shares", "none").index(column.unit) for _, column in self.located]
         if scale == "rank":
-            for column in self.values.T:
-                column[:] = index.sections.centred_ranks(column.astype(float))
+            _rank_in_place(index, self.values)
         self.units, self.factors, self.steps = np.array(units), np.zeros((0, 2)), np.zeros(0, np.int64)
         self.steady = np.full(len(index), length, np.int32)
         if scale != "rank" and length > 1 and min(units) < 2:
@@ -121,6 +120,23 @@ class GraphReader(Reader):
         out = np.empty((len(rows), self.masks.shape[1], self.length, self.length), np.float32)
         gather.adjacency(self.masks, rows, out)
         return {name: out}
+
+
+def _rank_in_place(index: BarIndex, values: Array) -> None:
+    """Rank each column of (rows, columns) among the members of each moment.
+
+    Columns are taken out a cache line at a time, since one by one they would read the whole matrix sixteen times.
+    """
+    for first in range(0, values.shape[1], 16):
+        block = values[:, first : first + 16]
+        columns = np.empty(block.shape[::-1], block.dtype)
+        pieces = [slice(start, start + 4096) for start in range(0, len(block), 4096)]
+        for piece in pieces:
+            columns[:, piece] = block[piece].T
+        for column in columns:
+            column[:] = index.sections.centred_ranks(column)
+        for piece in pieces:
+            block[piece] = columns[:, piece].T
 
 
 def _whole(present: Array, length: int) -> Array:

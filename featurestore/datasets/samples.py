@@ -1,5 +1,8 @@
 """A set of samples, and how to read any of them as NumPy arrays."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -15,6 +18,22 @@ from featurestore.datasets.readers import Batch, Reader
 from featurestore.datasets.scalers import Scaler
 from featurestore.numeric.arrays import Array
 
+_kept_readers = ContextVar[list[tuple[tuple[BarIndex, Input], Reader]] | None]("kept_readers", default=None)
+
+
+@contextmanager
+def reusing_inputs() -> Iterator[None]:
+    """Let each dataset that is made within this block take over the inputs that it shares with the one before.
+
+    Loading wide inputs can take longer than a fit, and the runs of a study or a grid mostly read the same ones. Only
+    the last dataset's inputs are kept, so memory does not grow with the number of runs.
+    """
+    token = _kept_readers.set([])
+    try:
+        yield
+    finally:
+        _kept_readers.reset(token)
+
 
 @dataclass(eq=False)
 class LoadedColumns:
@@ -27,7 +46,18 @@ class LoadedColumns:
     @cached_property
     def readers(self) -> dict[str, Reader]:
         """Each input's reader."""
-        return {name: spec.open(self.index) for name, spec in self.inputs.items()}
+        kept = _kept_readers.get()
+        if kept is None:
+            return {name: spec.open(self.index) for name, spec in self.inputs.items()}
+        wanted = [(self.index, spec) for spec in self.inputs.values()]
+        kept[:] = [(key, reader) for key, reader in kept if key in wanted]
+        for key in wanted:
+            if all(key != other for other, _ in kept):
+                kept.append((key, key[1].open(self.index)))
+        return {
+            name: next(reader for other, reader in kept if other == key)
+            for name, key in zip(self.inputs, wanted, strict=True)
+        }
 
     @cached_property
     def outcome(self) -> Outcome | None:

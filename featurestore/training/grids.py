@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from featurestore.datasets.samples import reusing_inputs
 from featurestore.errors import FeaturestoreError
 from featurestore.evaluation.records import Run, write_json
 from featurestore.evaluation.statistics import number
@@ -25,6 +26,7 @@ MOST_TRIALS = 1000
 FIXED = ("start", "end", "valid", "test", "walk", "horizon", "label", "entry", "dead_zone")
 
 
+@reusing_inputs()
 def search_grid(
     model: Any,
     snapshot: Snapshot,

@@ -11,6 +11,7 @@ from pydantic import ConfigDict, Field
 from featurestore.builder.plugins.options import Options
 from featurestore.config import read_named_toml
 from featurestore.datasets.labels import Direction, Price, Return
+from featurestore.datasets.samples import reusing_inputs
 from featurestore.errors import FeaturestoreError, unknown
 from featurestore.evaluation.backtesting import backtest
 from featurestore.evaluation.comparison import compare
@@ -170,11 +171,12 @@ def study(
         for name, arm in plan.arms.items()
         for seed in range(count)
     }
-    fit_side_by_side(list(planned.values()), jobs, scheduler, progress)
     runs: dict[str, list[Run]] = {name: [] for name in plan.arms}
-    for (name, seed), run in planned.items():
-        progress.say(f"{name}, seed {seed + 1} of {count}")
-        runs[name].append(run.finish(progress))
+    with reusing_inputs():
+        fit_side_by_side(list(planned.values()), jobs, scheduler, progress)
+        for (name, seed), run in planned.items():
+            progress.say(f"{name}, seed {seed + 1} of {count}")
+            runs[name].append(run.finish(progress))
     return _table(plan, runs, snapshot)
 
 

@@ -58,6 +58,16 @@ def test_ranker_reads_given_columns_as_values_and_as_ranks(failures):
     assert {"x.ranker.night", "ranks.ranker.night"} <= set(fs.importance(run).index)
 
 
+def test_a_study_loads_an_input_once_for_the_runs_that_share_it(failures, monkeypatch):
+    opened, original = [], fs.Window.open
+    monkeypatch.setattr(fs.Window, "open", lambda self, index: opened.append(self.columns) or original(self, index))
+    arms = {name: {"model": "lightgbm", "columns": f"ranker.{name}"} for name in ("change", "night")}
+    table = fs.study({"arms": arms}, failures[0], repeats=2, epochs=2)
+    assert opened == [("ranker.change",), ("ranker.night",)]
+    alone = fs.train("lightgbm", failures[0], columns="ranker.night", epochs=2, out="alone")
+    assert table.rank_ic["night"] == pytest.approx(alone.metrics["rank_ic"], abs=1e-12)
+
+
 def test_the_modalities_study_runs_on_its_recipe(tiny_encoders):
     tables = {"chart_vectors": {"encoder": tiny_encoders["resnet"]}}
     snapshot = fs.build("modalities", universe="all", source=market(list("ABCDEF"), 200), tables=tables)
@@ -65,6 +75,8 @@ def test_the_modalities_study_runs_on_its_recipe(tiny_encoders):
     gain = table.rank_ic_next_open["With both"] - table.rank_ic_next_open["Numbers"]
     assert gain != 0
     assert table.paired_gain["With both"] == pytest.approx(gain, abs=1e-6)
+    alone = fs.train("ranker", snapshot, columns="", vectors="chart_vectors", components=2, epochs=2, seeds=1)
+    assert list(alone.record["inputs"]) == ["vector0"]
 
 
 def test_the_stocknet_study_finds_a_signal_that_only_the_tweets_hold(tiny_encoders, encoder, home):
