@@ -76,7 +76,7 @@ def test_the_modalities_study_runs_on_its_recipe(tiny_encoders):
     assert gain != 0
     assert table.paired_gain["With both"] == pytest.approx(gain, abs=1e-6)
     alone = fs.train("ranker", snapshot, columns="", vectors="chart_vectors", components=2, epochs=2, seeds=1)
-    assert list(alone.record["inputs"]) == ["vector0"]
+    assert list(alone.record["inputs"]["columns"]) == ["vector0"]
 
 
 def test_the_stocknet_study_finds_a_signal_that_only_the_tweets_hold(tiny_encoders, encoder, home):
