@@ -28,7 +28,9 @@ def split_folds(model: Model, dataset: Dataset) -> list[Fold]:
     if not settings.survivors_only:
         return _split(settings, dataset)
     index = dataset.index
-    survivors = dataset.only(dataset.rows[np.isin(index.symbol[dataset.rows], index.symbol[index.newest()])])
+    # A stray later bar of one symbol does not mean that all the others left, so the very last date is not the test.
+    remaining = index.symbol[index.member & (index.step >= index.known_until)]
+    survivors = dataset.only(dataset.rows[np.isin(index.symbol[dataset.rows], remaining)])
     folds = _split(settings, survivors)
     if settings.survivors_only == "throughout":
         return folds

@@ -24,7 +24,7 @@ class Settings(Options):
         Use only the samples at the close of each week or month. A horizon still counts the dataset's own bars.
     survivors_only : {"training", "throughout"}, optional
         Commit survivorship bias on purpose, to measure it: leave out the symbols that are no longer members at the
-        dataset's last bar, from the training and validation parts or from the test as well.
+        end of the dataset, from the training and validation parts or from the test as well.
     valid, test : float or str
         The share of the dates in each part, or its first date. In a walk forward, `valid` may be a length.
     walk : int or str, optional

@@ -17,8 +17,9 @@ def failures(tmp_path_factory):
     last = {symbol: 120 + 50 * at for at, symbol in enumerate(planted.SYMBOLS[:6])}
     left = bars.symbol.map(last).fillna(1000) - bars.groupby("symbol").cumcount()
     bars[PRICES] *= 0.99 ** (60 - left).clip(lower=0).to_numpy()[:, None]
+    stray = bars.tail(1).assign(date=bars.date.max() + pd.offsets.BDay())  # One symbol has a bar more than the rest.
     places = {"store": folder / "store", "cache": folder / "cache"}
-    return fs.build("ranker", universe="all", source=bars[left >= 0], **places), set(last)
+    return fs.build("ranker", universe="all", source=pd.concat([bars[left >= 0], stray]), **places), set(last)
 
 
 def test_survivors_only_leaves_out_the_companies_that_left(failures):
