@@ -1,5 +1,7 @@
 """Datasets for torch's DataLoader that keep track of epochs, ranks and where to resume."""
 
+import multiprocessing
+import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -140,8 +142,15 @@ class BatchLoader(DataLoader[Item]):
     dataset: TorchStream
 
     def __init__(self, stream: TorchStream, workers: int, pin_memory: bool) -> None:
+        # Forked workers share the loaded columns, and need no `__main__` guard. A method that the user chose stands.
+        forks = workers > 0 and sys.platform == "linux" and multiprocessing.get_start_method(allow_none=True) is None
         super().__init__(
-            stream, batch_size=None, num_workers=workers, persistent_workers=workers > 0, pin_memory=pin_memory
+            stream,
+            batch_size=None,
+            num_workers=workers,
+            persistent_workers=workers > 0,
+            pin_memory=pin_memory,
+            multiprocessing_context="fork" if forks else None,
         )
         self._epoch, self._batches_read, self._started = 0, 0, False
         self.sampler.set_epoch = self.set_epoch  # type: ignore[attr-defined]  # Trainers announce epochs to the sampler.

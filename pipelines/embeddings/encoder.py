@@ -105,7 +105,10 @@ class Encoder:
     def __init__(self, name: str, revision: str | None, settings: Mapping[str, Any]) -> None:
         os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
         import transformers
+        from huggingface_hub import constants
 
+        # A timeout that is set to years, to mean no limit, overflows in the hub's HTTP client.
+        constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 86_400)
         self.name, self.settings = name, settings
         self.labels: list[str] = []
         self._dtype = torch.bfloat16 if settings["precision"] == "bf16" else torch.float32

@@ -143,8 +143,7 @@ class Tushare(Loopback):
         self.tables, self.errors, self.asked, self.cap = {}, defaultdict(list), [], 6000
 
     def answer(self, path, body, headers):
-        request = json.loads(body)
-        name, given = request["api_name"], request["params"]
+        name, given = path.rpartition("/")[2], json.loads(body)["params"]
         self.asked.append((name, given))
         if self.errors[name]:
             error = self.errors[name].pop(0)

@@ -119,14 +119,11 @@ class Tushare(Source):
 
     def _query(self, endpoint: str, parameters: dict[str, str]) -> pd.DataFrame:
         try:
-            frame = self._client.query(endpoint, **parameters)
+            return self._client.query(endpoint, **parameters)
         except Exception as error:  # The client raises a bare Exception with the server's words.
             raise _classified(
                 endpoint, first_line(error).replace(self._token, "***"), type(error) is Exception
             ) from None
-        if frame.columns.empty:  # how the client reports any HTTP error
-            raise Outage("Tushare's server failed")
-        return frame
 
 
 def _today() -> date:
