@@ -56,7 +56,7 @@ TRIALS = {
     "control-peers": Trial(
         "estimate",
         planted.peers,
-        settings={"arms": ["ESTIMATE", "EST-1: no hypergraph", "EST-3: sectors only"], "end": "2017-11-20"},
+        settings={"arms": ["ESTIMATE", "EST-1: no hypergraph", "EST-3: sectors only"], "end": "2017-06-12"},
     ),
     "control-period": Trial(
         "msgformer", planted.periods, settings={"arms": ["MSGformer", "Scales by share", "No scale blocks"]}

@@ -26,12 +26,12 @@ def similar_graphs(folder):
     return _recipe(_sessions("2010-01-04", shape[1]), change, volume=volume.round())
 
 
-def peers(folder, symbols=440, days=750):
-    """Half of each of eleven sectors repeats, a week later, what the other half did. No stock's own past tells."""
+def peers(folder, symbols=160, days=620):
+    """Two of each sector's four stocks repeat, a week later, what the other two did. No stock's own past tells."""
     rng, number = np.random.default_rng(0), np.arange(symbols)
-    sector, follows = number % 11, (number // 11 % 2 == 1)[:, None]
-    shocks = rng.normal(0, 0.01, (11, days + WEEK))[sector]
-    change = np.where(follows, shocks[:, :-WEEK], shocks[:, WEEK:]) + rng.normal(0, 0.01, (symbols, days))
+    sector, follows = number // 4, (number % 2 == 1)[:, None]
+    shocks = rng.normal(0, 0.01, (symbols // 4, days + WEEK))[sector]
+    change = np.where(follows, shocks[:, :-WEEK], shocks[:, WEEK:]) + rng.normal(0, 0.005, (symbols, days))
     pd.DataFrame({"symbol": _names(symbols), "sector": sector}).to_csv(folder / "sectors.csv", index=False)
     return _recipe(_sessions("2015-01-02", days), change) | {"sectors": str(folder / "sectors.csv")}
 

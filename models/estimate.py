@@ -75,7 +75,9 @@ class HawkesAttention(nn.Module):
     def __init__(self, length: int) -> None:
         super().__init__()
         self.query = nn.Linear(HIDDEN, HIDDEN, bias=False)
-        self.excitation, self.decay = nn.Parameter(torch.full((length, 1), 0.1)), nn.Parameter(torch.zeros(1))
+        # Attention starts at 1 / length a day. With this excitation, the last day starts to count as much as the mean.
+        self.excitation = nn.Parameter(torch.full((length, 1), float(length)))
+        self.decay = nn.Parameter(torch.zeros(1))
 
     def forward(self, states: Tensor) -> Tensor:
         weighted = (states * self.query(states[-1])).sum(-1, keepdim=True).softmax(0) * states

@@ -80,6 +80,8 @@ class Hypergraph(nn.Module):
         self.register_buffer("incidence", incidence)
         self.register_buffer("weights", weights)
         self.mix = nn.ModuleList(nn.Linear(width, width, bias=False) for _ in range(2))
+        for weight in self.mix.parameters():  # torch's default scale leaves the peers too faint to be learned.
+            nn.init.kaiming_uniform_(weight, 0.1)
         self.fourier = fourier = ablation == 4
         self.attends = ablation not in (3, 4)  # With sectors alone, a stock has one edge and nothing to choose.
         self.filters = nn.Parameter(
