@@ -47,6 +47,7 @@ nav:
       - papers.md
   - Run it nightly:
       - nightly.md
+      - appends.md
       - versions.md
       - housekeeping.md
       - serve.md

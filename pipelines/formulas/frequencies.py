@@ -16,6 +16,7 @@ from .units import Quantity
 from .values import Value, derived, nested
 
 INTERVALS = {"daily": "1d", "weekly": "1w", "monthly": "1mo"}
+LONGEST_SESSION = 25 * 60  # Minute bars, on the day when the clocks go back
 
 
 def _running(method: str) -> Callable[[Array, Array], Array]:
@@ -87,7 +88,7 @@ def over_period(operator: str, inner: Value) -> Value:
         LongerBars(INTERVALS[operator], inner.term) if operator in INTERVALS else WithinSession(operator, inner.term)
     )
     quantity = Quantity(terms.leaf(source), inner.degree or (0, 0), inner.quantity.logged)
-    value = nested(derived(quantity, [inner], None))
+    value = nested(derived(quantity, [inner], None, None if operator in INTERVALS else LONGEST_SESSION))
     if operator not in INTERVALS:
         return value
     # A cross-section of longer bars cannot be computed ahead on the dataset's own, so it needs all symbols at once.

@@ -14,7 +14,7 @@ from featurestore.builder.jobs import job, resuming
 from featurestore.builder.plugins import decorator
 from featurestore.store import parts as stored_parts
 from featurestore.store.versions import Store
-from support import PRICES, market, parts, table, with_split
+from support import PRICES, half_hours, market, parts, table, with_split
 from support.vendor import Vendor
 
 FORMULAS = {
@@ -149,6 +149,16 @@ def test_a_new_member_leaves_the_earlier_cross_sections_alone(build, world, rebu
     assert parts(build(world, end="2020-08-12", **settings)) == rebuilt(world, end="2020-08-12", **settings)
 
 
+def test_a_day_of_intraday_bars_reads_only_the_day_before(build, rebuilt):
+    bars = half_hours(["AAA", "BBB"], 30, "2019-12-02")
+    settings = {"formulas": {"x": "mean(session_sum(volume), 20) / ema(volume, 9)"}}
+    build(bars, end="2020-01-13", **settings)
+    with periods_read() as periods:
+        grown = build(bars[bars.date >= "2020-01-14"], **settings)
+    assert periods == {"2020-01-13", "2020-01-14"}
+    assert parts(grown) == rebuilt(bars, **settings)
+
+
 def test_a_long_history_is_computed_a_frame_at_a_time(build, world, rebuilt, monkeypatch):
     monkeypatch.setattr(job, "FRAME_ROWS", 50)
     settings = {"pipelines": "indicators,visibility", "formulas": {"x": FORMULAS["recursive"]}}
@@ -180,6 +190,26 @@ def test_a_false_look_back_is_refused_where_it_would_change_values(short_pieces,
     build(bars[:30], plugins="mine.py")
     with pytest.raises(fs.FeaturestoreError, match="mine reads more than its look-back of 5 bars"):
         build(bars[29:])
+
+
+PEAKS = """
+import numpy as np, featurestore as fs
+class Peaks(fs.Pipeline):
+    name, tail, columns = "peaks", 0, (fs.Column("peak", "The highest close so far", inputs=("close",)),)
+    def compute(self, frame, rows):
+        peak = {}
+        return {{"peak": frame.carry.keep("peak", frame.by_listing(np.maximum.accumulate, peak))[rows]}}
+"""
+
+
+def test_a_pipeline_can_carry_its_own_state_and_a_false_tail_is_refused(build, world, rebuilt, home):
+    settings = {"plugins": "peaks.py", "pipelines": "peaks"}
+    (home / "peaks.py").write_text(PEAKS.format('frame["close"]'))
+    with pytest.raises(fs.FeaturestoreError, match=r"peaks\.peak reads more earlier rows than its plug-in declares"):
+        build(world, **settings)
+    (home / "peaks.py").write_text(PEAKS.format('frame.carry.restore("peak", frame["close"].copy())'))
+    build(world, end="2020-08-11", **settings)
+    assert parts(build(world, **settings)) == rebuilt(world, **settings)
 
 
 @pytest.mark.parametrize("seed", range(5))

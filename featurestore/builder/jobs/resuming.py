@@ -32,13 +32,14 @@ def groups(worker: WorkerContext, tables: Iterable[str]) -> list[Group]:
     """Sort some pipelines' tables by their scope, and by how much history they need."""
     found: dict[tuple[int, bool], dict[str, int]] = {}
     for name in tables:
-        tail, across = _tail(worker, name), worker.graph.pipelines[name].scope == "date"
+        tail, across = declared_tail(worker, name), worker.graph.pipelines[name].scope == "date"
+        tail *= is_worthwhile(worker.draft, tail)
         found.setdefault((tail and max(tail, SHORT_TAIL).bit_length(), across), {})[name] = tail
     return [Group(tuple(tails), max(tails.values()), across) for (_, across), tails in found.items()]
 
 
-def _tail(worker: WorkerContext, name: str) -> int:
-    """Give how many rows of each symbol a table needs in a checkpoint, or 0 if it is computed from whole histories."""
+def declared_tail(worker: WorkerContext, name: str) -> int:
+    """Give how many rows of each symbol a table needs in a checkpoint, or 0 if it needs whole histories."""
     node, pipeline = worker.graph.nodes[name], worker.graph.pipelines[name]
     earlier = extended(pipeline.tail, (feature.tail for feature in node.features))
     if (
@@ -48,7 +49,7 @@ def _tail(worker: WorkerContext, name: str) -> int:
         or INCOMPLETE in worker.draft.table(name).lineage
     ):
         return 0
-    return earlier + 1 if is_worthwhile(worker.draft, earlier + 1) else 0
+    return earlier + 1
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from featurestore.builder.jobs.resuming import declared_tail
 from featurestore.builder.jobs.worker import WorkerContext
 from featurestore.builder.leaks.probe import Prober
+from featurestore.builder.leaks.resumed import changed_by_resuming
 from featurestore.builder.leaks.sample import sample_bars
 from featurestore.errors import FeaturestoreError, some
 from featurestore.hashing import hash_values
@@ -17,7 +19,7 @@ SYMBOLS, CUTS, MAX_ROWS = 4, 3, 20_000
 
 
 def quick_probe(worker: WorkerContext, task_cache: TaskCache, tables: Sequence[str], progress: Progress) -> None:
-    """Refuse a look-ahead in any of these tables that runs plug-in code which has not passed before.
+    """Refuse a look-ahead or a false `tail` in those of these tables that run plug-in code which has not yet passed.
 
     A pass holds for one dataset until its bars have doubled, since a short history hides a leak behind its warm-up.
     """
@@ -42,6 +44,12 @@ def quick_probe(worker: WorkerContext, task_cache: TaskCache, tables: Sequence[s
                     f"{table}.{first.column} leaks the future: its value for {first.symbol} on {first.date} "
                     f"{first.how}{f'; so do {some(others, 12)}' if others else ''}. No version was made. "
                     "Mend the plug-in so that it reads no later row."
+                )
+            tail = declared_tail(worker, table) if pipeline.scope == "symbol" else 0
+            if tail and (changed := changed_by_resuming(prober, pipeline, tail)):
+                raise FeaturestoreError(
+                    f"{table}.{changed[0]} reads more earlier rows than its plug-in declares, so an update would differ "
+                    "from a rebuild. No version was made. Raise its `tail` or `lookback`, or set that to None."
                 )
             for leak in leaks:
                 progress.say(f"{table}.{leak.column} {leak.how}; raise its `lookback`.")
