@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import featurestore as fs
-from featurestore.builder.jobs import shuffle, tails, worker
+from featurestore.builder.jobs import resuming, shuffle, tails, worker
 from featurestore.market import spool
 from featurestore.numeric import spill
 from featurestore.store import manifest
@@ -54,6 +54,7 @@ def test_cross_sections_by_bucket_equal_those_of_one_frame(formulas, world, buil
     expected = build(world, store=home / "whole", **settings)
     assert table(expected, "formulas")[list(formulas)].notna().mean().min() > 0.7
     large()
+    monkeypatch.setattr(resuming, "is_worthwhile", lambda *_: True)
     widths, real = [], worker.read_bars
 
     def watched(store, bars, columns):
@@ -63,8 +64,8 @@ def test_cross_sections_by_bucket_equal_those_of_one_frame(formulas, world, buil
     monkeypatch.setattr(worker, "read_bars", watched)
     monkeypatch.setattr(tails, "read_bars", watched)
     build(world, end="2020-08-20", **settings)
+    assert max(widths) < len({part.bucket for part in expected.manifest.table("bars").parts})
     assert parts(built := build(world, **settings)) == parts(expected)
-    assert max(widths) < len({part.bucket for part in built.manifest.table("bars").parts})
     assert built.store.files.names("scratch") == []
 
 

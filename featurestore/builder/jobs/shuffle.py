@@ -35,10 +35,12 @@ class Shuffle:
     def key(self, side: str, group: Sequence[int], part: Part) -> str:
         return f"{self.folder}/{side}-{group[0]}-{part.bucket}-{part.period}"
 
-    def read(self, worker: WorkerContext, side: str, group: Sequence[int], rows: dict[Part, Array]) -> Array:
+    def read(
+        self, worker: WorkerContext, side: str, group: Sequence[int], frame: Frame, rows: dict[Part, Array]
+    ) -> Array:
         """Read the inputs or the results of some sections for a frame, with NaN in the periods not covered."""
         height = sum(worker.sections[number].width for number in group) if side == "in" else len(group)
-        values = np.full((height, sum(map(len, rows.values()))), np.nan)
+        values = np.full((height, len(frame)), np.nan)
         for part in rows:
             if part.period in self.periods:
                 if (data := worker.store.files.read(self.key(side, group, part))) is None:
@@ -54,7 +56,7 @@ class Shuffle:
         for group in self.groups:
             if worker.sections[group[0]].level < below:
                 sections = [worker.sections[number] for number in group]
-                frame.memo.update(zip(sections, self.read(worker, "out", group, rows), strict=True))
+                frame.memo.update(zip(sections, self.read(worker, "out", group, frame, rows), strict=True))
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,7 @@ class _Statistics:
     def run(self, worker: WorkerContext) -> None:
         sections = [worker.sections[number] for number in self.group]
         frame, rows = worker.frame(self.bars, across=True, columns=KEYS)
-        values, peers = self.shuffle.read(worker, "in", self.group, rows), np.flatnonzero(frame.member)
+        values, peers = self.shuffle.read(worker, "in", self.group, frame, rows), np.flatnonzero(frame.member)
         with np.errstate(all="ignore"):
             for line, found in zip(
                 values[: len(sections)], sections[0].statistics(sections, frame, peers, values[:, peers]), strict=True

@@ -48,8 +48,8 @@ def quick_probe(worker: WorkerContext, task_cache: TaskCache, tables: Sequence[s
             tail = declared_tail(worker, table) if pipeline.scope == "symbol" else 0
             if tail and (changed := changed_by_resuming(prober, pipeline, tail)):
                 raise FeaturestoreError(
-                    f"{table}.{changed[0]} reads more earlier rows than its plug-in declares, so an update would differ "
-                    "from a rebuild. No version was made. Raise its `tail` or `lookback`, or set that to None."
+                    f"{table}.{changed[0]} reads more earlier rows than its plug-in declares, so an update would "
+                    "differ from a rebuild. No version was made. Raise its `tail` or `lookback`, or set that to None."
                 )
             for leak in leaks:
                 progress.say(f"{table}.{leak.column} {leak.how}; raise its `lookback`.")
