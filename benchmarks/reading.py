@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import torch
 from PIL import Image
@@ -84,32 +85,52 @@ def windows(bench):
     bench.compare("Shuffled windows of 30 x 8", ours, "Qlib's TSDataSampler", theirs.get("rate"), 20)
 
 
+def polars_joins(file, events):
+    """Polars' `join_asof` in two ways, by name. Each takes and gives Polars frames, with the events in their own order.
+
+    The plain way reads the sorted file that Feast reads. The tuned way has all of our advantages: it keeps the keys in
+    memory between calls, with symbols as integers, and reads its values from an uncompressed file.
+    """
+    whole, asked = pl.read_parquet(file), pl.from_pandas(events)
+    symbols = pl.Enum(whole["symbol"].unique())
+    keys = whole.select(pl.col("symbol").cast(symbols), "time").with_row_index("row").rechunk()
+    values = file.with_name("values.parquet")
+    whole.drop("symbol", "time").write_parquet(values, compression="uncompressed", statistics=False)
+
+    def joined(left, right):
+        ordered = left.with_row_index("event").sort("time")
+        return ordered.join_asof(right, on="time", by="symbol", check_sortedness=False).sort("event")
+
+    def tuned():  # Only row numbers are joined and sorted back, so each value is moved once.
+        rows = joined(asked.with_columns(pl.col("symbol").cast(symbols)), keys)["row"]
+        return asked.hstack(pl.read_parquet(values)[rows])
+
+    return {"Polars": lambda: joined(asked, pl.read_parquet(file)), "Polars, tuned": tuned}
+
+
 def asof(bench):
-    """Both sides are open and have run once, and both read their values from Parquet each time."""
+    """Every side is open and has run once, and reads its values from Parquet each time. We keep the keys in memory."""
     formulas = {f"f{n}": f"mean(close, {2 + n % 50}) / ref(close, {n // 50})" for n in range(1000)}
     symbols = ",".join(
         bench.snapshot.sql("SELECT symbol FROM bars GROUP BY 1 ORDER BY count(*) DESC, 1 LIMIT 50").symbol
     )
-    wide = fs.build(origin="main", name="wide", universe=symbols, pipelines=[], formulas=formulas)
-    narrow = ["rsi_14", "macd", "atr_14", "sma_20", "obv"]
+    wide = fs.build(origin=bench.snapshot.name, name="wide", universe=symbols, pipelines=[], formulas=formulas)
+    narrow, file = ["rsi_14", "macd", "atr_14", "sma_20", "obv"], bench.folder / "features.parquet"
     for snapshot, table, columns, count in (
         (bench.snapshot, "indicators", narrow, 10_000),
         (bench.snapshot, "indicators", narrow, 100_000),
         (wide, "formulas", list(formulas), 17_000),
     ):
-        snapshot.connect().execute(
-            f"COPY (SELECT symbol, time, {', '.join(columns)} FROM {table}) TO '{bench.folder}/features.parquet'"
-        )
+        features = f"SELECT symbol, time, {', '.join(columns)} FROM {table} ORDER BY symbol, time"
+        snapshot.connect().execute(f"COPY ({features}) TO '{file}'")
         events = snapshot.sql("SELECT symbol, time FROM bars").sample(count, random_state=0).reset_index(drop=True)
         events["time"] += pd.Timedelta("17h")
         events.to_parquet(bench.folder / "events.parquet")
-        ours = count / best(partial(snapshot.asof, events, columns))
         first = best(partial(fs.load(snapshot.name).asof, events, columns), 1)
+        ours = count / best(partial(snapshot.asof, events, columns), 5)
+        job = f"As-of join, {count:,} rows x {len(columns):,} features"
+        for peer, join in polars_joins(file, events).items():
+            np.testing.assert_array_equal(snapshot.asof(events, columns)[columns], join().select(columns))
+            bench.compare(job, ours, peer, count / best(join), 3)
         theirs = bench.peer("feast", "feast_asof.py", "features.parquet", "events.parquet")
-        bench.compare(
-            f"As-of join, {count:,} rows x {len(columns):,} features; a first call takes {first:.2f} s",
-            ours,
-            "Feast on DuckDB",
-            theirs.get("rate"),
-            5,
-        )
+        bench.compare(f"{job}; a first call takes {first:.2f} s", ours, "Feast on DuckDB", theirs.get("rate"), 5)

@@ -15,10 +15,22 @@ import numpy as np
 import requests
 
 import featurestore as fs
+from featurestore.store.manifest import by_bucket
 
 from . import simulated
 
 CLIENTS, SECONDS, COLUMNS = 32, 3, 54
+READS = """
+import json, sys, time
+import featurestore as fs
+snapshot, (symbols, columns), times = fs.load("served"), json.loads(sys.argv[2]), []
+snapshot.by_symbol  # Imports pandas and Arrow.
+for symbol in symbols * 2:
+    started = time.perf_counter()
+    getattr(snapshot, sys.argv[1])([symbol], columns)
+    times.append(time.perf_counter() - started)
+print(times)
+"""
 
 
 def _snapshot(bench):
@@ -151,15 +163,26 @@ def symbol_page(bench):
 
 
 def small_reads(bench):
-    """The median over symbols not yet read, and then over the same ones again."""
+    """A symbol's newest row and its history of 54 indicators, in a new process, beside ArcticDB on LMDB.
+
+    Each figure is a median over 100 symbols, in a first pass and then in a second.
+    """
     snapshot, columns = _snapshot(bench)
-    symbols = fs.load("served").sql("SELECT DISTINCT symbol FROM bars ORDER BY 1 LIMIT 100").symbol
-    for name, read in (("The newest row", snapshot.latest), ("A symbol's history", snapshot.read)):
-        times = []
-        for symbol in [*symbols, *symbols]:
-            started = time.perf_counter()
-            read([symbol], columns)
-            times.append(1000 * (time.perf_counter() - started))
-        new, again = np.median(np.reshape(times, (2, -1)), axis=1)
-        found = f"{new:.2f} ms; {again:.2f} ms repeated; {times[0]:.0f} ms for a process's first"
-        bench.add(f"{name}, {len(columns)} columns", found, "", "", "")
+    symbols = snapshot.by_symbol.symbols[:100]
+    snapshot.read(symbols, columns).drop(columns="date").to_parquet(bench.folder / "histories.parquet")
+    theirs = bench.peer("arctic", "arctic_reads.py", "histories.parquet")
+    for method, job in (("latest", "The newest row"), ("read", "A symbol's history")):
+        timed = subprocess.check_output([sys.executable, "-c", READS, method, json.dumps([symbols, columns])])
+        new, again = np.reshape(json.loads(timed), (2, -1))
+        arctic_new, arctic_again = np.median(np.reshape(theirs.get(method, [np.inf] * 2), (2, -1)), axis=1)
+        job, ours = f"{job}, {len(columns)} columns", np.median(new)
+        if method == "read":
+            peer = f"ArcticDB: {1000 * arctic_new:.2f} ms" if theirs else ""
+            bench.limit(f"{job}, not read before", 1000 * ours, 10, "ms", peer)
+            # The first symbol that is read of each bucket pays for checking and indexing that bucket's files.
+            slowest = np.sort(new)[-len(by_bucket(snapshot.manifest.table("bars").parts)) :]
+            bench.limit(f"{job}, the first of its bucket", 1000 * np.median(slowest), 10, "ms")
+        else:
+            first = f"{job}, not read before; a process's first takes {1000 * new[0]:.0f} ms"
+            bench.compare(first, 1 / ours, "ArcticDB", 1 / arctic_new, 2)
+        bench.compare(f"{job}, repeated", 1 / np.median(again), "ArcticDB", 1 / arctic_again, 2)

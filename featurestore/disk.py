@@ -1,6 +1,7 @@
-"""Writing files so that each is whole or absent, whatever crashes."""
+"""Writing files so that each is whole or absent, whatever crashes, and mapping them to be read."""
 
 import errno
+import mmap
 import os
 import uuid
 from collections.abc import Iterator
@@ -62,6 +63,12 @@ def fill(path: Path, data: bytes | memoryview, *, durable: bool) -> None:
         if durable:
             file.flush()
             os.fsync(file.fileno())
+
+
+def mapped(path: str) -> memoryview:
+    """Map a file that is not empty into memory, read-only, until the last view of it is dropped."""
+    with open(path, "rb", buffering=0) as file:  # noqa: PTH123 - a Path costs more than the call
+        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
 
 
 def _rename_if_absent(temporary: Path, path: Path) -> None:

@@ -1,12 +1,13 @@
 """Match a user's symbols and times to the bars that were known then."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from featurestore.datasets.columns import select
+from featurestore.datasets.frames import as_frame, by_table, side_by_side
 from featurestore.datasets.index import BarIndex
 from featurestore.errors import FeaturestoreError, first_line
 from featurestore.market.symbols import canonical
@@ -33,14 +34,21 @@ def join(index: BarIndex, events: pd.DataFrame, columns: Sequence[str], max_age:
                 f"The events already have a column {name}; rename it, or ask for {table}.{column.name}."
             )
     rows = latest_rows(index, keys["symbol"], keys[when], max_age)
-    values: dict[str, pa.ChunkedArray] = {}
-    for table in dict.fromkeys(table for table, _ in located.values()):
-        wanted = {name: column.name for name, (home, column) in located.items() if home == table}
-        values |= zip(wanted, index.take(table, list(wanted.values()), rows), strict=True)
-    found = pa.table({name: values[name] for name in located}).to_pandas(
-        types_mapper={pa.uint64(): pd.UInt64Dtype()}.get
-    )
-    return pd.concat([events.reset_index(drop=True), found], axis=1).set_axis(events.index)
+    pieces = [piece for table, names in by_table(located).items() for piece in _values(index, table, names, rows)]
+    added = [side_by_side(pieces, list(located))] if pieces else []
+    return pd.concat([events.reset_index(drop=True), *added], axis=1).set_axis(events.index)
+
+
+def _values(index: BarIndex, table: str, names: dict[str, str], rows: Array) -> Iterator[pd.DataFrame]:
+    """Read one table's columns at some rows: the float32 ones as one block, and then the rest. `names` is by label."""
+    parts = index.manifest.table(table).parts
+    is_float = index.floats.columns(parts[0])
+    if floats := {label: name for label, name in names.items() if name in is_float}:
+        stored = np.where(rows < 0, -1, index.stored_rows(table)[rows])
+        values = index.floats.take(parts, list(floats.values()), stored)
+        yield pd.DataFrame(values.T, columns=list(floats), copy=False)
+    if others := {label: name for label, name in names.items() if name not in is_float}:
+        yield as_frame(pa.table(index.take(table, list(others.values()), rows), list(others)))
 
 
 def latest_rows(index: BarIndex, symbols: pd.Series, times: pd.Series, max_age: object = None) -> Array:

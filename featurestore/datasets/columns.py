@@ -31,13 +31,19 @@ def select(manifest: Manifest, names: Iterable[str], *kinds: Kind) -> list[tuple
         column's bare name, unless another selected column has that name too.
     """
     found: list[tuple[str, Located]] = []
+    answering_to: dict[str, list[Located]] = {}  # Without it, a thousand names would take a million comparisons.
+    for table, column in manifest.columns("bar"):
+        spellings = _spellings(table, column)
+        for name in {column.name, *spellings, *(full.partition(".")[0] for full in spellings)}:
+            answering_to.setdefault(name, []).append((table, column))
     for name in names:
         if not isinstance(name, str):
             raise FeaturestoreError(f"A column is given by its name, such as 'close'; got {name!r}.")
         if name.endswith("*"):
             found += [(column.name, (table, column)) for table, column in _matching(manifest, name, kinds)]
         else:
-            found.append((name, _named(manifest, name, kinds)))
+            located = match_column(answering_to.get(name, ()), name, kinds) or _unmatched(manifest, name, kinds)
+            found.append((name, located))
     tables = Counter(label for label, _ in {(label, table) for label, (table, _) in found})
     return [(qualified(*located) if tables[label] > 1 else label, located) for label, located in found]
 
@@ -116,17 +122,15 @@ def _is_called(name: str, table: str, column: Column) -> bool:
     return name == column.name or any(name in (full, full.partition(".")[0]) for full in _spellings(table, column))
 
 
-def _named(manifest: Manifest, name: str, kinds: tuple[Kind, ...]) -> Located:
-    columns = list(manifest.columns("bar"))
-    if found := match_column(columns, name, kinds):
-        return found
+def _unmatched(manifest: Manifest, name: str, kinds: tuple[Kind, ...]) -> Located:
+    """Raise the error that best explains why no column of the bars has a name."""
     if other := next((pair for pair in manifest.columns("event") if _is_called(name, *pair)), None):
         raise FeaturestoreError(
             f"{qualified(*other)} has a value for each event, not for each bar; read it with SQL, or pool vectors "
             f"with fs.Text({manifest.root(other[0])!r})."
         )
     family = re.fullmatch(r"(\w+_)\d+", name)
-    for table, column in columns:
+    for table, column in manifest.columns("bar"):
         if family and re.fullmatch(rf"{family[1]}\d+", column.name) and column.kind in (kinds or ["number"]):
             raise FeaturestoreError(
                 f"{manifest.ref} has no {name}; did you mean {column.name!r} of {table}? "

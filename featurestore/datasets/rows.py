@@ -13,6 +13,7 @@ from featurestore.market.raw import traded_value
 from featurestore.numeric.arrays import Array, Rows
 from featurestore.numeric.spill import mapped_array
 from featurestore.store.manifest import KEYS, Column, Manifest, Part
+from featurestore.store.mapped import FloatReader
 from featurestore.store.parts import codes, read_parts
 from featurestore.store.versions import Store
 
@@ -36,10 +37,12 @@ class BarRows:
         Each symbol's first row, and then the number of rows.
     position : ndarray of shape (rows,)
         Where each row is stored, counting through the table's parts.
+    floats : FloatReader
+        Picks single rows out of float32 columns.
     """
 
     def __init__(self, store: Store, manifest: Manifest) -> None:
-        self.store, self.manifest = store, manifest
+        self.store, self.manifest, self.floats = store, manifest, FloatReader(store)
         self.parts = manifest.table("bars").parts
         self.offsets = np.cumsum([0, *(part.rows for part in self.parts)])
         if self.offsets[-1] > np.iinfo(np.int32).max:

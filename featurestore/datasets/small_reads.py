@@ -1,15 +1,14 @@
 """Read a few symbols' rows, without numbering all of a version's bars first.
 
 A symbol's bars lie in one bucket, as one run of rows in each of its parts, and every table with a row for each bar
-has the same rows part for part. Decoded columns are kept in memory under their part's hash, so a new version reuses
-those of the parts that did not change.
+has the same rows part for part. Features are picked straight out of the files. Other columns must be decoded whole,
+and are kept in memory under their part's hash, so a new version reuses those of the parts that did not change.
 """
 
-import threading
-from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property
-from typing import Any, TypeVar
+from itertools import pairwise
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -17,44 +16,28 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from featurestore.datasets.columns import Located, select
+from featurestore.datasets.frames import as_frame, by_table, side_by_side
+from featurestore.datasets.memory_cache import MemoryCache
 from featurestore.errors import FeaturestoreError, unknown
 from featurestore.market.calendars import SymbolCalendars
 from featurestore.market.symbols import canonical
+from featurestore.numeric.arrays import Array, changes
 from featurestore.store.manifest import KEYS, Manifest, Part, Table
-from featurestore.store.parts import read_parts
+from featurestore.store.mapped import FloatReader
+from featurestore.store.parts import nullable, read_parts
 from featurestore.store.versions import Store
 
-ENTRY_BYTES = 1000  # What an entry costs beyond its data, so that small ones cannot pile up without end.
-Span = tuple[int, int, int]  # The number of a part of the bars, a first row in it, and a count of rows.
 Names = str | Iterable[str] | None
 Value = TypeVar("Value")
 
 
-class MemoryCache:
-    """Keeps the most recently used values, up to a total size. Threads may share it."""
+class Span(NamedTuple):
+    """Some successive bars of one symbol: the number of their part, their first row in it, and how many they are."""
 
-    def __init__(self, limit: int) -> None:
-        self._limit, self._size, self._lock = limit, 0, threading.Lock()
-        self._entries: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
-
-    def get(self, key: Hashable) -> Any:
-        """Return the value under a key, or None."""
-        with self._lock:
-            if key not in self._entries:
-                return None
-            self._entries.move_to_end(key)
-            return self._entries[key][0]
-
-    def put(self, key: Hashable, value: Value, size: int) -> Value:
-        """Keep a value, and return it. One that would push out most of the rest is not kept."""
-        if size > self._limit / 2:
-            return value
-        with self._lock:
-            self._size += size + ENTRY_BYTES - self._entries.pop(key, (None, 0))[1]
-            self._entries[key] = value, size + ENTRY_BYTES
-            while self._size > self._limit:
-                self._size -= self._entries.popitem(last=False)[1][1]
-        return value
+    symbol: str
+    part: int
+    row: int
+    rows: int
 
 
 # These are apart, so that one pass over many parts does not push out the small results.
@@ -66,7 +49,8 @@ class SymbolReader:
 
     def __init__(self, store: Store, manifest: Manifest) -> None:
         self.store, self.manifest, self._parts = store, manifest, manifest.table("bars").parts
-        self._root = str(store.root)
+        self._root, self._offsets = str(store.root), np.cumsum([0, *(part.rows for part in self._parts)])
+        self._mapped = FloatReader(store)
         self._identity = object()  # Stands for this reader in the cache's keys, without keeping it alive.
 
     @cached_property
@@ -114,7 +98,9 @@ class SymbolReader:
     def latest(self, symbols: Names, columns: Names) -> pd.DataFrame:
         """Read each symbol's newest row."""
         table, positions = self.last_rows(self.spelled(symbols), wanted := _hashable(columns))
-        found = self.remember(("latest", len(table), wanted), lambda: as_frame(table), _frame_bytes).take(positions)
+        rows = self.remember(("latest", len(table), wanted), lambda: as_frame(table), _frame_bytes)
+        # A slice takes half the time, and pandas copies its shared blocks before it writes to them.
+        found = rows.iloc[positions[0] : positions[0] + 1] if len(positions) == 1 else rows.take(positions)
         found.index = pd.RangeIndex(len(positions))
         return found
 
@@ -135,7 +121,7 @@ class SymbolReader:
         names, wanted = tuple(self.spelled(symbols)), _hashable(columns)
 
         def read() -> pd.DataFrame:
-            return as_frame(self.gather(self.between(names, start, end), self.located(wanted)))
+            return self.frame(self.between(names, start, end), self.located(wanted))
 
         # Pandas copies a shared block before it writes to it, so the caller cannot change the kept frame.
         return self.remember(("read", names, wanted, repr(start), repr(end)), read, _frame_bytes).copy(deep=False)
@@ -149,12 +135,12 @@ class SymbolReader:
 
     def spans(self, symbol: str, first: int = 0, stop: int | None = None) -> list[Span]:
         """Find where a symbol's bars are stored, from its bar number `first` to before `stop`."""
-        newest = (self._last_of_current.get(symbol) or self._last_of_all[symbol])[1][0]
+        newest = (self._last_of_current.get(symbol) or self._last_of_all[symbol])[1].part
         found, passed = [], 0
         for number in self._buckets[self._parts[newest].bucket]:
             row, count = self._runs(number).get(symbol, (0, 0))
             low, high = max(first - passed, 0), count if stop is None else min(stop - passed, count)
-            found += [(number, row + low, high - low)] if high > low else []
+            found += [Span(symbol, number, row + low, high - low)] if high > low else []
             passed += count
         return found
 
@@ -174,11 +160,23 @@ class SymbolReader:
         keys = self.pick("bars", ["date" if is_date else "time"], self.spans(symbol))[0].to_numpy()
         return int(keys.searchsorted(stamp.to_datetime64().astype(keys.dtype), side))
 
+    def frame(self, spans: Sequence[Span], located: dict[str, Located]) -> pd.DataFrame:
+        """Read what `gather` does as a DataFrame. Each table's float32 columns go into it as one block."""
+        blocks, others = [], dict(located)
+        for table, wanted in by_table(located).items():
+            is_float = self._float_columns(table, spans)
+            if floats := {label: name for label, name in wanted.items() if name in is_float}:
+                values = self._floats(table, list(floats.values()), spans)
+                blocks.append(pd.DataFrame(values.T, columns=list(floats), copy=False))
+                others = {label: place for label, place in others.items() if label not in floats}
+        return side_by_side([as_frame(self.gather(spans, others)), *blocks], [*KEYS, *located])
+
     def gather(self, spans: Sequence[Span], located: dict[str, Located]) -> pa.Table:
         """Read the keys and some columns at some spans of rows."""
-        found = dict(zip(KEYS, self.pick("bars", KEYS, spans), strict=True))
-        for table in dict.fromkeys(table for table, _ in located.values()):
-            wanted = {label: column.name for label, (home, column) in located.items() if home == table}
+        owners = np.repeat(np.arange(len(spans)), [span.rows for span in spans])
+        found = {"symbol": pa.array([span.symbol for span in spans], pa.string()).take(owners)}
+        found |= zip(KEYS[1:], self.pick("bars", KEYS[1:], spans), strict=True)
+        for table, wanted in by_table(located).items():
             found |= zip(wanted, self.pick(table, list(wanted.values()), spans), strict=True)
         return pa.table({label: found[label] for label in (*KEYS, *located)})
 
@@ -187,15 +185,36 @@ class SymbolReader:
         described = self.manifest.table(table)
         if described.source:
             return self._look_up(described, names, self.pick(described.source, described.keys, spans)[0])
-        parts = {number: self._columns(described.parts[number], names) for number in {span[0] for span in spans} or [0]}
-        joined = pa.concat_tables([parts[number].slice(row, count) for number, row, count in spans or [(0, 0, 0)]])
-        return joined.columns
+        is_float, found = self._float_columns(table, spans), {}
+        if floats := [name for name in names if name in is_float]:
+            values = self._floats(table, floats, spans)
+            found |= {name: pa.chunked_array([nullable(line)]) for name, line in zip(floats, values, strict=True)}
+        if others := [name for name in names if name not in is_float]:
+            spans = spans or [Span("", 0, 0, 0)]  # With no rows, a part still gives the columns' types.
+            decoded = {at: self._columns(described.parts[at], others) for at in {span.part for span in spans}}
+            joined = pa.concat_tables([decoded[span.part].slice(span.row, span.rows) for span in spans])
+            found |= zip(others, joined.columns, strict=True)
+        return [found[name] for name in names]
 
     def whole(self, table: str, names: Sequence[str] | None = None) -> pa.Table:
         """Read all the rows of a table, such as one of events. By default, all its columns."""
         described = self.manifest.table(table)
         names = names or [*described.keys, *(column.name for column in described.columns)]
         return pa.concat_tables(self._columns(part, names) for part in described.parts)
+
+    def _float_columns(self, table: str, spans: Sequence[Span]) -> frozenset[str]:
+        """Name the columns that `_floats` can read, by looking at a part that will be opened anyway."""
+        described = self.manifest.table(table)
+        if table == "bars" or described.source or not spans:
+            return frozenset()
+        return self._mapped.columns(described.parts[spans[0].part])
+
+    def _floats(self, table: str, names: Sequence[str], spans: Sequence[Span]) -> Array:
+        """Read some float32 columns at some spans, as an array of shape (names, rows)."""
+        numbers, firsts, counts = np.transpose([(span.part, span.row, span.rows) for span in spans])
+        shifts = np.repeat(self._offsets[numbers] + firsts - (np.cumsum(counts) - counts), counts)
+        parts = self.manifest.table(table).parts
+        return self._mapped.take(parts, names, shifts + np.arange(len(shifts)), self._columns)
 
     def _look_up(self, table: Table, names: Sequence[str], keys: pa.ChunkedArray) -> list[pa.ChunkedArray]:
         """Read the rows of a table that have some keys. Of the other parts, only the keys are read."""
@@ -225,10 +244,11 @@ class SymbolReader:
         key = (self._root, self._parts[number].path)
         if (found := RESULTS.get(key)) is None:
             column = read_parts(self.store, [self._parts[number]], ["symbol"], ["symbol"])["symbol"]
-            merged = column.unify_dictionaries().combine_chunks()
-            firsts = np.flatnonzero(np.diff(merged.indices.to_numpy(), prepend=-1))
-            runs = zip(firsts.tolist(), np.diff(firsts, append=len(merged)).tolist(), strict=True)
-            found = RESULTS.put(key, dict(zip(merged.take(firsts).to_pylist(), runs, strict=True)), 200 * len(firsts))
+            merged = column.chunk(0) if column.num_chunks == 1 else column.unify_dictionaries().combine_chunks()
+            firsts = np.flatnonzero(changes(merged.indices.to_numpy()))
+            runs = [(first, stop - first) for first, stop in pairwise([*firsts.tolist(), len(merged)])]
+            names = merged.take(firsts).dictionary_decode().to_pylist()
+            found = RESULTS.put(key, dict(zip(names, runs, strict=True)), 200 * len(firsts))
         return found
 
     @cached_property
@@ -251,16 +271,11 @@ class SymbolReader:
     def _last_in(self, numbers: Sequence[int]) -> dict[str, tuple[int, Span]]:
         """Number the symbols of some parts, oldest first, and find the last row of each."""
         last = {
-            symbol: (number, row + count - 1, 1)
+            symbol: Span(symbol, number, row + count - 1, 1)
             for number in numbers
             for symbol, (row, count) in self._runs(number).items()
         }
         return {symbol: (at, last[symbol]) for at, symbol in enumerate(sorted(last))}
-
-
-def as_frame(table: pa.Table) -> pd.DataFrame:
-    """Convert to pandas, with dates as datetimes, and with graphs' masks exact even where some are null."""
-    return table.to_pandas(date_as_object=False, types_mapper={pa.uint64(): pd.UInt64Dtype()}.get, use_threads=False)
 
 
 def _frame_bytes(frame: pd.DataFrame) -> int:

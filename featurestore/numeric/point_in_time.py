@@ -69,13 +69,21 @@ def latest_known_by_group(
     >>> latest_known_by_group(known_at, np.array([0, 2, 3]), np.array([0, 1]), times).tolist()
     [1, -1]
     """
-    positions = np.full(len(groups), -1)
-    order = np.argsort(groups.astype(np.min_scalar_type(-len(starts))), kind="stable")  # Narrow integers sort faster.
-    cuts = groups[order].searchsorted(np.arange(len(starts)))
-    for group in np.flatnonzero(np.diff(cuts)):
-        asked, first = order[cuts[group] : cuts[group + 1]], starts[group]
-        found = latest_known(known_at[first : starts[group + 1]], times[asked], max_age=max_age)
-        positions[asked] = np.where(found < 0, -1, first + found)
+    unit = np.result_type(known_at, times)
+    entries, times = known_at.astype(unit, copy=False).view(np.int64), times.astype(unit, copy=False)
+    # Times in ascending order are found several times sooner, and narrow integers sort faster than wide ones.
+    order = np.argsort(times.view(np.int64))
+    order = order[np.argsort(groups.astype(np.min_scalar_type(-len(starts)))[order], kind="stable")]
+    asked, cuts = times.view(np.int64)[order], groups[order].searchsorted(np.arange(len(starts))).tolist()
+    known, bounds = np.zeros(len(groups), np.intp), starts.tolist()
+    for group in np.flatnonzero(np.diff(cuts)).tolist():
+        own = slice(cuts[group], cuts[group + 1])
+        known[own] = entries[bounds[group] : bounds[group + 1]].searchsorted(asked[own], "right")
+    counts = np.empty_like(known)
+    counts[order] = known
+    positions = np.where(counts > 0, starts[groups] + counts - 1, -1)
+    if max_age is not None and len(known_at):
+        positions[times - known_at[positions] > max_age] = -1
     return positions
 
 

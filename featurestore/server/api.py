@@ -93,7 +93,7 @@ def read(
     reader = snapshot.by_symbol
     spans = reader.between(reader.spelled(split_names(symbols)), start, end)
     located = reader.located(split_names(columns))
-    _require_size(sum(count for _, _, count in spans), located)
+    _require_size(sum(span.rows for span in spans), located)
     return table_answer(_with_version(reader.gather(spans, located), snapshot), snapshot, request, wanted)
 
 

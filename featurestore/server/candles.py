@@ -36,7 +36,7 @@ def candles(snapshot: Snapshot, symbol: str, columns: Sequence[str], first: int 
         raise FeaturestoreError(
             f"A chart shows at most {MOST_OVERLAYS} columns; remove {len(overlays) - MOST_OVERLAYS}."
         )
-    total = sum(count for _, _, count in reader.spans(symbol))
+    total = sum(span.rows for span in reader.spans(symbol))
     stop = total if stop is None else min(max(stop, 1), total)
     first = min(max(stop - FIRST_VIEW_BARS if first is None else first, 0), stop - 1)
     step, margin = -(-(stop - first) // MOST_CANDLES), (stop - first) // 2

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import deflate
 
+from featurestore import disk
 from featurestore.errors import damaged_part
 from featurestore.hashing import hash_file
 from featurestore.store.manifest import Part
@@ -58,17 +59,20 @@ def verify_file(path: str, part: Part, spans: Iterable[tuple[int, int]] | None =
     ranges = [(0, part.bytes)] if spans is None else spans
     blocks = {block for start, end in ranges for block in range(start // BLOCK_BYTES, (end - 1) // BLOCK_BYTES + 1)}
     if wanted := sorted(blocks & unchecked):
-        with open(path, "rb", buffering=0) as file:  # noqa: PTH123
-            for block in wanted:
-                file.seek(block * BLOCK_BYTES)
-                verify_blocks(part, block, file.read(BLOCK_BYTES))
+        data, expected = disk.mapped(path), _expected(part.checksums)
+        for block in wanted:
+            if _checksum(data[block * BLOCK_BYTES : (block + 1) * BLOCK_BYTES]) != expected[4 * block : 4 * block + 4]:
+                raise damaged_part(part.path, "altered")
         unchecked.difference_update(wanted)
 
 
 def _checksums(data: bytes | memoryview) -> bytes:
     view = memoryview(data)
-    blocks = (view[start : start + BLOCK_BYTES] for start in range(0, len(view), BLOCK_BYTES))
-    return b"".join(deflate.crc32(block).to_bytes(4, "little") for block in blocks)
+    return b"".join(_checksum(view[start : start + BLOCK_BYTES]) for start in range(0, len(view), BLOCK_BYTES))
+
+
+def _checksum(block: memoryview) -> bytes:
+    return deflate.crc32(block).to_bytes(4, "little")
 
 
 @lru_cache(maxsize=64)

@@ -1,7 +1,7 @@
 """Parquet parts: how each kind of column is encoded, written and read back."""
 
 import threading
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 
@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 from featurestore.errors import damaged_part
 from featurestore.hashing import hash_bytes
 from featurestore.numeric.arrays import Array, Rows
+from featurestore.store.backend import Result
 from featurestore.store.checksums import BLOCK_BYTES, block_checksums, verify_file
 from featurestore.store.integrity import damage
 from featurestore.store.manifest import Part
@@ -21,6 +22,7 @@ from featurestore.store.versions import Store
 IMAGE_GROUP_ROWS = 4096
 READERS = 2
 GROUP_ROWS = 131_072
+SAMPLE_ROWS = 1024
 IMAGE_TYPES = (pa.binary(), pa.large_binary())
 TIME = pa.timestamp("us", "UTC")
 
@@ -36,24 +38,29 @@ def write_part(store: Store, name: str, table: pa.Table, bucket: int = 0, period
 
 
 def encode(table: pa.Table) -> pa.Buffer:
-    """Encode a table as Parquet. Images stay uncompressed, one page to a row group, so that batches can map them."""
+    """Encode a table as Parquet.
+
+    Images and float32 columns stay uncompressed, one page to a row group, so that readers can map the file into memory
+    and pick single values out of it. Compression would save a fifth of such floats' space.
+    """
     images = [field.name for field in table.schema if field.type in IMAGE_TYPES]
     for name in images:
         table = table.append_column(size_column(name), pc.binary_length(table[name]).cast(pa.int32()))
-    leaves = {f"{f.name}.list.element" if pa.types.is_list(f.type) else f.name: f.type for f in table.schema}
-    encodings = {name: encoding for name, kind in leaves.items() if (encoding := _encoding(kind))}
+    encodings, compression = {}, {}
+    for field, column in zip(table.schema, table.columns, strict=True):
+        leaf = f"{field.name}.list.element" if pa.types.is_list(field.type) else field.name
+        encodings[leaf] = _encoding(column)
+        compression[leaf] = "none" if field.type in (*IMAGE_TYPES, pa.float32()) else "zstd"
     sink = pa.BufferOutputStream()
     pq.write_table(
         table,
         sink,
         row_group_size=IMAGE_GROUP_ROWS if images else GROUP_ROWS,
-        use_dictionary=[name for name in leaves if name not in encodings],
-        column_encoding=encodings,
-        compression={name: "none" if name in images else "zstd" for name in leaves},
-        # zstd's fast level writes features 30% sooner, and 3% larger.
-        compression_level={name: -1 for name, kind in leaves.items() if pa.types.is_float32(kind)} or None,
+        use_dictionary=[name for name, encoding in encodings.items() if not encoding],
+        column_encoding={name: encoding for name, encoding in encodings.items() if encoding},
+        compression=compression,
         write_batch_size=GROUP_ROWS,
-        write_statistics=[name for name in ("symbol", "time", "date") if name in leaves],
+        write_statistics=[name for name in ("symbol", "time", "date") if name in encodings],
         data_page_version="1.0",
         data_page_size=1 << 30,
         max_rows_per_page=GROUP_ROWS,
@@ -63,10 +70,22 @@ def encode(table: pa.Table) -> pa.Buffer:
     return sink.getvalue()
 
 
-def _encoding(kind: pa.DataType) -> str | None:
+def _encoding(column: pa.ChunkedArray) -> str | None:
+    """Choose a column's Parquet encoding. None means a dictionary."""
+    kind = column.type
+    if pa.types.is_float32(kind):
+        return None if _has_few_values(column) else "PLAIN"
     if pa.types.is_floating(kind.value_type if pa.types.is_list(kind) else kind):
         return "BYTE_STREAM_SPLIT"
     return "PLAIN" if kind in IMAGE_TYPES or pa.types.is_uint64(kind) else None
+
+
+def _has_few_values(column: pa.ChunkedArray) -> bool:
+    """Whether the first values mostly repeat, as counts, flags and quarterly figures do."""
+    if len(column) < SAMPLE_ROWS:
+        return False
+    sample = np.sort(column[:SAMPLE_ROWS].to_numpy())
+    return 4 * np.count_nonzero(sample[1:] == sample[:-1]) > 3 * np.count_nonzero(sample == sample)
 
 
 def size_column(image: str) -> str:
@@ -92,30 +111,41 @@ def open_part(
     """
 
     def opener(path: str) -> pq.ParquetFile:
-        verify_file(path, part, None if columns is None else _spans(path, part, columns))
         # Pre-buffering hands each read to another thread, which doubles its time on a local disk.
-        return pq.ParquetFile(path, metadata=_footer(path, part), read_dictionary=list(dictionary), pre_buffer=False)
+        metadata = read_footer(path, part)
+        return pq.ParquetFile(path, metadata=metadata, read_dictionary=list(dictionary), pre_buffer=False)
+
+    return open_verified(store, part, columns, opener)
+
+
+def open_verified(store: Store, part: Part, columns: Collection[str] | None, opener: Callable[[str], Result]) -> Result:
+    """Check the bytes of some of a part's columns, or of all with None, and give its local path to `opener`."""
+
+    def verified(path: str) -> Result:
+        verify_file(path, part, None if columns is None else _spans(path, part, columns))
+        return opener(path)
 
     try:
-        return store.files.open(part.path, opener)
+        return store.files.open(part.path, verified)
     except FileNotFoundError:
         raise damaged_part(part.path, "missing") from None
 
 
 @lru_cache(maxsize=1024)
-def _footer(path: str, part: Part) -> pq.FileMetaData:
-    """A part's name fixes its content, so its footer is checked and parsed once."""
+def read_footer(path: str, part: Part) -> pq.FileMetaData:
+    """Read a part's Parquet footer. Its name fixes its content, so the footer is checked and parsed once."""
     verify_file(path, part, [(part.bytes - 8, part.bytes)])
     with open(path, "rb") as file:  # noqa: PTH123
         file.seek(-8, 2)
         length = int.from_bytes(file.read(4), "little")
-    verify_file(path, part, [(part.bytes - 8 - length, part.bytes)])
-    return pq.read_metadata(path)
+        verify_file(path, part, [(part.bytes - 8 - length, part.bytes)])
+        file.seek(-8 - length, 2)
+        return pq.read_metadata(pa.BufferReader(file.read()))
 
 
 def _spans(path: str, part: Part, columns: Collection[str]) -> Iterator[tuple[int, int]]:
     """The ranges of bytes that hold some columns. For most of a file, it is quicker to check all of it."""
-    if part.bytes <= 2 * BLOCK_BYTES or 2 * len(columns) >= _footer(path, part).num_columns:
+    if part.bytes <= 2 * BLOCK_BYTES or 2 * len(columns) >= read_footer(path, part).num_columns:
         yield 0, part.bytes
     else:
         yield from _column_spans(path, part, tuple(columns))
@@ -123,7 +153,7 @@ def _spans(path: str, part: Part, columns: Collection[str]) -> Iterator[tuple[in
 
 @lru_cache(maxsize=4096)
 def _column_spans(path: str, part: Part, columns: tuple[str, ...]) -> list[tuple[int, int]]:
-    footer, spans = _footer(path, part), []
+    footer, spans = read_footer(path, part), []
     # Every stored column has one leaf, so Arrow's fields are in the order of Parquet's column chunks.
     numbers = [at for at, name in enumerate(footer.schema.to_arrow_schema().names) if name in columns]
     for group in map(footer.row_group, range(footer.num_row_groups)):

@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 
 import featurestore as fs
-from featurestore.datasets.small_reads import MemoryCache
+from featurestore.datasets.memory_cache import MemoryCache
 from support import minutes
 
 JOINED = "SELECT symbol, time, close, rsi_14, text FROM bars JOIN indicators USING (symbol, time, date) "
