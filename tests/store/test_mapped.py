@@ -22,7 +22,7 @@ def random_table(rng, rows):
         "scattered": rng.random(rows) < 0.5,
     }
     columns = {name: pa.array(values + at, mask=mask) for at, (name, mask) in enumerate(nulls.items())}
-    return pa.table({"text": ["x" * rng.integers(1, 9)] * rows, **columns, "counts": values.round()})
+    return pa.table({"text": pa.repeat("x" * rng.integers(1, 9), rows), **columns, "counts": values.round()})
 
 
 @pytest.mark.parametrize("seed", range(4))
