@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
-from deflate import DeflateError
 
 from featurestore.errors import FeaturestoreError, first_line
 from featurestore.numeric.arrays import Array
 from featurestore.png.images import Format
+from featurestore.png.inflate import decode_own
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -43,12 +43,8 @@ class ImageDecoder:
 
         `before_pillow` is called first if they do not all take the fast path, which checks each file's checksum.
         """
-        if self._format and all(map(self._format.matches, files)):
-            try:
-                if (pixels := self._format.decode(files)) is not None:
-                    return pixels
-            except DeflateError:
-                raise FeaturestoreError(f"An image of {self.name} is damaged; build that table again.") from None
+        if self._format and (pixels := decode_own(self._format, files)) is not None:
+            return pixels
         before_pillow()
         out = np.empty((len(files), *self.shape), np.uint8)
         for planes, file in zip(out, files, strict=True):

@@ -8,7 +8,6 @@ from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
-from deflate import zlib_decompress
 
 from featurestore.numeric.arrays import Array
 from featurestore.numeric.kernels import kernel
@@ -44,7 +43,8 @@ class Format:
     palette: Sequence[tuple[int, int, int]]
 
     @property
-    def _line(self) -> int:
+    def line(self) -> int:
+        """The bytes in a scanline: one for its filter, and then two pixels to each."""
         return 1 + (self.width + 1) // 2
 
     @property
@@ -81,9 +81,9 @@ class Format:
         `draw(rows, scanlines)` fills one image for each row with `pack`. Few are drawn at a time, to stay in cache.
         """
         drawn, head = rows[ready], np.frombuffer(self.head, np.uint8)
-        scanlines = np.zeros((AT_A_TIME, self.height, self._line), np.uint8)
+        scanlines = np.zeros((AT_A_TIME, self.height, self.line), np.uint8)
         room = np.empty(AT_A_TIME * (2 * scanlines[0].size + 512), np.uint8)
-        header, table = code_table(len(self.palette), self._line)
+        header, table = code_table(len(self.palette), self.line)
         pieces, sizes = [], np.zeros(len(drawn) + 1, np.int64)
         for start in range(0, len(drawn), AT_A_TIME):
             some = drawn[start : start + AT_A_TIME]
@@ -93,24 +93,6 @@ class Format:
         buffers = [None, pa.py_buffer(np.cumsum(sizes)), pa.py_buffer(b"".join(pieces))]
         encoded = pa.Array.from_buffers(pa.large_binary(), len(drawn), buffers)
         return encoded if ready.all() else encoded.take(pa.array(np.cumsum(ready) - 1, mask=~ready))
-
-    def decode(self, files: Sequence[bytes | memoryview]) -> Array | None:
-        """Decode files that this format `matches`, as uint8 of shape (files, channels, height, width).
-
-        The result is None if their scanlines use PNG's filters, which `render` never does.
-        """
-        size, start = self.height * self._line, len(self.head) + 8
-        colours = np.array(self.palette, np.uint8).T[: self.channels].copy()
-        out = np.empty((len(files), len(colours), self.height, self.width), np.uint8)
-        for first in range(0, len(files), AT_A_TIME):
-            some = files[first : first + AT_A_TIME]
-            inflated = b"".join([zlib_decompress(file[start : 8 - FRAMING], size) for file in some])
-            if len(inflated) != size * len(some):
-                return None
-            lines = np.frombuffer(inflated, np.uint8).reshape(-1, self.height, self._line)
-            if not _expand(lines, colours, out[first : first + AT_A_TIME]):
-                return None
-        return out
 
 
 @kernel
@@ -157,32 +139,6 @@ def pack(pixels: Array, lines: Array) -> None:
         row, line = pixels[y], lines[y, 1:]
         for x in range(len(line)):
             line[x] = row[2 * x] << 4 | row[2 * x + 1]
-
-
-@kernel
-def _expand(lines: Array, colours: Array, out: Array) -> bool:
-    """Turn unfiltered scanlines into pixels, or return False on meeting a filtered one.
-
-    It makes a pass for each colour, which vectorises, where a look-up for each pixel would not.
-    """
-    height, width = out.shape[2:]
-    indices = np.empty(height * width + 1, np.uint8)
-    for image in range(len(lines)):
-        for y in range(height):
-            if lines[image, y, 0]:
-                return False
-            line, row = lines[image, y, 1:], indices[y * width :]
-            for x in range(len(line)):
-                row[2 * x], row[2 * x + 1] = line[x] >> 4, line[x] & 15
-        for channel in range(len(colours)):
-            plane, background = out[image, channel].reshape(-1), colours[channel, 0]
-            for at in range(len(plane)):
-                plane[at] = background
-            for number in range(1, colours.shape[1]):
-                index, change = np.uint8(number), np.uint8(colours[channel, number] ^ background)
-                for at in range(len(plane) if change else 0):
-                    plane[at] ^= change if indices[at] == index else np.uint8(0)
-    return True
 
 
 @kernel

@@ -18,38 +18,7 @@ from featurestore.numeric.kernels import kernel
 
 LONGEST = 258
 END_OF_BLOCK = 256
-LENGTH_BASES = (
-    3,
-    4,
-    5,
-    6,
-    7,
-    8,
-    9,
-    10,
-    11,
-    13,
-    15,
-    17,
-    19,
-    23,
-    27,
-    31,
-    35,
-    43,
-    51,
-    59,
-    67,
-    83,
-    99,
-    115,
-    131,
-    163,
-    195,
-    227,
-    258,
-    259,
-)
+LENGTH_BASES = (*range(3, 11), *(3 + (step << bits) for bits in range(1, 6) for step in range(4, 8)), 258, 259)
 HEADER_ORDER = (16, 17, 18, 0, 8, 7, 9, 6, 10, 5, 11, 4, 12, 3, 13, 2, 14, 1, 15)
 Code = tuple[int, int]  # bits in the order of writing, and their count
 
@@ -88,9 +57,8 @@ def _lengths_coded(lengths: list[int]) -> list[tuple[int, Code]]:
     return symbols
 
 
-@cache
-def code_table(colours: int, line: int) -> tuple[Array, Array]:
-    """The header's bytes and bit count, and [bits, count] for 256 literals, the end, and repeats of up to 258 bytes."""
+def symbol_codes(colours: int) -> dict[int, Code]:
+    """The Huffman code of all images with so many colours: for literal bytes, the end, and lengths of repeats."""
     # About how often each symbol occurs in a chart: background, one ink, an ink's edge, and two inks.
     weights = {
         a << 4 | b: 340.0 if a == b == 0 else 34.0 if a == b else 15.0 if not a * b else 0.6
@@ -98,7 +66,13 @@ def code_table(colours: int, line: int) -> tuple[Array, Array]:
         for b in range(colours)
     }
     weights |= {END_OF_BLOCK: 1.0} | {257 + at: 1.0 if base > 55 else 9.0 for at, base in enumerate(LENGTH_BASES[:-1])}
-    codes = _huffman(weights)
+    return _huffman(weights)
+
+
+@cache
+def code_table(colours: int, line: int) -> tuple[Array, Array]:
+    """The header's bytes and bit count, and [bits, count] for 256 literals, the end, and repeats of up to 258 bytes."""
+    codes = symbol_codes(colours)
     extra = max((line - 1).bit_length() - 2, 0)
     distance = _joined((0, 1), ((line - 1) % (1 << extra), extra))
     table = [codes.get(symbol, (0, 0)) for symbol in range(257)] + [(0, 0)] * 3
@@ -136,10 +110,6 @@ def deflate(image: Array, line: int, header: Array, table: Array, differs: Array
     differs[:line], differs[size:] = 1, 0
     for at in range(len(flags)):
         flags[at] = below[at] != above[at]
-    total, weighted = np.uint32(0), np.uint64(0)
-    for at in range(size):
-        total = np.uint32(total + image[at])
-        weighted += np.uint64(np.uint32(size - at) * np.uint32(image[at]))
 
     words[0], bit, done = 0, 0, 0
     for row in range(len(header)):
@@ -161,7 +131,17 @@ def deflate(image: Array, line: int, header: Array, table: Array, differs: Array
                 bit = _put(words, bit, table, 257 + changed - done)
             bit, done = _put(words, bit, table, image[changed] if changed < size else END_OF_BLOCK), changed + 1
     end, stream = (bit + 7) >> 3, words.view(np.uint8)
-    checksum = np.int64((weighted + np.uint64(size)) % np.uint64(65521)) << 16 | (np.int64(total) + 1) % 65521
+    checksum = adler32(image)
     for at in range(4):
         stream[end + at] = checksum >> (24 - 8 * at) & 255
     return end + 4
+
+
+@kernel
+def adler32(image: Array) -> int:
+    """The checksum with which a zlib stream of these bytes ends."""
+    size, total, weighted = len(image), np.uint32(0), np.uint64(0)
+    for at in range(size):
+        total = np.uint32(total + image[at])
+        weighted += np.uint64(np.uint32(size - at) * np.uint32(image[at]))
+    return int(np.int64((weighted + np.uint64(size)) % np.uint64(65521)) << 16 | (np.int64(total) + 1) % 65521)

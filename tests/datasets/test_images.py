@@ -10,6 +10,7 @@ from PIL import Image
 import featurestore as fs
 from featurestore.png.decoding import ImageDecoder
 from featurestore.png.images import Format, pack
+from featurestore.png.inflate import decode_own
 from support import market
 
 PLUGIN = """
@@ -80,7 +81,7 @@ def test_sixteen_bit_grey_is_scaled_and_a_large_palette_image_is_whole():
     np.testing.assert_array_equal(ImageDecoder("c", [large]).decode([large])[0], by_pillow(large))
 
 
-def test_our_own_take_the_fast_path_unless_filtered_and_damage_is_noticed():
+def test_our_own_take_the_fast_path_unless_filtered():
     form, pixels = Format(2, 4, [(0, 0, 0), (9, 8, 7), (1, 2, 3)]), np.array([[0, 1, 1, 0], [1, 1, 2, 0]], np.uint8)
     (ours,) = form.render(lambda rows, lines: pack(pixels, lines[0]), np.zeros(1), np.ones(1, bool)).to_pylist()
     decoder = ImageDecoder("c", [ours])
@@ -88,8 +89,17 @@ def test_our_own_take_the_fast_path_unless_filtered_and_damage_is_noticed():
     chunk = b"IDAT" + zlib.compress(bytes([0, 0x01, 0x10, 2, 0x10, 0x10]))  # The second line adds to the first.
     filtered = form.head + (len(chunk) - 4).to_bytes(4) + chunk + zlib.crc32(chunk).to_bytes(4) + ours[-12:]
     np.testing.assert_array_equal(decoder.decode([filtered])[0], by_pillow(ours))
-    with pytest.raises(fs.FeaturestoreError, match="damaged"):
-        decoder.decode([ours[:-22] + bytes([ours[-22] ^ 1]) + ours[-21:]])
+
+
+def test_no_flipped_bit_or_cut_gives_wrong_pixels():
+    pixels = np.random.default_rng(0).integers(0, 3, (6, 20), np.uint8).repeat(3, axis=0)
+    form = Format(18, 20, [(0, 0, 0), (9, 8, 7), (1, 2, 3)])
+    (ours,) = form.render(lambda rows, lines: pack(pixels, lines[0]), np.zeros(1), np.ones(1, bool)).to_pylist()
+    flipped = [(int.from_bytes(ours) ^ 1 << bit).to_bytes(len(ours)) for bit in range(8 * len(ours))]
+    found = [decode_own(form, [ours, file]) for file in [*flipped, *(ours[:end] for end in range(len(ours)))]]
+    # Bits of the framing and of the shared code do not make pixels, so they are not read.
+    assert all((both == by_pillow(ours)).all() for both in found if both is not None)
+    assert sum(both is None for both in found) > 8 * (len(form.head) + 40)
 
 
 def test_what_cannot_share_a_batch_is_refused():

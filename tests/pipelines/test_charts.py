@@ -14,6 +14,7 @@ import featurestore as fs
 from featurestore.pipelines.charts.drawing import Drawing
 from featurestore.pipelines.charts.options import ChartOptions
 from featurestore.png.images import Format, pack
+from featurestore.png.inflate import decode_own
 from support import PRICES, market, table, with_split
 
 RISE, FALL, AVERAGE, BAND, VOLUME, RSI = range(1, 7)
@@ -202,7 +203,7 @@ def test_any_image_survives_encoding_by_pillows_reading_and_ours(seed, height, w
     np.testing.assert_array_equal(pixels(png), image)
     assert Format.of(png) == form
     assert len(zlib.decompress(png[len(form.head) + 8 : -16])) == height * (1 + len(even[0]) // 2)
-    np.testing.assert_array_equal(form.decode([png])[0, 1], 2 * image)
+    np.testing.assert_array_equal(decode_own(form, [png] * 3)[:, 1], [2 * image] * 3)
 
 
 def test_a_chart_shows_cross_sections_and_added_data_stored_or_not(build, home):
