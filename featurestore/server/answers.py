@@ -23,7 +23,12 @@ JSON_BATCH_ROWS = 2000  # Between batches, other requests get their turn.
 
 def json_answer(value: Any, snapshot: Snapshot | None = None) -> Response:
     """Answer with JSON, in which NaN is null, times are ISO 8601 and bytes are base64."""
-    return Response(_json(value), headers=_headers(snapshot), media_type=MEDIA_TYPES["json"])
+    return Response(as_json(value), headers=_headers(snapshot), media_type=MEDIA_TYPES["json"])
+
+
+def json_list(pieces: list[bytes], snapshot: Snapshot) -> Response:
+    """Answer with a list whose items are JSON already."""
+    return Response(b"[" + b",".join(pieces) + b"]", headers=_headers(snapshot), media_type=MEDIA_TYPES["json"])
 
 
 def table_answer(table: pa.Table, snapshot: Snapshot, request: Request, wanted: Format | None) -> Response:
@@ -37,8 +42,8 @@ def table_answer(table: pa.Table, snapshot: Snapshot, request: Request, wanted: 
     if wanted == "json":
         if large:
             raise HTTPException(406, f"These {len(table):,} rows are too many for JSON; ask for format=arrow or csv.")
-        pieces = [_json(rows_of(batch))[1:-1] for batch in table.to_batches(JSON_BATCH_ROWS) if len(batch)]
-        return Response(b"[" + b",".join(pieces) + b"]", headers=headers, media_type=MEDIA_TYPES["json"])
+        pieces = [as_json(rows_of(batch))[1:-1] for batch in table.to_batches(JSON_BATCH_ROWS) if len(batch)]
+        return json_list(pieces, snapshot)
     headers["content-disposition"] = f'attachment; filename="result.{wanted}"'
     if wanted == "csv":
         return StreamingResponse(_csv(table), headers=headers, media_type=MEDIA_TYPES["csv"])
@@ -68,7 +73,8 @@ def _csv(table: pa.Table) -> Iterator[str]:
         yield from results.as_csv(connection, "FROM answer")
 
 
-def _json(value: Any) -> bytes:
+def as_json(value: Any) -> bytes:
+    """Encode a value as `json_answer` does."""
     return orjson.dumps(value, default=_plain, option=orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS)
 
 

@@ -6,11 +6,11 @@ import pandas as pd
 import pyarrow as pa
 from fastapi import APIRouter, Path, Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
-from starlette.concurrency import run_in_threadpool
 
 from featurestore.errors import FeaturestoreError
 from featurestore.evaluation.run_list import runs
-from featurestore.server.answers import Format, accepted, json_answer, table_answer
+from featurestore.server.answers import Format, json_answer, table_answer
+from featurestore.server.ready_rows import keep_ready
 from featurestore.server.state import split_names, state_of
 from featurestore.snapshot import Snapshot
 from featurestore.store.history import log
@@ -18,7 +18,6 @@ from featurestore.store.housekeeping import ls
 from featurestore.training.prediction import predict
 
 MOST_CELLS = 50_000_000
-MOST_LIGHT_CELLS = 200_000  # The newest rows are kept ready as Python values up to this size.
 router = APIRouter(prefix="/api")
 At = Annotated[str, Path(description="NAME for its newest version, NAME@3 or NAME@TAG.")]
 Symbols = Annotated[list[str] | None, Query(description="Symbols, separated by commas. By default, all.")]
@@ -53,28 +52,16 @@ def datasets(request: Request) -> Response:
 
 
 @router.get("/{name}/latest")
-async def latest(
+def latest(
     request: Request, name: At, symbols: Symbols = None, columns: Columns = None, wanted: Wanted = None
 ) -> Response:
     """Give each symbol's newest row, with its `time` and `version`. That of a delisted symbol is old."""
-    state, labels = state_of(request), tuple(split_names(columns) or ()) or None
-    snapshot = await run_in_threadpool(state.snapshot, name) if state.store.files.remote else state.snapshot(name)
-    # The usual request is answered here from memory, since handing it to a thread would take longer than it does.
-    ready, asked = snapshot.by_symbol.recall(("rows", labels)), split_names(symbols)
-    if ready and asked and all(map(ready.__contains__, asked)) and (wanted or accepted(request)) in (None, "json"):
-        return json_answer([ready[symbol] for symbol in dict.fromkeys(asked)], snapshot)
-    return await run_in_threadpool(_latest, snapshot, asked, labels, request, wanted)
-
-
-def _latest(
-    snapshot: Snapshot, symbols: list[str] | None, columns: tuple[str, ...] | None, request: Request, wanted: Any
-) -> Response:
+    state, labels = state_of(request), split_names(columns)
+    snapshot = state.snapshot(name)
     reader = snapshot.by_symbol
-    table, positions = reader.last_rows(reader.spelled(symbols), columns)
-    table = _with_version(table, snapshot)
-    if (cells := table.num_rows * table.num_columns) <= MOST_LIGHT_CELLS:
-        size = table.nbytes + 100 * cells
-        reader.remember(("rows", columns), lambda: {row["symbol"]: row for row in table.to_pylist()}, lambda _: size)
+    with state.newest_rows:
+        table, positions = reader.last_rows(reader.spelled(split_names(symbols)), labels)
+        keep_ready(snapshot, labels, table := _with_version(table, snapshot))
     return table_answer(table.take(positions), snapshot, request, wanted)
 
 

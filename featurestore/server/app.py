@@ -15,6 +15,7 @@ import featurestore
 from featurestore.errors import FeaturestoreError, first_line
 from featurestore.server import api, pages, research_pages
 from featurestore.server.guard import Guard
+from featurestore.server.ready_rows import ReadyRows
 from featurestore.server.rendering import PLOTLY_URL, page
 from featurestore.server.sandbox import SqlLimits
 from featurestore.server.state import ServerState
@@ -49,7 +50,8 @@ def create_app(
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     for kind in (FeaturestoreError, HTTPException, RequestValidationError, Exception):
         app.add_exception_handler(kind, _explain)
-    app.add_middleware(Guard, hosts=hosts, token=token)
+    app.add_middleware(ReadyRows, state=state)
+    app.add_middleware(Guard, hosts=hosts, token=token)  # The last one added sees each request first.
     return app
 
 

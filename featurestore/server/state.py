@@ -11,7 +11,7 @@ from featurestore.evaluation.records import Run
 from featurestore.evaluation.run_list import runs
 from featurestore.server.sandbox import SqlLimits, SqlSandbox
 from featurestore.snapshot import Snapshot
-from featurestore.store.versions import Store
+from featurestore.store.versions import NAME, Store
 
 OPEN_VERSIONS = 6
 
@@ -24,10 +24,14 @@ class ServerState:
     heavy : Lock
         Held while a factor, a report or scores are computed. Matplotlib is not safe in threads, and several such jobs
         at once would multiply the memory.
+    newest_rows : Lock
+        Held while the newest rows are read, so that the requests that meet a new version read them only once.
     """
 
     def __init__(self, store: Store, limits: SqlLimits) -> None:
         self.store, self.sql, self.heavy = store, SqlSandbox(limits), threading.Lock()
+        self.newest_rows = threading.Lock()
+        self._listed: dict[str, tuple[Hashable, int]] = {}
         self._open = lru_cache(OPEN_VERSIONS)(self._load)
 
     def snapshot(self, at: str) -> Snapshot:
@@ -36,7 +40,7 @@ class ServerState:
         The store is looked at every time, so a version is served as soon as it commits.
         """
         try:
-            name, version = self.store.locate(at)
+            name, version = self._locate(at)
             return self._open(name, version, self.store.files.stat(self.store.manifest_key(name, version)))
         except FeaturestoreError as error:
             raise HTTPException(404, str(error)) from None
@@ -48,6 +52,18 @@ class ServerState:
         if name not in folders:
             raise unknown("run", name, folders)
         return Run.open(folders[name])
+
+    def _locate(self, at: str) -> tuple[str, int]:
+        """Do as `Store.locate`, but list a local dataset's versions again only if their folder has changed."""
+        store = self.store
+        if store.files.remote or not NAME.fullmatch(at):
+            return store.locate(at)
+        changed, (listed, version) = store.files.stat(f"{store.folder(at)}/versions"), self._listed.get(at, (None, 0))
+        # A folder's date may miss a commit in the same tick of the clock, so the next version is looked for too.
+        if changed is None or changed != listed or store.files.stat(store.manifest_key(at, version + 1)):
+            version = store.locate(at)[1]
+            self._listed[at] = changed, version
+        return at, version
 
     def _load(self, name: str, version: int, written: Hashable) -> Snapshot:
         """`written` is the manifest's size and date. It tells a dropped dataset from a later one of the same name."""

@@ -4,14 +4,19 @@ Each number that the model reads is sorted into the deciles of its training valu
 beyond the training range and for nulls. The population stability index (PSI) compares the newest rows' shares of
 those bins with the training shares. A few weeks of a slow feature differ from its whole history even when nothing is
 wrong, so the limit is set from the PSIs of equally long stretches of the training dates.
+
+An image, a graph or a vector is first reduced to a few numbers: its mean, its spread, and its projections on some fixed
+random directions. Nothing is fitted for that, so the training rows have no advantage over the newest.
 """
 
 from collections.abc import Iterator
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
 
-from featurestore.datasets.readers import WindowReader
+from featurestore.datasets.readers import Batch, Reader, WindowReader
+from featurestore.datasets.scalers import Scaler
 from featurestore.errors import FeaturestoreError
 from featurestore.evaluation.records import Run
 from featurestore.locations import Location
@@ -24,6 +29,8 @@ USUAL_LIMIT = 0.25  # The customary PSI for a major shift.
 MARGIN = 1.5  # How far the newest rows must exceed the most unusual stretch of the training dates.
 SMALLEST_SHARE = 1e-4
 MOST_ROWS, CHUNK_CELLS = 200_000, 16_000_000
+FEWEST_ROWS, MOST_CELLS = 20_000, 2_000_000_000  # Fewer rows are sampled of inputs as large as images.
+PROJECTIONS = 4
 BINS = 13  # Below the training range, ten deciles, above the range, and null.
 
 
@@ -53,6 +60,8 @@ def check_drift(
     DataFrame
         A row for each number that the model reads, the worst first: `input`, `column`, `psi`, its `limit`, whether it
         has `drifted`, and the median and the share of nulls in the training rows and in the newest.
+        An input of images, graphs or vectors has the rows `mean`, `spread` and `projection_1` to `projection_4`, and
+        a sequence of events also has `count`.
 
     Examples
     --------
@@ -71,27 +80,66 @@ def check_drift(
     old_samples = new_samples if then.manifest == now.manifest else model.dataset(then)
     old, new = old_samples.index, new_samples.index
 
-    first, last = map(np.datetime64, run.folds()[-1][1]["dates"]["train"][:2])
-    trained = _sampled(np.flatnonzero(old.member & (old.date >= first) & (old.date <= last)))
-    stretch = np.unique(old.date[trained], return_inverse=True)[1] // days
-    newest = _sampled(np.flatnonzero(new.member & (new.date >= np.unique(new.date[new.member])[-days:][0])))
+    fold = run.folds()[-1][1]
+    first, last = map(np.datetime64, fold["dates"]["train"][:2])
+    trained = np.flatnonzero(old.member & (old.date >= first) & (old.date <= last))
+    trained_dates = np.unique(old.date[trained])
+    newest = np.flatnonzero(new.member & (new.date >= np.unique(new.date[new.member])[-days:][0]))
     rows = []
     for name, reader in old_samples.loaded.readers.items():
         other = new_samples.loaded.readers[name]
+        # Rows with a null input are no samples, but they count here: a feed that has stopped is a drift.
         if isinstance(reader, WindowReader) and isinstance(other, WindowReader):
-            # Rows with a null input are no samples, but they count here: a feed that has stopped is a drift.
-            whole = old.age[trained] >= reader.length - 1
-            before, after = _seen(reader, trained[whole]), _seen(other, newest[new.age[newest] >= other.length - 1])
-            for column, was, has in zip(reader.columns, before.T, after.T, strict=True):
-                rows.append({"input": name, "column": column, **_compare(was, has, stretch[whole])})
+            used = _sampled(trained[old.age[trained] >= reader.length - 1])
+            before, after = _seen(reader, used), _seen(other, _sampled(newest[new.age[newest] >= other.length - 1]))
+            columns = list(reader.columns)
+        else:
+            scaler = fold["scalers"].get(name)
+            example = reader.read("x", np.flatnonzero(reader.ready)[:1], scaler)
+            columns, size = list(_summary(example)), max(example["x"].size, 1)
+            most = int(np.clip(MOST_CELLS // size, FEWEST_ROWS, MOST_ROWS))
+            used = _sampled(trained, most)
+            before = _summarised(reader, used, scaler, len(columns), size)
+            after = _summarised(other, _sampled(newest, most), scaler, len(columns), size)
+        stretch = trained_dates.searchsorted(old.date[used]) // days
+        for column, was, has in zip(columns, before.T, after.T, strict=True):
+            rows.append({"input": name, "column": column, **_compare(was, has, stretch)})
     if not rows:
-        raise FeaturestoreError(f"{run.title} reads no column of numbers, so there is nothing to compare.")
+        raise FeaturestoreError(f"{run.title} reads no input, so there is nothing to compare.")
     found = pd.DataFrame(rows)
     return found.iloc[np.argsort(-(found["psi"] / found["limit"]), kind="stable")].reset_index(drop=True)
 
 
-def _sampled(rows: Array) -> Array:
-    return rows if len(rows) <= MOST_ROWS else np.sort(np.random.default_rng(0).choice(rows, MOST_ROWS, replace=False))
+def _sampled(rows: Array, most: int = MOST_ROWS) -> Array:
+    return rows if len(rows) <= most else np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
+
+
+def _summarised(reader: Reader, rows: Array, scaler: Scaler | None, width: int, size: int) -> Array:
+    """The `_summary` of each row's input of `size` values, as (rows, width). It is NaN where the input is missing."""
+    found, ready = np.full((len(rows), width), np.nan, np.float32), np.flatnonzero(reader.ready[rows])
+    step = CHUNK_CELLS // (4 * size) + 1
+    for chunk in (ready[start : start + step] for start in range(0, len(ready), step)):
+        found[chunk] = np.column_stack(list(_summary(reader.read("x", rows[chunk], scaler)).values()))
+    return found
+
+
+def _summary(batch: Batch) -> dict[str, Array]:
+    """Reduce each sample of the input `x` to a few numbers. With a mask, the items that are present are averaged."""
+    values, mask, counts = batch["x"], batch.get("x_mask"), {}
+    if mask is None:
+        flat = values.reshape(len(values), -1).astype(float)
+    else:
+        present = mask.reshape(len(mask), -1)
+        count = present.sum(axis=1)
+        total = np.einsum("sij,si->sj", values.reshape(*present.shape, -1), present.astype(np.float32))
+        flat, counts = total / np.where(count, count, np.nan)[:, None], {"count": count} if mask.ndim > 1 else {}
+    projected = {f"projection_{at}": line for at, line in enumerate(_directions(flat.shape[1]) @ flat.T, 1)}
+    return {"mean": flat.mean(axis=1), "spread": flat.std(axis=1), **projected, **counts}
+
+
+@lru_cache(maxsize=1)
+def _directions(size: int) -> Array:
+    return np.random.default_rng(0).normal(size=(PROJECTIONS, size)) / np.sqrt(size)
 
 
 def _seen(reader: WindowReader, rows: Array) -> Array:

@@ -12,6 +12,7 @@ from featurestore.training import drift
 from support import market, parts, table
 
 FORMULAS = {"change": "close / ref(close, 1) - 1", "traded": "volume", "slow": "mean(close / open, 60)"}
+PRICES = ("open", "high", "low", "close")
 BARS = market([f"S{number}" for number in range(12)], 400)
 
 
@@ -114,6 +115,57 @@ def test_drift_finds_a_change_of_unit_and_nothing_else(cli):
     assert found.newest_median[0] / found.training_median[0] == pytest.approx(3, rel=0.15)
     status, said = cli("check", "drift", run.folder, "--at", "changed")
     assert status == 1 and "1 of 3 columns drifted" in said
+
+
+MODALITIES = """
+import numpy as np, pyarrow as pa
+import featurestore as fs
+from featurestore.plugin import Model
+
+class Waves(fs.Pipeline):
+    name = "waves"
+    columns = (fs.Column("vector", "", "vector", inputs=("volume",), lookback=0, width=8),)
+
+    def compute(self, frame, rows):
+        volume = frame["volume"][rows]
+        waves = np.sin(volume[:, None] * np.arange(1, 9)).astype(np.float32)
+        return {"vector": pa.array(list(waves), pa.list_(pa.float32()), mask=volume == 7)}
+
+class Blind(Model):
+    def inputs(self):
+        return {"chart": fs.Chart(), "graph": fs.Graph(["close"], 10), "wave": fs.Vector("waves", components=2)}
+
+    def label(self):
+        return fs.Return(1)
+
+    def fit(self, train, valid, fit, progress):
+        return []
+
+    def predict(self, dataset, fit):
+        return np.sin(dataset.ordered)
+"""
+
+
+def test_drift_finds_which_of_a_chart_a_graph_and_a_vector_changed(home):
+    (home / "mine.py").write_text(MODALITIES)
+    settings = {"plugins": ["mine.py"], "pipelines": "charts,visibility,waves", "charts": {"size": 32, "window": 10}}
+    run, late = fs.train("mine.py:Blind", build(**settings)), BARS.groupby("symbol").cumcount() >= 365
+
+    def drifted(name, **changed):
+        found = fs.check_drift(run, build(BARS.assign(**changed), name, **settings))
+        assert len(found) == 18
+        return set(found.query("drifted").input)
+
+    assert drifted("same") == set()
+    assert drifted("stopped", volume=BARS.volume.mask(late, 7)) >= {"wave"}
+    last = BARS.close.mask(late).ffill()
+    assert drifted("frozen", **{name: BARS[name].mask(late, last) for name in PRICES}) == {"chart", "graph"}
+
+
+def test_a_sequence_is_summarised_by_the_events_that_are_present():
+    values = np.array([[[1, 3], [3, 5], [9, 9]], [[0, 0]] * 3], np.float32)
+    found = drift._summary({"x": values, "x_mask": np.array([[True, True, False], [False] * 3])})
+    np.testing.assert_array_equal([found["mean"], found["spread"], found["count"]], [[3, np.nan], [1, np.nan], [2, 0]])
 
 
 def test_a_feed_that_stops_is_a_drift_though_the_warm_up_was_null_too():
