@@ -121,7 +121,8 @@ class SymbolReader:
         names, wanted = tuple(self.spelled(symbols)), _hashable(columns)
 
         def read() -> pd.DataFrame:
-            return self.frame(self.between(names, start, end), self.located(wanted))
+            located = self.remember(("located", wanted), lambda: self.located(wanted), lambda found: 200 * len(found))
+            return self.frame(self.between(names, start, end), located)
 
         # Pandas copies a shared block before it writes to it, so the caller cannot change the kept frame.
         return self.remember(("read", names, wanted, repr(start), repr(end)), read, _frame_bytes).copy(deep=False)
