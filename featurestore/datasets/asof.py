@@ -102,7 +102,8 @@ def symbol_codes(index: BarIndex, symbols: pd.Series) -> Array:
     """Find each symbol's position in `index.symbols`, however it is spelled, or -1."""
     code, distinct = pd.factorize(symbols)
     position = {symbol: at for at, symbol in enumerate(index.symbols)}
-    return np.array([*(position.get(canonical(str(symbol)), -1) for symbol in distinct), -1])[code]
+    spelled = (symbol if symbol in position else canonical(str(symbol)) for symbol in distinct.tolist())
+    return np.array([*(position.get(symbol, -1) for symbol in spelled), -1])[code]
 
 
 def read_times(times: pd.Series, index: BarIndex, code: Array) -> tuple[Array, Array]:

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from featurestore.numeric.arrays import Array
 from featurestore.store.manifest import Part
-from featurestore.store.pages import find_pages, map_words
+from featurestore.store.pages import find_pages, map_file
 from featurestore.store.parts import READERS, open_verified, read_footer, read_parts
 from featurestore.store.versions import Store
 
@@ -25,7 +25,7 @@ class FloatReader:
     def __init__(self, store: Store) -> None:
         self.store = store
         # A repair puts a new file at the same path, so the inode is in the key. A bucket's copies must stay free to go.
-        self._map = lru_cache(0 if store.files.remote else MOST_MAPS)(lambda path, inode: map_words(path))
+        self._map = lru_cache(0 if store.files.remote else MOST_MAPS)(lambda path, inode: map_file(path))
 
     def columns(self, part: Part) -> frozenset[str]:
         """Name the columns of a part that hold float32 numbers."""
@@ -82,7 +82,7 @@ class FloatReader:
 
     def _fill_mapped(self, part: Part, names: tuple[str, ...], rows: Array, out: Array) -> list[int]:
         """Fill `out` with a part's values at ascending rows. Gives the positions of the names that are not mapped."""
-        words, (edges, groups, others) = open_verified(
+        file, (edges, groups, others) = open_verified(
             self.store,
             part,
             names,
@@ -91,7 +91,7 @@ class FloatReader:
         for first, group, (low, high) in zip(edges, groups, pairwise(rows.searchsorted(edges).tolist()), strict=False):
             for start in range(low, high, BLOCK_ROWS):
                 stop = min(start + BLOCK_ROWS, high)
-                group.fill(words, rows[start:stop] - first, out[:, start:stop])
+                group.fill(file, rows[start:stop] - first, out[:, start:stop])
         return others
 
 

@@ -14,14 +14,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from featurestore import disk
 from featurestore.numeric.arrays import Array
 from featurestore.store.manifest import Part
 from featurestore.store.parts import read_footer
 
 BLOCK_CELLS = 1 << 16  # Values are picked this many at a time, so that their positions stay in the processor's cache.
 LONGEST_HEADER = 64
-WORD = np.dtype("V4")  # A page's floats start at any byte, and NumPy would copy a float array that is not aligned.
 # For eight rows' levels and one of those rows: whether it is null, and how many of the rows before it are.
 IS_NULL = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1, bitorder="little") == 0
 NULLS_BEFORE = np.cumsum(IS_NULL, axis=1) - IS_NULL
@@ -55,45 +53,52 @@ class NullPatterns:
 
 
 @dataclass(frozen=True)
-class Pages:
-    """The pages of one row group whose values start `alignment` bytes past a multiple of four.
+class RowGroup:
+    """Where one row group's wanted values lie.
 
-    For each page, `columns` is its position among the wanted names, `first_words` says where its values start, counted
-    in fours of bytes, and `patterns` numbers its pattern of nulls.
+    For each page, `columns` is its position among the wanted names, `starts` is the byte of its first value, and
+    `patterns` numbers its pattern among `nulls`, which is None if no page has a null.
     """
 
-    alignment: int
     columns: Array
-    first_words: Array
+    starts: Array
     patterns: Array
-
-
-@dataclass(frozen=True)
-class RowGroup:
-    """Where one row group's wanted values lie. `nulls` is None if it has no null."""
-
-    pages: list[Pages]
     nulls: NullPatterns | None
 
-    def fill(self, words: Sequence[Array], rows: Array, out: Array) -> None:
-        """Write the values of some of its rows into `out`, of shape (names, rows). `words` is `map_words`."""
-        positions, is_null = self.nulls.locate(rows) if self.nulls else (rows, rows)
-        step = max(BLOCK_CELLS // len(rows), 1)
-        for pages in self.pages:
-            for block in (slice(first, first + step) for first in range(0, len(pages.columns), step)):
-                patterns = pages.patterns[block]
-                wanted = pages.first_words[block, None] + (positions[patterns] if self.nulls else rows)
-                values = words[pages.alignment].take(wanted, mode="clip").view(np.float32)
-                if self.nulls:
-                    np.copyto(values, np.nan, where=is_null[patterns])
-                out[pages.columns[block]] = values
+    def fill(self, file: pa.Buffer, rows: Array, out: Array) -> None:
+        """Write the values of some of its rows, which ascend, into `out` of shape (names, rows)."""
+        count, is_run = len(rows), rows[-1] - rows[0] == len(rows) - 1 and (rows[1:] != rows[:-1]).all()
+        if is_run and (skipped := self._nulls_before(rows[0], count)) is not None:
+            runs = _at_every_byte(file, 4 * count)[self.starts + 4 * (rows[0] - skipped)]
+            out[self.columns] = runs.view(np.float32).reshape(-1, count)
+            return
+        positions, is_null = self.nulls.locate(rows) if self.nulls else (rows[None], rows)
+        words, offsets, step = _at_every_byte(file, 4), 4 * positions, max(BLOCK_CELLS // count, 1)
+        for block in (slice(first, first + step) for first in range(0, len(self.columns), step)):
+            patterns = self.patterns[block]
+            values = words[self.starts[block, None] + (offsets[patterns] if self.nulls else offsets)].view(np.float32)
+            if self.nulls:
+                np.copyto(values, np.nan, where=is_null[patterns])
+            out[self.columns[block]] = values
+
+    def _nulls_before(self, first: int, count: int) -> Array | int | None:
+        """Count each page's nulls before a run of rows. None if the run has a null, and so cannot be copied whole."""
+        if not self.nulls:
+            return 0
+        positions, is_null = self.nulls.locate(np.array([first, first + count - 1]))
+        is_whole = not is_null.any() and (positions[:, 1] - positions[:, 0] == count - 1).all()
+        return first - positions[self.patterns, 0] if is_whole else None
 
 
-def map_words(path: str) -> list[Array]:
-    """Map a file into memory, as four arrays of four-byte words that start at its bytes 0, 1, 2 and 3."""
-    with pa.memory_map(path) as file:  # Unlike Python's own map, Arrow's keeps no file open.
-        data = file.read_buffer()
-    return [np.frombuffer(data, WORD, (data.size - start) // 4, start) for start in range(4)]
+def _at_every_byte(file: pa.Buffer, size: int) -> Array:
+    """View a file as overlapping items of `size` bytes, one from each of its bytes. A page's floats start at any."""
+    return np.ndarray(max(file.size - size + 1, 0), f"V{size}", file, strides=(1,))
+
+
+def map_file(path: str) -> pa.Buffer:
+    """Map a file into memory. Unlike Python's own map, Arrow's keeps no file open."""
+    with pa.memory_map(path) as file:
+        return file.read_buffer()
 
 
 @lru_cache(maxsize=4096)
@@ -109,7 +114,7 @@ def find_pages(path: str, part: Part, names: tuple[str, ...]) -> tuple[list[int]
     others : list of int
         The positions of the names that Arrow must decode: dictionaries, and the compressed floats of format 1.
     """
-    footer, file = read_footer(path, part), disk.mapped(path)
+    footer, file = read_footer(path, part), memoryview(map_file(path)).cast("B")
     # Every stored column has one leaf, so Arrow's fields are in the order of Parquet's column chunks.
     numbers = {name: at for at, name in enumerate(footer.schema.to_arrow_schema().names)}
     edges, groups, others = [0], [], set()
@@ -119,13 +124,12 @@ def find_pages(path: str, part: Part, names: tuple[str, ...]) -> tuple[list[int]
         for at, name in enumerate(names):
             if page := _plain_page(file, group.column(numbers[name]), rows):
                 levels, start, end = page
-                found.append((start % 4, at, start // 4, patterns.setdefault(levels, len(patterns))))
+                found.append((at, start, patterns.setdefault(levels, len(patterns))))
                 has_nulls |= end - start < 4 * rows
             else:
                 others.add(at)
-        table = np.array(found, np.intp).reshape(-1, 4)
-        pages = [Pages(alignment, *table[table[:, 0] == alignment, 1:].T) for alignment in {row[0] for row in found}]
-        groups.append(RowGroup(pages, NullPatterns(list(patterns)) if has_nulls else None))
+        columns, starts, numbered = np.array(found, np.intp).reshape(-1, 3).T
+        groups.append(RowGroup(columns, starts, numbered, NullPatterns(list(patterns)) if has_nulls else None))
         edges.append(edges[-1] + rows)
     return edges, groups, sorted(others)
 

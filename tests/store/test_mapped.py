@@ -10,7 +10,7 @@ from featurestore.store.versions import Store
 
 
 def random_table(rng, rows):
-    """Columns with each kind of nulls. The text before them moves their pages to every alignment."""
+    """Columns with each kind of nulls. The text before them moves their pages to odd bytes."""
     values, row = rng.normal(size=rows).astype(np.float32), np.arange(rows)
     nulls = {
         "whole": row < 0,
@@ -34,8 +34,12 @@ def test_picked_values_equal_those_that_arrow_decodes(seed, store, monkeypatch):
     whole = parts.read_parts(store, stored)
     expected = np.array([np.append(whole[name].to_numpy(), np.nan) for name in names])
     assert len(names) == 16
-    for rows in (np.arange(len(whole)), rng.integers(-1, len(whole), 80_000), np.array([-1, 3, 3]), np.arange(0)):
+    runs = [np.arange(first, first + rng.integers(1, 50)) for first in rng.integers(0, len(whole) - 50, 20)]
+    for rows in (np.arange(len(whole)), rng.integers(-1, len(whole), 80_000), np.array([-1, 3, 3, 5]), np.arange(0)):
         np.testing.assert_array_equal(reader.take(stored, names, rows), expected[:, rows])
+    few = [names.index(name) for name in ("whole", "rare", "warm_up")]  # Many runs of these have no null.
+    for rows in runs:
+        np.testing.assert_array_equal(reader.take(stored, [names[at] for at in few], rows), expected[few][:, rows])
 
 
 def test_only_repeated_values_and_scattered_nulls_are_decoded():
