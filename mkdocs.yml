@@ -41,6 +41,9 @@ nav:
   - Train:
       - ranker.md
       - datasets.md
+      - labels.md
+      - batches.md
+      - exports.md
       - training.md
       - models.md
       - evaluation.md
@@ -50,6 +53,8 @@ nav:
       - appends.md
       - versions.md
       - housekeeping.md
+      - drift.md
+      - reading.md
       - serve.md
       - scaling.md
   - Look it up:

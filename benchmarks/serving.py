@@ -31,6 +31,16 @@ for symbol in symbols * 2:
     times.append(time.perf_counter() - started)
 print(times)
 """
+# Sets `taken` to the milliseconds from the navigation, or from a submitted form, to the frame that shows the candles.
+STOPWATCH = """
+let started = 0;
+addEventListener("submit", () => ([started, window.taken] = [performance.now(), 0]), true);
+const stop = () => (window.taken ||= performance.now() - started);
+new MutationObserver((changes) => {
+  const drawn = changes.some(({ target }) => target.id === "status" && target.textContent.includes(" bars, "));
+  if (drawn) requestAnimationFrame(() => setTimeout(stop));
+}).observe(document, { childList: true, subtree: true });
+"""
 
 
 def _snapshot(bench):
@@ -136,7 +146,10 @@ def serving(bench):
 
 
 def symbol_page(bench):
-    """From the request until Chromium has drawn the candles, for symbols not yet seen, with Plotly's script cached."""
+    """From the request until Chromium has drawn the candles, for symbols not yet seen, with Plotly's script cached.
+
+    The page's own clock is read, so the time that Playwright takes to drive the browser is not counted.
+    """
     from playwright.sync_api import sync_playwright
 
     snapshot, _ = _snapshot(bench)
@@ -144,22 +157,28 @@ def symbol_page(bench):
     minutes = fs.build(name="minutes", universe="all", source=source, pipelines="indicators")
     with _ours() as port, sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        page.add_init_script(STOPWATCH)
 
-        def seconds(version, symbol):
-            started = time.perf_counter()
-            page.goto(f"http://127.0.0.1:{port}/datasets/{version.name}/symbol?symbol={symbol}&columns=sma_20,rsi_14")
-            page.wait_for_function("() => document.getElementById('status').textContent.includes(' bars, ')")
-            taken = time.perf_counter() - started
+        def seconds():
+            page.wait_for_function("() => window.taken", polling=250)
             page.wait_for_function("() => !document.getElementById('faults').textContent.includes('Checking')")
-            return taken
+            return page.evaluate("taken") / 1000
+
+        def opened(version, symbol):
+            page.goto(f"http://127.0.0.1:{port}/datasets/{version.name}/symbol?symbol={symbol}&columns=sma_20,rsi_14")
+            return seconds()
+
+        def chosen(symbol):
+            page.get_by_label("Symbol").fill(symbol)
+            page.keyboard.press("Enter")
+            return seconds()
 
         for version in (snapshot, minutes):
-            first, *later = (seconds(version, symbol) for symbol in (version.by_symbol.symbols * 8)[:8])
-            bars = version.manifest.table("bars").rows
-            job = (
-                f"A symbol's page, {bars:,} bars of {version.manifest.market['interval']}; the first took {first:.2f} s"
-            )
-            bench.limit(job, float(np.median(later)), 0.5, "s")
+            symbols, market = (version.by_symbol.symbols * 16)[:16], version.manifest.market
+            first, *later = (opened(version, symbol) for symbol in symbols[:8])
+            job = f"A symbol's page, {version.manifest.table('bars').rows:,} bars of {market['interval']}"
+            bench.limit(f"{job}; the first took {first:.2f} s", float(np.median(later)), 0.5, "s")
+            bench.limit("Choosing a symbol on that page", float(np.median(list(map(chosen, symbols[8:])))), 0.5, "s")
 
 
 def small_reads(bench):

@@ -101,7 +101,8 @@ def check_drift(
             used = _sampled(trained, most)
             before = _summarised(reader, used, scaler, len(columns), size)
             after = _summarised(other, _sampled(newest, most), scaler, len(columns), size)
-        stretch = trained_dates.searchsorted(old.date[used]) // days
+        # Dates that are left over join the last stretch. Alone, their few rows would set a limit that nothing reaches.
+        stretch = np.minimum(trained_dates.searchsorted(old.date[used]) // days, max(len(trained_dates) // days - 1, 0))
         for column, was, has in zip(columns, before.T, after.T, strict=True):
             rows.append({"input": name, "column": column, **_compare(was, has, stretch)})
     if not rows:

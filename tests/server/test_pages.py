@@ -111,6 +111,24 @@ def test_a_chart_pans_zooms_and_opens_a_bar(page, rich):
     seen(page, "nearest-charts", "The one that you chose")
 
 
+def test_another_symbol_or_column_is_shown_in_place_and_back_returns(page):
+    page.goto("/datasets/main/symbol?symbol=AAA")
+    expect(page.locator(".legendtext")).to_contain_text(["split", "fault"])
+    page.evaluate("window.kept = true")
+    page.get_by_label("Symbol").fill("bbb")
+    page.get_by_label("Add a column").fill("rsi_14")
+    page.keyboard.press("Enter")
+    expect(page.locator("#status")).to_contain_text("150 of 170 bars")
+    expect(page.locator(".legendtext")).to_have_text(["volume", "rsi_14"])
+    expect(page.get_by_label("Add a column")).to_be_focused()
+    assert page.evaluate("window.kept") and page.title().startswith("BBB") and "columns=rsi_14" in page.url
+    page.go_back()
+    expect(page.locator("#status")).to_contain_text("150 of 169 bars")
+    page.get_by_label("Symbol").fill("AAB")
+    page.keyboard.press("Enter")
+    expect(page.locator("main")).to_contain_text("Unknown symbol")
+
+
 def test_formulas_texts_and_sql(page):
     page.goto("/datasets/main/formula")
     page.get_by_label("Formula").fill("mean(clsoe, 5) / close")

@@ -10,9 +10,12 @@ const MARKS = {
 };
 const EVENT_MARK = { symbol: "triangle-down", color: "#1f5fa8", size: 9 };
 const CONFIG = { responsive: true, scrollZoom: true, displayModeBar: false, doubleClick: false };
+// This script runs before Plotly's, so that the server reads the candles while the browser loads Plotly.
+const plotlyLoaded = new Promise((resolve) => document.addEventListener("DOMContentLoaded", resolve));
 let data, timer, wanted;
 let faults = [];
 let requests = 0;
+let shownQuery = location.search;
 
 // Plotly reads some HTML tags in its texts, so text from the store is escaped.
 const plain = (text) => String(text).replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
@@ -25,17 +28,18 @@ async function fetchJson(address) {
   return body;
 }
 
-async function load(range) {
+async function load(range, isMove = false) {
   const request = ++requests;
   chart.setAttribute("aria-busy", "true");
   try {
     const fetched = await fetchJson(`${chart.dataset.candles}&${new URLSearchParams(range)}`);
+    await plotlyLoaded;
     if (request !== requests) return;
     const isFirst = !data;
     data = wanted = fetched;
     await draw();
     if (isFirst) listen();
-    else rememberView();
+    if (isMove) rememberView();
     const merged = data.step > 1 ? ` Each candle merges ${data.step.toLocaleString("en")} bars.` : "";
     const shown = (data.stop - data.first).toLocaleString("en");
     statusLine.textContent = `${shown} of ${data.total.toLocaleString("en")} bars, ${data.start} to ${data.end}.${merged}`;
@@ -52,6 +56,7 @@ function rememberView() {
   const address = new URL(location);
   for (const name of ["start", "end"]) address.searchParams.set(name, (choices[name].value = data[name]));
   history.replaceState(null, "", address);
+  shownQuery = location.search;
 }
 
 // The range of some series among the candles in view, with a margin.
@@ -122,7 +127,7 @@ function draw() {
     const top = (panels.length - n) * share;
     const range = visibleRange(panel.y, panel.bars ? x.map(() => 0) : []);
     layout[`yaxis${n + 2}`] = { domain: [top - share, top - 0.02], range, fixedrange: true, nticks: 4 };
-    const style = panel.bars ? { type: "bar", marker: { color: "#b3bdcd" } } : {};
+    const style = panel.bars ? { fill: "tozeroy", fillcolor: "#b3bdcd", line: { shape: "hvh", width: 0, color: "#b3bdcd" } } : {};
     traces.push({ ...lineOf(panel), ...style, yaxis: `y${n + 2}` });
   });
   chart.style.height = `${height}px`;
@@ -134,7 +139,7 @@ function show(first, stop) {
   const count = Math.min(Math.max(Math.round(stop - first), 5), data.total);
   first = Math.min(Math.max(Math.round(first), 0), data.total - count);
   wanted = { first, stop: first + count };
-  load(wanted);
+  load(wanted, true);
 }
 
 function openBar(candle) {
@@ -178,7 +183,9 @@ async function loadFaults() {
   };
   const list = document.getElementById("faults");
   try {
-    const found = await fetchJson(chart.dataset.faults);
+    const address = chart.dataset.faults;
+    const found = await fetchJson(address);
+    if (address !== chart.dataset.faults) return; // Another symbol has been chosen meanwhile.
     faults = found.map(({ x, fault, detail }) => ({ kind: "fault", x, text: `${fault}: ${detail}` }));
     const items = found.slice(-200).map(({ x, date, fault, detail, serious }) => {
       const button = Object.assign(document.createElement("button"), { className: "plain", textContent: date });
@@ -193,4 +200,33 @@ async function loadFaults() {
   }
 }
 
-load({ start: choices.start.value, end: choices.end.value }).then(loadFaults);
+function start() {
+  faults = [];
+  return load({ start: choices.start.value, end: choices.end.value }).then(loadFaults);
+}
+
+// Choosing another symbol or column swaps the parts of the page that differ, which spares loading Plotly again.
+async function choose(event) {
+  event.preventDefault();
+  const address = `?${new URLSearchParams(new FormData(choices))}`;
+  const response = await fetch(address, { headers: { accept: "text/html" } }).catch(() => null);
+  if (!response?.ok) return location.assign(address); // That page explains the error.
+  const next = new DOMParser().parseFromString(await response.text(), "text/html");
+  const focused = choices.contains(document.activeElement) && document.activeElement.id;
+  const nextChart = next.getElementById("chart");
+  for (const selector of ["title", "header", "h1", "#choices", "#status", "#faults"]) {
+    document.querySelector(selector).replaceChildren(...next.querySelector(selector).childNodes);
+  }
+  Object.assign(chart.dataset, nextChart.dataset);
+  chart.ariaLabel = nextChart.ariaLabel;
+  if (focused) document.getElementById(focused).focus();
+  history.pushState(null, "", address);
+  shownQuery = location.search;
+  document.getElementById("loading").hidden = true;
+  await start();
+}
+
+choices.addEventListener("submit", choose);
+// Back and Forward return to another symbol or view. A link within the page changes only the hash.
+window.addEventListener("popstate", () => location.search === shownQuery || location.reload());
+start();
