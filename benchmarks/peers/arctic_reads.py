@@ -1,4 +1,4 @@
-"""ArcticDB on LMDB, with a DataFrame for each symbol. Prints the seconds of each read, in two passes over the symbols."""
+"""ArcticDB on LMDB, with a DataFrame for each symbol. Prints each read's seconds, in two passes over the symbols."""
 
 import json
 import sys

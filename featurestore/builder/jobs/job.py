@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import groupby
 
@@ -152,6 +153,27 @@ class Job:
     def _compute(
         self, worker: WorkerContext, frame: Frame, rows_of: dict[Part, Array], tasks: list[Task], finished: Finished
     ) -> None:
+        """Compute the tasks. Each is written while the next is computed, so that no core waits for the disk."""
+
+        def write(task: Task, table: pa.Table, seconds: float) -> None:
+            started = time.perf_counter()
+            part = write_part(worker.store, task.table, table, task.block.bucket, task.block.period)
+            TaskCache(worker.store).record(task.key, [part])
+            finished[task] = part, seconds + time.perf_counter() - started
+            if worker.advance:
+                worker.advance(len(table))
+
+        with ThreadPoolExecutor(1) as writer:
+            writing = writer.submit(lambda: None)
+            for computed in self._tables(worker, frame, rows_of, tasks):
+                writing.result()  # At most one table waits in memory.
+                writing = writer.submit(write, *computed)
+            writing.result()
+
+    def _tables(
+        self, worker: WorkerContext, frame: Frame, rows_of: dict[Part, Array], tasks: list[Task]
+    ) -> Iterator[tuple[Task, pa.Table, float]]:
+        """Yield each task with its table, and the seconds that computing it took."""
         guesses: list[Frame] = []
         # Tasks of one table and period are computed together, so that a cross-section is taken once.
         for (name, _), group in groupby(tasks, lambda task: (task.table, task.block.period)):
@@ -167,12 +189,8 @@ class Job:
             for task, block in zip(together, blocks, strict=True):
                 own = _only(values, rows.searchsorted(block) if blocks[1:] else None)
                 table = pa.table(key_columns(frame.symbols, frame.bars, block) | own)
-                part = write_part(worker.store, name, table, task.block.bucket, task.block.period)
-                TaskCache(worker.store).record(task.key, [part])
-                finished[task] = part, time.perf_counter() - started
+                yield task, table, time.perf_counter() - started
                 started = time.perf_counter()
-                if worker.advance:
-                    worker.advance(len(block))
 
     def _guesses(self, worker: WorkerContext, frame: Frame) -> list[Frame]:
         stored, find = StoredColumns(worker.store, worker.draft, self.bars), worker.graph.names.feature
