@@ -169,7 +169,7 @@ class Neural(Model):
         found, width = [], len(each_label(dataset.loaded.label))
         network.eval()
         with torch.inference_mode():
-            for batch in self._batches(dataset, self._scoring_size(dataset), [0.0]):
+            for batch in self._batches(dataset, self._scoring_size, [0.0]):
                 values = fit.target.decode(self.forecast(self._forward(network, batch, precise=True)), batch)
                 found.append(self._samples(values, batch))
         result = np.full((len(dataset), width) if width > 1 else len(dataset), np.nan, np.float32)
@@ -205,8 +205,9 @@ class Neural(Model):
             raise FeaturestoreError(f"This machine has no {name} device; give --set device=auto.")
         return torch.device(name)
 
-    def _scoring_size(self, dataset: Dataset) -> int:
-        return max(self.batch_size(dataset), SCORING_DATES if self.by_date else SCORING_SAMPLES)
+    @property
+    def _scoring_size(self) -> int:
+        return max(self.settings.batch_size, SCORING_DATES if self.by_date else SCORING_SAMPLES)
 
     def _samples(self, values: Tensor, batch: Batch) -> Tensor:
         """A batch's values with one row for each sample. Indexing by the mask itself would wait for the device."""
@@ -247,7 +248,7 @@ class Neural(Model):
     def _validate(self, network: nn.Module, valid: Dataset, fit: EnsembleFit) -> float:
         network.eval()
         with torch.inference_mode():
-            batches = self._batches(valid, self._scoring_size(valid), [0.0])
+            batches = self._batches(valid, self._scoring_size, [0.0])
             losses = [self._batch_loss(network, batch, fit) for batch in batches]
             return float(torch.stack([loss * count for loss, count in losses]).sum()) / len(valid)
 
