@@ -210,10 +210,13 @@ def compare(
 @app.command()
 def study(
     protocol: Annotated[
-        str, typer.Argument(help="qlib, cirgnn, estimate, msgformer, transformer-cnn, scaled or a TOML file.")
+        str,
+        typer.Argument(
+            help="A TOML file, or qlib, modalities, stocknet, survivorship, or a paper's name, such as cirgnn."
+        ),
     ],
     at: options.At = None,
-    full: Annotated[bool, typer.Option("--full", help="The paper's own budget, not the quick one.")] = False,
+    full: Annotated[bool, typer.Option("--full", help="Use the study's full budget, not its quick one.")] = False,
     repeats: Annotated[int | None, options.text("How many seeds.", "N")] = None,
     arms: Annotated[list[str] | None, options.text("Run only this arm; repeat it for more.", "NAME", "--arm")] = None,
     changes: Set = None,
@@ -223,7 +226,7 @@ def study(
     store: options.Store = None,
     cache: options.Cache = None,
 ) -> None:
-    """Run a paper's protocol: its model, ablations and baselines, over seeds. The same command resumes it."""
+    """Train each arm of a study over several seeds, beside the naive forecast. The same command resumes it."""
     found = fs.study(
         protocol,
         fs.load(at, store=store, cache=cache),

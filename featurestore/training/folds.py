@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from featurestore.datasets.dataset import Dataset
+from featurestore.errors import FeaturestoreError
 from featurestore.evaluation.records import write_json
 from featurestore.hashing import hash_file
 from featurestore.progress import Progress
@@ -25,19 +26,24 @@ def split_folds(model: Model, dataset: Dataset) -> list[Fold]:
     dataset = dataset.between(settings.start, settings.end)
     if settings.every:
         dataset = dataset.period_ends(settings.every)
+    folds = _split(settings, dataset)
     if not settings.survivors_only:
-        return _split(settings, dataset)
-    index = dataset.index
-    # A stray later bar of one symbol does not mean that all the others left, so the very last date is not the test.
-    remaining = index.symbol[index.member & (index.step >= index.known_until)]
-    survivors = dataset.only(dataset.rows[np.isin(index.symbol[dataset.rows], remaining)])
-    folds = _split(settings, survivors)
-    if settings.survivors_only == "throughout":
         return folds
-    return [
-        (training, valid, dataset.between(test.days[0], test.days[-1]).with_scalers(test.scalers))
-        for training, valid, test in folds
-    ]
+    # Companies are left out after the split, so that the dates are those of the same run on all members.
+    parts = 3 if settings.survivors_only == "throughout" else 2
+    return [(*map(_survivors, fold[:parts]), *fold[parts:]) for fold in folds]
+
+
+def _survivors(part: Dataset) -> Dataset:
+    """The samples of the symbols that are still members where the bars end. One stray later bar is not that end."""
+    index = part.index
+    remaining = index.symbol[index.member & (index.step >= index.known_until)]
+    rows = part.rows[np.isin(index.symbol[part.rows], remaining)]
+    if not len(rows):
+        raise FeaturestoreError(
+            f"No member from {part.days[0]} to {part.days[-1]} is still one at the end; give a later start."
+        )
+    return part.only(rows)
 
 
 def _split(settings: Settings, dataset: Dataset) -> list[Fold]:

@@ -32,6 +32,7 @@ def test_survivors_only_leaves_out_the_companies_that_left(failures):
     assert [set(run.predictions.symbol) & failed for run in runs] == [{"S02", "S03", "S04", "S05"}] * 2 + [set()]
     assert training["test"] == whole["test"]
     assert training["train"] == throughout["train"]
+    assert [part[:2] for part in throughout.values()] == [part[:2] for part in whole.values()]
     assert throughout["train"][2] == 18 * 145 < whole["train"][2]
 
 
