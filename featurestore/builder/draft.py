@@ -73,7 +73,13 @@ def read_inputs(store: Store, request: Request, downloads: Path, pool: Executor,
             raise FeaturestoreError(
                 f"The table {table} works within sectors, and the dataset has none; give --sectors FILE."
             )
-    given = {stage.table: stage.load(_facts(market)) for stage in graph.stages if isinstance(stage, StaticTable)}
+    given = {}
+    for stage in graph.stages:
+        if isinstance(stage, StaticTable):
+            stage.is_unchanged = (
+                previous.lineage(stage.table).get("identity") == lineage(graph, stage.table)["identity"]
+            )
+            given[stage.table] = stage.load(_facts(market))
     market = replace(
         market,
         problems=[*market.problems, *(problem for rows in given.values() for problem in rows.problems)],

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from featurestore.builder.event_parts import with_links
 from featurestore.builder.graph.planner import plan
+from featurestore.builder.jobs.event_keys import period_end
 from featurestore.builder.jobs.stored import Guessed, StoredColumns
 from featurestore.builder.jobs.worker import FRAME_COLUMNS, WorkerContext
 from featurestore.builder.plugins.context import BuildSettings, PreviousVersion
@@ -65,9 +66,13 @@ class Preview:
         keys = read_parts(store, parts, [lookup.key])[lookup.key]
         return distinct(store, parts, lookup.key, lookup.needs), len(keys) - keys.null_count
 
-    def frames(self, *, across: bool) -> Iterator[Frame]:
-        """Load all bars, some symbols at a time, or all at once with their membership if `across`."""
+    def frames(self, *, across: bool, since: np.datetime64 | None = None) -> Iterator[Frame]:
+        """Load all bars, some symbols at a time, or all at once with their membership if `across`.
+
+        With `since`, the stored periods that end before that date are left out.
+        """
         bars = self._worker.draft.table("bars").parts
+        bars = tuple(part for part in bars if since is None or period_end(part.period) > since)
         for parts in [list(bars)] if across else by_bucket(bars).values():
             yield self._worker.frame(parts, across=across)[0]
 

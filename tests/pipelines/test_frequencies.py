@@ -6,6 +6,7 @@ import pytest
 import talib
 
 import featurestore as fs
+from featurestore.pipelines import intraday
 from support import half_hours, market, minutes, parts, sessions, table, with_split
 
 FOLDS = {"open": "first", "high": "max", "low": "min", "close": "last", "volume": "sum"}
@@ -157,6 +158,27 @@ def test_a_daily_dataset_takes_features_from_a_minute_dataset_and_follows_it(bui
     alone = fs.build(name="daily")
     assert parts(alone) == parts(snap)
     assert "There is no dataset minutes now" in " ".join(alone.report.notes)
+
+
+@pytest.mark.parametrize(
+    ("formula", "share"), [("session_sum(volume)", 0.1), ("ref(session_max(high), 2)", 0.6), ("ema(close, 9)", 1)]
+)
+def test_an_update_of_the_minute_dataset_computes_only_the_changed_sessions(formula, share, build, home, monkeypatch):
+    short, daily = half_hours(["AAA", "BBB"], 55, "2023-10-02"), market(["AAA", "BBB"], 55, "2023-10-02")
+
+    def both(bars, store):
+        build(bars, name="minutes", pipelines=[], store=home / store)
+        return build(daily, pipelines=[], intraday={"dataset": "minutes", "x": formula}, store=home / store)
+
+    both(short[short.date < "2023-12-15 17:00Z"], "grown")
+    read, compute = [], intraday._at_session_ends
+    monkeypatch.setattr(intraday, "_at_session_ends", lambda *given: read.append(len(given[1])) or compute(*given))
+    grown = both(short, "grown")
+    assert share / 4 < sum(read) / len(short) <= share
+    assert parts(grown) == parts(both(short, "fresh"))
+    short.loc[short.index[402], ["open", "high", "low", "close", "volume"]] *= 1.01
+    corrected = both(short, "grown")
+    assert parts(grown)["intraday"] != parts(corrected)["intraday"] == parts(both(short, "again"))["intraday"]
 
 
 @pytest.mark.parametrize(("period", "rule"), [("week", "W"), ("month", "ME")])

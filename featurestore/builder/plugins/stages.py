@@ -369,9 +369,13 @@ class GivenRows:
 
 
 class StaticTable(Stage):
-    """A table that is given rather than computed. By default a row is an event: a symbol and when it became known."""
+    """A table that is given rather than computed. By default a row is an event: a symbol and when it became known.
+
+    Before `load` is called, `is_unchanged` says whether the previous version's table had the same code and lineage.
+    """
 
     keys: tuple[str, ...] = EVENT_KEYS
+    is_unchanged = False
 
     def load(self, market: MarketFacts) -> GivenRows:
         """Give the rows, once the bars have been read. Raise if they cannot belong to these symbols.
