@@ -30,10 +30,14 @@ nav:
       - formulas.md
       - alpha101.md
       - frequencies.md
+      - intraday.md
       - images.md
       - graph.md
       - news.md
       - llm.md
+      - news-prompts.md
+      - llm-servers.md
+      - llm-costs.md
       - encoders.md
       - plugins.md
   - Test factors:
