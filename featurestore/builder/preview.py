@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from featurestore.builder.bars.blocks import period_end
 from featurestore.builder.event_parts import with_links
 from featurestore.builder.graph.planner import plan
-from featurestore.builder.jobs.event_keys import period_end
 from featurestore.builder.jobs.stored import Guessed, StoredColumns
 from featurestore.builder.jobs.worker import FRAME_COLUMNS, WorkerContext
 from featurestore.builder.plugins.context import BuildSettings, PreviousVersion

@@ -9,6 +9,7 @@ from functools import partial
 from itertools import groupby
 
 from featurestore.builder.jobs.lookups import LookupJob
+from featurestore.builder.jobs.patching import patch_tasks
 from featurestore.builder.jobs.pipelines import run_tasks
 from featurestore.builder.jobs.runner import TaskRunner
 from featurestore.builder.jobs.stored import INCOMPLETE
@@ -53,7 +54,8 @@ class Schedule:
         for stages in self.worker.graph.levels():
             pipelines = [stage.table for stage in stages if isinstance(stage, Pipeline)]
             quick_probe(self.worker, self.task_cache, pipelines, self.watch)
-            self.run_tasks(self.plan_tasks(pipelines))
+            tasks = self.plan_tasks(pipelines)
+            self.run_tasks(tasks | patch_tasks(self.worker, self.task_cache, tasks))
             for stage in stages:
                 if isinstance(stage, Lookup):
                     self.run_lookup(stage, self.plan_lookup(stage))

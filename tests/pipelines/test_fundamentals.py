@@ -1,6 +1,7 @@
 """Units, periods, and statements from the SEC and Tushare."""
 
 import gzip
+import json
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import featurestore as fs
+from featurestore.builder.jobs import job, patching
+from featurestore.builder.plugins.stages import stored_values
 from featurestore.market.events.periods import as_known, period_bounds, usual_months
 from featurestore.market.fundamentals import edgar
 from support import PRICES, REAL, market, needs_real_data, parts, servers, table, with_split
@@ -149,21 +152,46 @@ def test_statements_appear_when_filed_and_an_amendment_counts_from_its_own_day(b
     assert fs.check_leaks(cuts=2).leaks == ()
 
 
-def test_one_more_filing_recomputes_only_its_own_blocks_and_equals_a_rebuild(build, folder, home, monkeypatch):
+def test_one_more_filing_recomputes_one_company_from_its_day_and_equals_a_rebuild(build, folder, home, monkeypatch):
     recipe = {"pipelines": [], "formulas": FORMULAS, "data": {"sec": {"format": "sec", "file": "sec"}}}
-    BARS.to_csv("bars.csv", index=False)
+    market(symbols := ["AAA", "BBB", "CCC", "DDD", "EEE", "FFF"], 500).to_csv("bars.csv", index=False)
+    for symbol in symbols:
+        (folder / f"{symbol}.json").write_bytes(companyfacts(*RETAILER))
     build("bars.csv", **recipe)
     assert not fs.build().report.new
-    (folder / "BBB.json.gz").write_bytes(
-        gzip.compress(companyfacts(("Revenues", "USD", "2021-07-01", "2021-09-30", 3, "2021-11-15")))
-    )
-    from featurestore.builder.jobs import pipelines
+    (folder / "BBB.json").unlink()
+    filing = ("Revenues", "USD", "2021-07-01", "2021-09-30", 3, "2021-11-15")
+    (folder / "BBB.json.gz").write_bytes(gzip.compress(companyfacts(*RETAILER, filing)))
+    computed = set()
 
-    periods, write = set(), pipelines.write_part
-    monkeypatch.setattr(pipelines, "write_part", lambda *given: periods.add(given[-1]) or write(*given))
-    grown = fs.build()
-    assert periods == {"2021-11", "2021-12"}
+    def noting(pipeline, frame, rows):
+        months = frame.bars["date"][rows].astype("M8[M]").astype(str)
+        computed.update((frame.symbols[code], month) for code in set(frame.bars["symbol"]) for month in months)
+        return stored_values(pipeline, frame, rows)
+
+    with monkeypatch.context() as patched:
+        for module in (job, patching):
+            patched.setattr(module, "stored_values", noting)
+        grown = fs.build()
+    assert computed == {("BBB", "2021-11"), ("BBB", "2021-12")}
+    assert values(grown, "quarter", "2021-11-15", "2021-11-16", symbol="BBB") == [None, 3]
     assert parts(grown) == parts(build("bars.csv", store=home / "fresh", **recipe))
+
+
+def test_a_company_that_moves_to_ifrs_keeps_both_histories_and_is_named(build, folder):
+    gaap, ifrs = (
+        json.loads(
+            companyfacts(("Assets", "USD", None, end, value, filed), taxonomy=taxonomy).replace(b"10-Q", b"20-F")
+        )
+        for taxonomy, end, value, filed in [
+            ("us-gaap", "2019-12-31", 5, "2020-03-02"),
+            ("ifrs-full", "2020-12-31", 6, "2021-03-01"),
+        ]
+    )
+    (folder / "BBB.json").write_text(json.dumps({"facts": gaap["facts"] | ifrs["facts"]}))
+    built = build(BARS, pipelines=[], data={"sec": {"format": "sec", "file": "sec"}})
+    assert values(built, "assets", "2020-03-03", "2021-03-02", symbol="BBB", name="sec_asof") == [5, 6]
+    assert "depositary receipt: BBB" in " ".join(built.report.notes)
 
 
 @pytest.mark.parametrize(

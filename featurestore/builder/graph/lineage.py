@@ -86,6 +86,6 @@ def _tables_read(node: Node, behind: list[Feature]) -> list[str]:
 def _engine_hash() -> str:
     """Hash the code between the store and a pipeline: the frame, the units, and how jobs read and combine values."""
     builder = Path(__file__).parents[1]
-    modules = ("job", "tails", "shuffle", "lookups", "stored", "stored_events")
+    modules = ("job", "tails", "patching", "shuffle", "lookups", "stored", "stored_events")
     jobs = [own_code_hash(builder / "jobs" / f"{name}.py") for name in modules]
     return hash_values(code_hash(builder / "plugins" / "stages.py"), jobs)

@@ -1,5 +1,6 @@
 """Keys for the part of a table of events that one block can read, so that a new event recomputes little."""
 
+from collections import Counter
 from collections.abc import Callable
 from functools import lru_cache
 
@@ -55,6 +56,18 @@ def event_keys(store: Store, parts: tuple[Part, ...], buckets: int) -> Callable[
         return int(totals[known_on.searchsorted(period_end(period) + CLOSE_MARGIN)])
 
     return key
+
+
+def changed_symbols(store: Store, before: tuple[Part, ...], after: tuple[Part, ...]) -> set[str]:
+    """Find the symbols whose events differ between two versions of a table. Shared parts are not read."""
+    balance: Counter[str] = Counter()
+    for sign, parts in ((-1, set(before) - set(after)), (1, set(after) - set(before))):
+        for part in parts:
+            symbols, code, _, hashes = _hashed(read_parts(store, [part], dictionary=["symbol"]))
+            sums = np.zeros(len(symbols), np.uint64)
+            np.add.at(sums, code, hashes)
+            balance.update({symbol: sign * total for symbol, total in zip(symbols, sums.tolist(), strict=True)})
+    return {symbol for symbol, total in balance.items() if total % 2**64}
 
 
 @lru_cache(maxsize=8)
