@@ -49,6 +49,8 @@ def cell(value: Any) -> str:
         return f"<{len(value):,} bytes>"
     if isinstance(value, list | tuple | np.ndarray):
         return ", ".join(map(cell, value[:12])) + (f", ... ({len(value):,} in all)" if len(value) > 12 else "")
+    if isinstance(value, dict):
+        return ", ".join(f"{name}: {cell(item)}" for name, item in value.items())
     if pd.isna(value):
         return "-"
     if isinstance(value, datetime):
