@@ -178,6 +178,21 @@ def test_one_more_filing_recomputes_one_company_from_its_day_and_equals_a_rebuil
     assert parts(grown) == parts(build("bars.csv", store=home / "fresh", **recipe))
 
 
+def test_a_cover_that_counts_after_a_reverse_split_is_not_restated_with_the_statements_under_it(build, folder):
+    eps = "EarningsPerShareDiluted", "USD/shares", "2019-01-01", "2019-12-31"
+    (folder / "BBB.json").write_bytes(
+        companyfacts(
+            ("CommonStockSharesOutstanding", "shares", None, "2019-12-31", 500, "2020-04-27"),
+            ("EntityCommonStockSharesOutstanding", "shares", None, "2020-03-28", 100, "2020-04-27"),
+            (*eps, 0.2, "2020-04-27"),
+            (*eps, 1.0, "2021-04-01"),
+        )
+    )
+    recipe = {"data": {"sec": {"format": "sec", "file": "sec"}}, "formulas": {"n": "sec.shares", "e": "ttm(sec.eps)"}}
+    built = build(BARS, pipelines=[], **recipe)
+    assert [values(built, name, "2020-04-28", "2021-04-05", symbol="BBB") for name in "ne"] == [[100, 100], [1, 1]]
+
+
 def test_a_company_that_moves_to_ifrs_keeps_both_histories_and_is_named(build, folder):
     gaap, ifrs = (
         json.loads(

@@ -143,7 +143,7 @@ def test_an_unchanged_file_is_not_read_again_unless_a_symbols_zone_changes(build
 @pytest.mark.parametrize("name", ["p.csv", "p.parquet"])
 def test_a_saved_index_is_no_column(name, build):
     build(BARS, pipelines=[])
-    rows = posts(20).sample(frac=1, random_state=0)
+    rows = posts(20).set_axis(range(45_000, 45_029)).sample(frac=1, random_state=0)
     rows.to_csv(name) if name == "p.csv" else rows.to_parquet(name)
     added = fs.add("posts", name, known_at="at")
     assert list(added.sql("FROM posts")) == ["symbol", "known_at", "likes", "body", "rare"]

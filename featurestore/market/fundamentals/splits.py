@@ -35,7 +35,9 @@ def with_split_factors(rows: pa.Table, bars: Rows) -> pa.Table:
     for before, after, ratio, restated_at in _filed_splits(rows):
         first, last = (np.datetime64(rows["period"][row].as_py()) for row in (before, after))
         if last <= bars["date"][-1] and not _shows_split(bars, first - 100 * DAY, last + 45 * DAY, ratio):
-            factors[np.where(on_cover, times <= times[before], times < restated_at)] *= ratio
+            # One filing can have a balance from before a split and, on its cover, a count from after it.
+            counted_before = (times <= times[before]) & (rows["period"].to_numpy() < str(last))
+            factors[np.where(on_cover, counted_before, times < restated_at)] *= ratio
     return rows.set_column(rows.column_names.index("split_factor"), "split_factor", pa.array(factors))
 
 
@@ -51,21 +53,24 @@ def _filed_splits(rows: pa.Table) -> Iterator[tuple[int, int, float, np.datetime
     steps = shares[counts[1:]] / shares[counts[:-1]]
     for at in np.flatnonzero(np.abs(np.log(steps)) > SMALLEST_SPLIT):
         before, after = counts[at : at + 2].tolist()
-        restated_at, ratios = _restatements(rows)
+        filed_at, restated_at, ratios = _restatements(rows)
         fits = (np.abs(np.log(ratios / steps[at])) < 0.12) & (restated_at >= times[before])
         fits &= restated_at < times[after] + np.timedelta64(400, "D")
         if fits.any():
             ratio = float(nearest_ratio(np.array([np.median(ratios[fits])]))[0])
-            yield before, after, ratio, min(restated_at[fits].min(), times[after])
+            # The filing with the new count has new earnings too, unless they were restated for this split later on.
+            since = max(min(restated_at[fits].min(), times[after]), filed_at[fits].max() + np.timedelta64(1, "us"))
+            yield before, after, ratio, since
 
 
-def _restatements(rows: pa.Table) -> tuple[Array, Array]:
-    """Give the time of each restatement of earnings per share, and the old value over the new."""
+def _restatements(rows: pa.Table) -> tuple[Array, Array, Array]:
+    """For each restatement of earnings per share, give the times of the old value and the new, and their ratio."""
     eps = rows.select(["known_at", "period", "period_start", "eps"]).drop_null()
     eps = eps.sort_by([("period", "ascending"), ("period_start", "ascending")])  # The sort is stable.
     values, is_new = eps["eps"].to_numpy(), changes(eps["period"].to_numpy(), eps["period_start"].to_numpy())
     restated = np.flatnonzero(~is_new & (values * lagged(values) > 0))
-    return eps["known_at"].to_numpy()[restated], values[restated - 1] / values[restated]
+    times = eps["known_at"].to_numpy()
+    return times[restated - 1], times[restated], values[restated - 1] / values[restated]
 
 
 def _shows_split(bars: Rows, first: np.datetime64, last: np.datetime64, ratio: float) -> bool:

@@ -22,6 +22,8 @@ class Cells:
         How many rows at the end of `table` come from the file's last row. A wide file gives one for each ticker.
     has_header : bool
         False if the headers are only positions: ``column 1``, ``column 2`` and so on.
+    names_are_final : bool
+        True if a column with no real header is not to be taken for the dates, whatever it holds.
     """
 
     table: pa.Table
@@ -29,3 +31,4 @@ class Cells:
     notes: int = 0
     last_line_rows: int = 1
     has_header: bool = True
+    names_are_final: bool = False

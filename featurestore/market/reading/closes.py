@@ -53,7 +53,7 @@ def with_closes(name: str, cells: Cells, rules: ColumnRules) -> tuple[Cells, Col
     """
     if rules.positions or "close" in rules.named or not cells.has_header or not len(cells.table):
         return cells, rules, False
-    table = with_index_named(cells.table)
+    table = with_index_named(cells)
     if table.column_names[0] == "" and MONTH.fullmatch(str(table[0][0])):  # As in Ken French's monthly factors
         table = table.rename_columns(["date", *table.column_names[1:]])
         cells = replace(cells, table=table)

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from featurestore.errors import FeaturestoreError, unknown
 from featurestore.market.reading import headers
+from featurestore.market.reading.cells import Cells
 
 PRICES = ("open", "high", "low", "close")
 INDEX_HEADERS = re.compile(r"|unnamed: 0(_level_\d)?|_?index|level_0|__index_level_0__|x|v1|\.\.\.1", re.IGNORECASE)
@@ -132,14 +133,16 @@ def split_ticker(header: str) -> tuple[str, str] | None:
     return max(splits, key=lambda pair: len(pair[0]), default=None)
 
 
-def with_index_named(table: pa.Table) -> pa.Table:
+def with_index_named(cells: Cells) -> pa.Table:
     """Call the first column ``date`` if it has no real header and holds dates, as a saved DataFrame's index does."""
-    names = table.column_names
-    if "date" in map(headers.plain, names):
+    table, names = cells.table, cells.table.column_names
+    if cells.names_are_final or "date" in map(headers.plain, names):
         return table
     for position in dict.fromkeys((0, len(names) - 1)) if names else ():  # Parquet and Feather put the index last.
         if INDEX_HEADERS.fullmatch(names[position]):
             sample = [str(value) for value in table[position][:20].to_pylist() if value not in (None, "")]
+            if all(map(str.isdigit, sample)) and "date" in headers.candidates(names, "bars"):
+                continue  # Row numbers of five or eight digits look like dates.
             if 2 * sum(bool(DATE_LIKE.match(value)) for value in sample) > len(sample):
                 return table.rename_columns([*names[:position], "date", *names[position + 1 :]])
     return table

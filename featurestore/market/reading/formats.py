@@ -3,7 +3,7 @@
 import datetime
 import io
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import pandas as pd
@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from featurestore.errors import FeaturestoreError, first_line
 from featurestore.market.reading import headers
 from featurestore.market.reading.cells import Cells
-from featurestore.market.reading.columns import ColumnRules
+from featurestore.market.reading.columns import ColumnRules, with_index_named
 from featurestore.market.reading.errors import UNKNOWN_FORMAT, NoData, no_rows
 from featurestore.market.reading.html_tables import html_tables
 from featurestore.market.reading.inputs import MAX_BYTES, InputFile, refusing_damage
@@ -58,7 +58,7 @@ def read_cells(file: InputFile, rules: ColumnRules, piece: PieceSize | None = No
         if not file.path.stat().st_size:
             raise no_rows(name)
         if suffix in PARQUET:
-            yield from map(Cells, _parquet_pieces(file, rules, piece and 2 * piece.rows))
+            yield from named_alike(map(Cells, _parquet_pieces(file, rules, piece and 2 * piece.rows)))
         elif suffix in FEATHER:
             yield Cells(_feather(file))
         elif suffix == ".orc":
@@ -77,7 +77,18 @@ def read_cells(file: InputFile, rules: ColumnRules, piece: PieceSize | None = No
         elif suffix in JSON:
             yield read_json(name, decode(name, file.read()), rules)
         else:
-            yield from text_pieces(file, rules, piece and piece.bytes)
+            yield from named_alike(text_pieces(file, rules, piece and piece.bytes))
+
+
+def named_alike(pieces: Iterable[Cells]) -> Iterator[Cells]:
+    """Let a table's first piece decide whether its unnamed index holds the dates."""
+    names = None
+    for cells in pieces:
+        if names is None:
+            names = with_index_named(cells).column_names
+            yield cells
+        else:
+            yield replace(cells, table=cells.table.rename_columns(names), names_are_final=True)
 
 
 def frame_cells(frame: pd.DataFrame) -> Cells:

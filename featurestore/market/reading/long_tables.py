@@ -12,6 +12,7 @@ import pyarrow.csv
 from featurestore.market.reading.cells import Cells
 from featurestore.market.reading.columns import ColumnRules
 from featurestore.market.reading.formats import PieceSize, frame_cells, read_cells
+from featurestore.market.reading.headers import plain
 from featurestore.market.reading.inputs import refusing_damage
 from featurestore.market.reading.numbers import is_blank
 from featurestore.market.reading.tables import FRAME_NAME, Sheet, only_table, to_sheet
@@ -29,10 +30,15 @@ def read_pieces(source: Path | pd.DataFrame, kind: str, columns: str | None = No
         pieces: Iterable[Cells] = (frame_cells(source.iloc[start : start + PIECE.rows]) for start in starts)
     else:
         name, pieces = (file := only_table(source)).name, read_cells(file, rules, PIECE)
-    header_of = None
+    # An unnamed index holds the dates only if the user's own choice of a column says so.
+    header_of, is_final = None, "date" not in map(plain, rules.named.values())
     with refusing_damage(name):
         for cells in pieces:
-            yield (sheet := to_sheet(name, cells).with_columns(rules, header_of))
+            yield (
+                sheet := to_sheet(name, replace(cells, names_are_final=True) if is_final else cells).with_columns(
+                    rules, header_of
+                )
+            )
             header_of = sheet.header_of
 
 

@@ -148,7 +148,7 @@ def only_table(source: Path) -> InputFile:
 
 def to_sheet(name: str, cells: Cells) -> Sheet:
     """Give each column of a table a header of its own. None has a meaning yet, so all are in `Sheet.others`."""
-    table = with_index_named(cells.table)
+    table = with_index_named(cells)
     columns = {
         header: column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
         for header, written, column in zip(

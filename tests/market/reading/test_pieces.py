@@ -28,6 +28,8 @@ FILES = {
     "gbk.csv": BARS.rename(columns={"close": "收盘价"}).assign(name="浦发银行").to_csv(index=False).encode("gbk"),
     "late_accent.csv": BARS.assign(name=["Nestle"] * 599 + ["Nestlé"]).to_csv(index=False).encode("cp1252"),
     "utf16.csv": TEXT.encode("utf-16"),
+    "numbered.csv": BARS.rename(columns={"date": "trade_date"}).set_axis(range(9800, 10_400)).to_csv(),
+    "dated_index.csv": market(["KO"], 600).drop(columns="symbol").set_index("date").rename_axis(None).to_csv(),
     "wide.csv": market(list("ABCD"), 150).pivot(index="date", columns="symbol").to_csv(),
     "revised.csv": REVISED.to_csv(index=False),
     "revised.parquet": REVISED.to_parquet(index=False),
