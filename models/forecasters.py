@@ -44,6 +44,10 @@ class AutoformerNetwork(nn.Module):
             encoder_ffn_dim=2 * WIDTH,
             decoder_ffn_dim=2 * WIDTH,
             decoder_layers=1,
+            # With several heads, transformers gives a sample the delays of others in its batch. Autocorrelation is
+            # averaged over the heads, so one loses nothing.
+            encoder_attention_heads=1,
+            decoder_attention_heads=1,
             encoder_layerdrop=0.0,
             decoder_layerdrop=0.0,
             scaling=False,

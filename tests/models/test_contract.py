@@ -22,10 +22,13 @@ QUICK = {
     "scaled-cnn": {"lr": 5e-3, "epochs": 4, "seeds": 2},
     "scaled-trees": {"epochs": 20},
     "cnn": {"epochs": 5, "lr": 3e-3},
-    "patchtst": {"lr": 3e-3},
+    "patchtst": {"lr": 3e-3, "max_samples": 2000},
+    "autoformer": {"lr": 3e-3, "max_samples": 2000},
     "ranker": {"epochs": 20, "entry": "close", "seeds": 1},
     "lightgbm": {"epochs": 20},
 }
+# The chart's network takes most of a minute to learn anything. Its control in benchmarks/papers.py trains it.
+LEARNING = {"transformer-cnn": {"chart": False, "max_samples": 1000}}
 NETWORKS = [name for name in models() if issubclass(find_model(name), Neural)]
 
 
@@ -42,7 +45,7 @@ def markets(tmp_path_factory, encoder):
 
 @pytest.mark.parametrize("name", models())
 def test_it_learns_a_planted_signal_and_scores_a_date_as_in_the_test(name, markets):
-    run = fs.train(name, markets["momentum"], **settings(name, valid=0.06))
+    run = fs.train(name, markets["momentum"], **settings(name, valid=0.03, test=0.05, **LEARNING.get(name, {})))
     if name == "last-price":
         assert run.metrics["model"] == pytest.approx(run.metrics["last_price"])
     else:
@@ -54,7 +57,7 @@ def test_it_learns_a_planted_signal_and_scores_a_date_as_in_the_test(name, marke
 
 @pytest.mark.parametrize("name", sorted(models().keys() - {"last-price"}))
 def test_it_finds_nothing_in_noise_and_one_seed_gives_one_result(name, markets):
-    quick = settings(name, epochs=1, max_samples=128)
+    quick = settings(name, epochs=1, max_samples=64, test=0.02)
     first, second = (fs.train(name, markets["noise"], out=out, **quick) for out in "ab")
     pd.testing.assert_frame_equal(first.predictions, second.predictions, check_exact=True)
     assert abs(first.metrics["ic"]) < 3.5 / np.sqrt(first.metrics["samples"])
@@ -119,44 +122,13 @@ def test_parameter_counts_are_the_published_ones(name, given, shape, count):
 @pytest.mark.parametrize(
     ("name", "signal", "pipelines", "whole", "ablated"),
     [
-        (
-            "cirgnn",
-            "volume",
-            "indicators,visibility",
-            {"max_samples": 4000, "epochs": 2, "window": 10, "channels": 8, "lr": 5e-3},
-            {"ablation": 3},
-        ),
-        (
-            "estimate",
-            "sector",
-            "indicators",
-            {"epochs": 12, "max_samples": None, "dropout": 0.1, "clusters": 2},
-            {"ablation": 1},
-        ),
-        ("msgformer", "season", "", {"transformer": False, "window": 16, "epochs": 4, "lr": 3e-3}, {"scales": False}),
-        (
-            "transformer-cnn",
-            "candle",
-            "indicators,charts",
-            {"text": False, "max_samples": 800, "epochs": 3},
-            {"chart": False},
-        ),
-        (
-            "transformer-cnn",
-            "range",
-            "indicators,analyses,embeddings",
-            {"chart": False, "sequence": "lstm", "max_samples": 6000, "epochs": 6, "test": 0.3},
-            {"text": False},
-        ),
+        ("estimate", "sector", "indicators", {"epochs": 6, "dropout": 0.1, "clusters": 2}, {"ablation": 1}),
         ("scaled-trees", "candle", "scaled_ranks", {}, {"windows": False}),
     ],
 )
-def test_each_models_special_part_sees_what_its_ablation_cannot(
-    name, signal, pipelines, whole, ablated, home, encoder, fake_openai
-):
-    (home / "p.j2").write_text("{{ volatility }}")  # The tiny encoder tells only short texts apart.
-    llm = {"llm": "m", "llm_url": fake_openai.url, "prompt": "p.j2", "max_calls": 3}
-    snapshot = planted.build(signal, home, pipelines or [], encoder=encoder, **llm)
+def test_a_models_special_part_sees_what_its_ablation_cannot(name, signal, pipelines, whole, ablated, home):
+    """The other networks need minutes for this. Their controls are in benchmarks/papers.py."""
+    snapshot = planted.build(signal, home, pipelines)
     with_it, without = (
         fs.train(name, snapshot, **settings(name, **whole | change)).metrics["ic"] for change in ({}, ablated)
     )

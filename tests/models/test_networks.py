@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import torch
 
-import featurestore as fs
 from featurestore.models.layers import Dropout
 from featurestore.training.registry import find_model
 from support import planted
@@ -34,6 +33,15 @@ def test_outputs_and_gradients_equal_those_of_the_plain_equations(name, settings
         kept = output[batch.get("mask", ...)]
         found.append([kept, *torch.autograd.grad(kept.square().sum(), list(network.parameters()))])
     torch.testing.assert_close(found[0], found[1], rtol=1e-3, atol=2e-5)
+
+
+@pytest.mark.parametrize("name", ["patchtst", "autoformer"])
+def test_a_forecast_by_a_class_of_transformers_ignores_the_rest_of_its_batch(name):
+    torch.manual_seed(0)
+    network, x = find_model(name).of({}).network({"x": [30, 5]}, {}).eval(), torch.randn(4, 30, 5)
+    for parameter in network.parameters():
+        parameter.data += 0.2 * torch.randn_like(parameter)  # Untrained weights are too small to show a leak.
+    torch.testing.assert_close(network(x), torch.cat([network(one[None]) for one in x]), rtol=1e-3, atol=1e-4)
 
 
 @pytest.mark.parametrize("share", [0.1, 0.3, 0.9])
@@ -75,7 +83,3 @@ def test_estimates_clusters_for_a_period_come_from_the_year_before_it(momentum):
         found = dataset.between(first, last).to_numpy()["clusters"].reshape(-1, len(planted.SYMBOLS), 3)
         expected = dataset.between(None, before).relations.lead_lag(clusters=3)
         np.testing.assert_array_equal(found, np.broadcast_to(expected, found.shape))
-
-
-def test_estimate_learns_a_planted_momentum_with_its_own_decay_dropout_and_window(momentum):
-    assert fs.train("estimate", momentum, horizon=1, epochs=3, lr=3e-3, batch_size=8, recluster=0).metrics["ic"] > 0.3

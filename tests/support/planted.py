@@ -1,7 +1,6 @@
 """Markets in which a chosen part of the past decides the next return."""
 
 import numpy as np
-import pandas as pd
 
 import featurestore as fs
 
@@ -19,29 +18,14 @@ def bars(kind, seed=0):
     if kind == "momentum":
         for day in range(1, DAYS):
             change[:, day] += 0.7 * change[:, day - 1]
-    elif kind == "volume":
-        volume = 2e5 + 1e5 * sign
-        change[:, 1:] += 0.02 * sign[:, :-1]
     elif kind == "candle":
         gap = -0.04 * sign
         change[:, 1:] += 0.01 * sign[:, :-1]
-    elif kind == "range":
-        wide = np.repeat(rng.random((shape[0], DAYS // 2)) < 0.1, 2, axis=1)
-        wick = np.where(wide, 0.06, 0.004)
-        ranges = pd.DataFrame(2 * wick.T + 0.01)
-        change = (
-            noise
-            + 0.007
-            * (ranges.rolling(10).mean() > 1.25 * ranges.rolling(48).mean()).shift(fill_value=False).to_numpy().T
-        )
     elif kind == "sector":
         for first in range(0, shape[0], 3):
             change[first : first + 3, 1:] += (
                 0.5 * (noise[first : first + 3].sum(axis=0) - noise[first : first + 3])[:, :-1]
             )
-    elif kind == "season":
-        change = 0.1 * noise + 0.01 * np.tile(rng.choice([-1.0, 1.0], (shape[0], 4)), DAYS // 4)
-        change -= change.mean(axis=1, keepdims=True)
     close = 100 * np.exp(change.cumsum(axis=1))
     opened = (close if kind == "candle" else close / np.exp(change)) * np.exp(gap)
     prices = {
