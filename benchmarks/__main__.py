@@ -2,7 +2,10 @@
 
 import argparse
 import os
+import sys
 import tempfile
+import time
+import traceback
 from pathlib import Path
 
 from . import (
@@ -33,7 +36,8 @@ JOBS = {
     job.__name__: job
     for job in (
         images.charts, images.drawn_charts, images.big_charts, images.fields, images.graphs, sequences.text_sequences,
-        building.build, building.commands, reading.batches, reading.windows,
+        building.build, building.first_run, building.commands,
+        reading.batches, reading.windows,
         reading.asof, portfolios.backtests, portfolios.qlib_backtest, rankers.qlib_workflow,
         portfolios.qlib_rules, rankers.two_trainings, factors.factors,
         factors.factor_memory,
@@ -71,5 +75,13 @@ with tempfile.TemporaryDirectory() as scratch:
     }
     bench = Bench(folder, given.data and given.data.resolve(), source, flags, peers, given.encoder)
     print("| Job | featurestore | Peer | Ratio | Target |\n|---|---|---|---|---|")
+    failed = []
     for name in given.jobs or JOBS:
-        JOBS[name](bench)
+        started = time.perf_counter()
+        try:
+            JOBS[name](bench)
+        except Exception:  # One broken peer should not cost the rest of a long run.
+            traceback.print_exc()
+            failed.append(name)
+        print(f"{name} took {time.perf_counter() - started:.0f} s", file=sys.stderr)
+sys.exit(f"These jobs failed: {', '.join(failed)}." if failed else 0)

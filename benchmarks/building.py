@@ -35,6 +35,19 @@ def build(bench):
     )
 
 
+def first_run(bench):
+    """The demo with no compiled kernel, and again with them. Its encoder is downloaded, but its cache is empty."""
+
+    def demo(name):
+        places = "--store", bench.folder / name, "--cache", bench.folder / f"{name}-cache"
+        return bench.command("build", "--universe", "demo", *places)[0]
+
+    demo("downloaded")
+    with bench.environment({"NUMBA_CACHE_DIR": str(bench.folder / "kernels")}):
+        first, later = demo("first"), demo("later")
+    bench.add("The demo, as the first build after an install", f"{first:.1f} s", f"compiled: {later:.1f} s", "", "")
+
+
 def commands(bench):
     name = bench.snapshot.name
     floor = min(measured([sys.executable, "-c", "import typer, rich.console"])[0] for _ in range(5))

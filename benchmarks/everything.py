@@ -78,7 +78,7 @@ def _commands(bench, flags, url):
     own = fs.load().sql("SELECT symbol, date AS known, avg(close) AS eps FROM bars WHERE day(date) = 8 GROUP BY ALL")
     own.to_csv("own.csv", index=False)
     run("add", "own", "own.csv", "--known-at", "known")
-    for words in (["info"], ["log"], ["tag", "paper"], ["diff", "main@1", "main@3"], ["gc"], ["catalog"]):
+    for words in (["ls"], ["info"], ["log"], ["tag", "paper"], ["diff", "main@1", "main@3"], ["gc"], ["catalog"]):
         run(*words)
     run("sql", f"FROM indicators WHERE symbol = '{symbol}'", "--format", "csv", note=": one symbol's indicators")
     run("show", symbol, day)
@@ -94,6 +94,10 @@ def _commands(bench, flags, url):
     run("predict", "a", "--date", fs.Run.open("a").folds()[-1][1]["dates"]["test"][1])
     for words in (["backtest", "a"], ["compare", *sorted(f"runs/{n}" for n in os.listdir("runs"))]):  # noqa: PTH208
         run(*words)
+    run("runs")
+    run("importance", "a")
+    run("check", "drift", "a", status=(0, 1))
+    run("factors", "rsi_14", "macd", "close / mean(close, 20)", note=": three of them")
     run("report", "a", note=": a run")
     run("report", note=": a dataset")
     run("bundle", "a", "--bars")
@@ -106,11 +110,14 @@ def _commands(bench, flags, url):
         asked = "--from", "main@1", "--name", "asked", "--pipelines", "analyses"
         run("build", *asked, *llm, "--max-calls", "5000", note=": ask an instant LLM")
         run("llm", "replay", "--at", "asked")
+        run("llm", "retry")
         run("llm", "export", "replies.parquet")
         run("llm", "import", "replies.parquet", "--cache", "other")
+    run("rename", "asked", "answered")
+    run("drop", "answered", "--apply")
     root = typer.main.get_command(app)
     every = {f"{name} {sub}".strip() for name, c in root.commands.items() for sub in getattr(c, "commands", [""])}
-    assert ran == every, every - ran
+    assert ran == every - {"serve"}, every - ran  # The server has jobs of its own.
     return found
 
 
@@ -126,10 +133,14 @@ def _calls():
     events = run("`snap.sql`: all keys", partial(snap.sql, "SELECT symbol, time FROM bars"))
     events = events.sample(100_000, replace=True, random_state=0)
     run("`snap.asof`: 100,000 events", partial(snap.asof, events, ["rsi_14", "macd"]))
+    run("`snap.read`: one symbol", partial(snap.read, [events.symbol.iloc[0]], ["close", "rsi_14"]))
+    run("`snap.latest`: all symbols", partial(snap.latest, columns=["close", "rsi_14"]))
     run('`fs.compute("alpha158")`', lambda: len(fs.compute("alpha158", snap)))
     scores = run(
         "`fs.compute`: a cross-section", partial(fs.compute, {"score": "cs_demean(ref(close, 5) / close)"}, snap)
     )
+    run("`fs.compute`: `weekly(rsi_14)`", partial(fs.compute, {"slow": "weekly(rsi_14)"}, snap))
+    run("`fs.factors`: three of them", partial(fs.factors, ["rsi_14", "macd", "close / mean(close, 20)"], snap))
     run("`fs.evaluate`: all bars", partial(fs.evaluate, scores, snap, horizon=5))
     run("`fs.backtest`: all bars", partial(fs.backtest, scores, snap))
     window = {"x": fs.Window(["close", "rsi_14"], 30)}

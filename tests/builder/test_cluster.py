@@ -15,6 +15,7 @@ import featurestore as fs
 from featurestore.builder import identity
 from featurestore.builder.jobs import runner, shuffle
 from support import market, parts
+from support.filings import companyfacts
 
 BARS = market([f"S{number}" for number in range(12)], 600, "2018-01-02")
 PLUGIN = """
@@ -75,10 +76,29 @@ def test_the_parts_are_a_local_builds_even_if_a_worker_is_killed(cluster, build,
     assert fs.check_files() == []
 
 
-def test_workers_write_to_s3(bucket, build, home):
+def test_workers_write_every_kind_of_table_to_s3(bucket, build, home, encoder, tiny_encoders):
+    (home / "news.csv").write_text("symbol,known,text\nS0,2018-03-01 12:00,up\nS1,2018-03-03 12:00,down\n")
+    filing = "NetIncomeLoss", "USD", "2017-01-01", "2017-12-31", 8, "2018-02-01"
+    (home / "S0.json").write_bytes(companyfacts(filing))
+    settings = {
+        "data": {
+            "news": {"file": "news.csv", "known_at": "known", "tz": "UTC", "text": "text"},
+            "sec": {"format": "sec", "file": "S0.json"},
+        },
+        "embeddings": {"encoder": encoder},
+        "tables": {
+            "small": {"pipeline": "charts", "size": 32, "window": 9, "every": "week"},
+            "look": {"pipeline": "embeddings", "input": "small.png", "encoder": tiny_encoders["resnet"]},
+            "angles": {"pipeline": "fields", "window": 9},
+            "level": {"pipeline": "visibility", "kind": "horizontal", "measures": ["degree"], "series": ["close"]},
+        },
+        "formulas": {"buzz": "mean(news.count, 5)", "earned": "ttm(sec.net_income)", "slow": "weekly(rsi_14)"},
+    }
     with local_cluster(1) as cluster:
-        remote = build(BARS[:900], scheduler=cluster.scheduler_address)
-    assert parts(remote) == parts(build(BARS[:900], store=home / "local"))
+        for end in ("2018-06-28", "2018-06-29"):
+            remote = build(BARS[:900], end=end, scheduler=cluster.scheduler_address, **settings)
+    assert parts(remote) == parts(build(BARS[:900], end=end, store=home / "local", cache=home / "cold", **settings))
+    assert remote.sql("SELECT max(buzz), max(earned) FROM formulas").iloc[0].tolist() == pytest.approx([0.2, 8])
     assert fs.check_files() == []
 
 

@@ -8,13 +8,20 @@ import pytest
 
 import featurestore as fs
 from featurestore import fingerprints
+from featurestore.builder import first_run
 from featurestore.builder.graph import lineage
 from featurestore.builder.graph.planner import plan_of_version
+from featurestore.numeric.kernels import is_first_run
+from featurestore.precompile import precompile
 from support import market, table
 
 ROOT = Path(__file__).parents[2]
 PLUGIN = '''
+from pathlib import Path
 import featurestore as fs
+from featurestore.builder import first_run
+from featurestore.numeric.kernels import is_first_run
+from featurestore.precompile import precompile
 from helpers import scale
 
 @fs.feature(lookback=0)
@@ -106,3 +113,21 @@ def test_a_feature_that_a_plug_in_reads_without_listing_it_is_still_in_its_key(b
     )
     build(market(), plugins="mine.py", pipelines="copy", formulas={"level": "close / close"})
     assert set(table(fs.build(formulas={"level": "2 * close / close"}), "copy").same) == {2}
+
+
+def test_a_first_build_leaves_no_process_or_file_behind(build, home, monkeypatch):
+    started, popen = [], subprocess.Popen
+    monkeypatch.setattr(first_run, "is_first_run", lambda: True)
+    monkeypatch.setattr(
+        subprocess, "Popen", lambda *given, **options: started.append(popen(*given, **options)) or started[-1]
+    )
+    build(market())
+    (process,) = (process for process in started if "featurestore.precompile" in process.args)
+    assert process.poll() is not None
+    assert not Path(process.args[-1]).exists()
+
+
+def test_precompiling_runs(home):
+    precompile(home)
+    assert not is_first_run()
+    assert fs.load(store=home / "store").manifest.table("charts").rows > 0
