@@ -133,7 +133,7 @@ class Intraday(StaticTable):
     def _updated_rows(self, source: "Manifest", until: np.datetime64) -> pa.Table | None:
         """Give the stored rows with the changed sessions computed again, or None if all sessions must be."""
         earlier = self._followed_version() if self.is_unchanged and self._reach is not None else None
-        since = earlier and _first_changed_date(earlier, source)
+        since = _first_changed_date(earlier, source) if earlier else None
         if since is None or self._reach is None or (stored := self._previous.rows(self.table)) is None:
             return None
         start = since - np.timedelta64(2 * self._reach + 10 if self._reach else 0, "D")
@@ -196,7 +196,7 @@ def _before(stored: pa.Table, since: np.datetime64, frame: Frame) -> pa.Table:
     """Keep the stored rows of the sessions before a date, on each symbol's own calendar."""
     symbols = stored["symbol"].combine_chunks().dictionary_encode()
     calendars = map(frame.schedule.sessions, symbols.dictionary.to_pylist())
-    last_closes = np.array([one.close[one.date < since].max(initial=LONG_AGO) for one in calendars], "M8[us]")
+    last_closes = np.array([np.append(LONG_AGO, one.close[one.date < since])[-1] for one in calendars], "M8[us]")
     return stored.filter(stored["known_at"].to_numpy() <= last_closes[symbols.indices.to_numpy()])
 
 

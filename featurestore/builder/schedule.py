@@ -12,14 +12,13 @@ from featurestore.builder.jobs.lookups import LookupJob
 from featurestore.builder.jobs.patching import patch_tasks
 from featurestore.builder.jobs.pipelines import run_tasks
 from featurestore.builder.jobs.runner import TaskRunner
-from featurestore.builder.jobs.stored import INCOMPLETE
 from featurestore.builder.jobs.tasks import Task, plan_tasks
 from featurestore.builder.jobs.worker import WorkerContext
 from featurestore.builder.leaks.quick import quick_probe
 from featurestore.builder.plugins.costly import CostlyStep
 from featurestore.builder.plugins.stages import Lookup, Pipeline
 from featurestore.builder.report import Stopwatch
-from featurestore.store.manifest import Part
+from featurestore.store.manifest import INCOMPLETE, Part
 from featurestore.store.parts import read_parts
 from featurestore.store.task_cache import TaskCache
 

@@ -111,8 +111,8 @@ class EventSequenceReader(EventReader):
     def read(self, name: str, rows: Array, scaler: Scaler | None) -> Batch:
         mask, age = np.zeros((len(rows), *self._shape), bool), np.zeros((len(rows), *self._shape), np.float32)
         # Arrow's pool reuses the memory of earlier batches. Fresh pages from the system would cost more than the copy.
-        out = np.frombuffer(pa.allocate_buffer(mask.size * self.vectors[0].nbytes), np.float32)
-        out = out.reshape(*mask.shape, self.vectors.shape[1])
+        memory = pa.allocate_buffer(mask.size * self.vectors[0].nbytes)
+        out = np.frombuffer(memory, np.float32).reshape(*mask.shape, self.vectors.shape[1])
         times = self.known_at.view(np.int64), self._index.time.view(np.int64)
         gather.sequences(self.vectors, self.line, *times, self.spans, self._age, rows, out, mask, age)
         return {name: out, f"{name}_mask": mask, f"{name}_age": age}

@@ -11,12 +11,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from featurestore.builder.jobs.job import Group
-from featurestore.builder.jobs.stored import INCOMPLETE
 from featurestore.builder.jobs.tasks import Task
 from featurestore.builder.jobs.worker import WorkerContext
 from featurestore.builder.plugins.features import extended
 from featurestore.hashing import hash_values
-from featurestore.store.manifest import Manifest, Part
+from featurestore.store.manifest import INCOMPLETE, Manifest, Part
 
 # Tables whose tails are up to this long share a checkpoint. Longer ones do so within a factor of two.
 SHORT_TAIL = 127

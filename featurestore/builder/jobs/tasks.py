@@ -14,11 +14,10 @@ import numpy as np
 
 from featurestore.builder.bars.blocks import period_end
 from featurestore.builder.jobs.event_keys import event_keys
-from featurestore.builder.jobs.stored import INCOMPLETE
 from featurestore.builder.jobs.worker import WorkerContext
 from featurestore.hashing import hash_bytes, hash_values
 from featurestore.numeric.arrays import Array
-from featurestore.store.manifest import Manifest, Part, bucket_count, by_bucket
+from featurestore.store.manifest import INCOMPLETE, Manifest, Part, bucket_count, by_bucket
 from featurestore.store.task_cache import TaskCache
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from featurestore.builder.graph.lineage import lineage
 from featurestore.builder.graph.planner import Graph, plan_of_version
-from featurestore.builder.jobs.stored import INCOMPLETE, StoredColumns
+from featurestore.builder.jobs.stored import StoredColumns
 from featurestore.builder.plugins.features import CrossSection, Frame
 from featurestore.errors import FeaturestoreError
 from featurestore.market import members
@@ -18,7 +18,7 @@ from featurestore.market.schedule import BarSchedule
 from featurestore.numeric.arrays import Array, Rows
 from featurestore.progress import Advance
 from featurestore.store.history import changed_settings
-from featurestore.store.manifest import KEYS, Manifest, Part
+from featurestore.store.manifest import INCOMPLETE, KEYS, Manifest, Part
 from featurestore.store.parts import read_bars, read_parts
 from featurestore.store.versions import Store
 
