@@ -16,7 +16,29 @@ class FeaturestoreError(Exception):
 
 
 def unknown(kind: str, name: object, valid: Iterable[str], where: str = "") -> FeaturestoreError:
-    """The error for a wrong name, with the nearest valid one."""
+    """Make the error for a name that does not exist. It suggests the nearest valid name.
+
+    Parameters
+    ----------
+    kind : str
+        What the name was meant to be, such as "column".
+    name : object
+        The name that was given.
+    valid : iterable of str
+        The names that exist.
+    where : str
+        Where it was looked for, such as "[charts]".
+
+    Returns
+    -------
+    FeaturestoreError
+        The error, for the caller to raise.
+
+    Examples
+    --------
+    >>> print(unknown("style", "candle", ["candles", "line"]))
+    Unknown style 'candle'; did you mean 'candles'?
+    """
     names = {choice.lower(): choice for choice in valid}
     nearest = get_close_matches(str(name).lower(), names, n=1, cutoff=0.5)
     if nearest:
@@ -27,13 +49,46 @@ def unknown(kind: str, name: object, valid: Iterable[str], where: str = "") -> F
 
 
 def some(names: Iterable[str], most: int = 5) -> str:
-    """The first few names, and a count of the rest."""
+    """List the first few names for a message, and count the rest.
+
+    Parameters
+    ----------
+    names : iterable of str
+        The names.
+    most : int
+        How many to show.
+
+    Returns
+    -------
+    str
+
+    Examples
+    --------
+    >>> some(["KO", "BA", "GE"], most=2)
+    'KO, BA and 1 more'
+    """
     listed = list(names)
     return ", ".join(listed[:most]) + (f" and {len(listed) - most:,} more" if len(listed) > most else "")
 
 
 def first_line(error: BaseException) -> str:
-    """A library's error, cut to fit in one of ours."""
+    """Shorten a library's error, so that it fits in one of ours.
+
+    Parameters
+    ----------
+    error : BaseException
+        The error that was caught.
+
+    Returns
+    -------
+    str
+        Its first line, cut to 300 characters, or its class's name if it has no message.
+
+    Examples
+    --------
+    >>> first_line(TimeoutError())
+    'TimeoutError'
+    """
     return (str(error).strip() or type(error).__name__).splitlines()[0][:300]
 
 

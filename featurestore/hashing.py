@@ -17,10 +17,42 @@ def hash_file(path: Path) -> str:
 
 
 def hash_values(*values: object) -> str:
-    """Hash JSON-like values, whatever the order of their keys."""
+    """Hash JSON-like values, whatever the order of their keys.
+
+    Parameters
+    ----------
+    *values : object
+        Numbers, texts, and lists or dicts of them. Anything else is hashed as its `str`.
+
+    Returns
+    -------
+    str
+        32 hexadecimal digits.
+
+    Examples
+    --------
+    >>> hash_values({"a": 1, "b": 2}) == hash_values({"b": 2, "a": 1})
+    True
+    """
     return hash_bytes(json.dumps(values, sort_keys=True, default=str).encode())
 
 
 def text_id(text: str) -> str:
-    """Give the short hash by which a prompt, a reply or a headline is joined to what was computed from it."""
+    """Give the short hash by which a prompt, a reply or a headline is joined to what was computed from it.
+
+    Parameters
+    ----------
+    text : str
+        The text.
+
+    Returns
+    -------
+    str
+        The first 16 hexadecimal digits of the SHA-256 of its UTF-8 bytes.
+
+    Examples
+    --------
+    >>> text_id("abc")
+    'ba7816bf8f01cfea'
+    """
     return hash_bytes(text.encode())[:16]

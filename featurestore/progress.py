@@ -7,7 +7,15 @@ Advance = Callable[[int], None]
 
 
 class Progress:
-    """Receives the stages of long-running work. Subclass it to show them; this class shows nothing."""
+    """Receives the stages of long-running work. Subclass it to show them; this class shows nothing.
+
+    Examples
+    --------
+    >>> class Printed(Progress):
+    ...     def say(self, message):
+    ...         print(message)
+    >>> fs.build(universe="demo", progress=Printed())  # doctest: +SKIP
+    """
 
     @contextmanager
     def stage(self, name: str, total: int | None = None) -> Iterator[Advance]:

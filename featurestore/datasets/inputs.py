@@ -23,7 +23,16 @@ LONGEST_WINDOW, LONGEST_SEQUENCE = 100_000, 100_000
 
 
 class Input:
-    """The base class of a dataset's inputs. An input says what to read, and `open` loads it."""
+    """The base class of a dataset's inputs. An input says what to read, and `open` loads it.
+
+    Examples
+    --------
+    >>> @dataclass(frozen=True)
+    ... class Momentum(Input):
+    ...     def open(self, index):
+    ...         return Window(["log_return"], 20).open(index)
+    >>> snap.dataset({"x": Momentum()}, fs.Return(5))
+    """
 
     def open(self, index: BarIndex) -> Reader:
         """Load this input's columns from one version.

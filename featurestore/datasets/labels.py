@@ -36,7 +36,17 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Path:
-    """For each row: the adjusted entry price, the last row within the horizon, and the `end` and `status`."""
+    """Where the position behind each row's label starts and ends.
+
+    Attributes
+    ----------
+    entry : ndarray of shape (rows,)
+        The adjusted price at which the position is opened.
+    exit : ndarray of int, shape (rows,)
+        The last row within the horizon.
+    end, status : ndarray of shape (rows,)
+        When the label ends, and how, as in `Outcome`.
+    """
 
     entry: Array
     exit: Array
@@ -55,6 +65,13 @@ class Label:
     entry : {"close", "next_open", "next_close"}
         Enter at the sample's own close, or at the next bar's open or close. From the next close, the horizon starts
         there, so the label ends a bar later. A position that cannot be opened because of a halt earns nothing.
+
+    Examples
+    --------
+    >>> class Move(Label):
+    ...     def value(self, index, path):
+    ...         return abs(self.growth(index, path) - 1)
+    >>> snap.dataset(inputs, Move(5))
     """
 
     horizon: int

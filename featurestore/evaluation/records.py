@@ -154,7 +154,17 @@ class Run:
         return pd.DataFrame(_read_json(path, self.folder) if path.exists() else [])
 
     def folds(self) -> list[tuple[Path, dict[str, Any]]]:
-        """Each fold's folder and its fold.json, which has its `dates`, `scalers` and `target`, oldest first."""
+        """Read what the run saved about each fold of its walk forward. A plain split has one fold.
+
+        Returns
+        -------
+        list of (Path, dict)
+            Each fold's folder, and its `dates`, `scalers` and `target`, oldest first.
+
+        Examples
+        --------
+        >>> [facts["dates"] for _, facts in run.folds()]
+        """
         count = max(sum(path.name[5:].isdecimal() for path in self.folder.glob("fold-*")), 1)
         places = [self.folder / f"fold-{number}" for number in range(count)]
         return [
@@ -162,7 +172,17 @@ class Run:
         ]
 
     def curves(self) -> dict[str, list[dict[str, float]]]:
-        """Each fit's training and validation loss at each step, by a name such as "fold-0/seed-0"."""
+        """Read each fit's training and validation loss at each step.
+
+        Returns
+        -------
+        dict of str to list of dict
+            The steps of each fit, under a name such as "fold-0/seed-0".
+
+        Examples
+        --------
+        >>> pd.DataFrame(run.curves()["fold-0/seed-0"])
+        """
         paths = [path for place, _ in self.folds() for path in sorted(place.glob("seed-*/curve.json"))]
         return {path.parent.relative_to(self.folder).as_posix(): _read_json(path, self.folder) for path in paths}
 

@@ -17,7 +17,21 @@ ROUND_THE_CLOCK = ("24/7", "weekdays")
 
 @dataclass(frozen=True)
 class Sessions:
-    """Times are UTC. Trading pauses from `pause` to `resume`; with no break, both equal `close`."""
+    """The trading sessions of one calendar.
+
+    Attributes
+    ----------
+    name : str
+        The calendar's name, such as "XNYS".
+    zone : str
+        The time zone of its exchange.
+    date : ndarray of datetime64, shape (sessions,)
+        Each session's date, in order.
+    open, close : ndarray of datetime64, shape (sessions,)
+        When trading starts and ends, in UTC.
+    pause, resume : ndarray of datetime64, shape (sessions,)
+        When the midday break starts and ends, in UTC. With no break, both equal `close`.
+    """
 
     name: str
     zone: str

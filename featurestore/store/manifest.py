@@ -129,7 +129,24 @@ class Table:
 
 @dataclass(frozen=True)
 class View:
-    """The keys of `table`, with `columns` of the `lookup` table beside them, and some constants."""
+    """A SQL view that shows a lookup's columns beside the keys of the table that points to it.
+
+    Parameters
+    ----------
+    table : str
+        The table whose rows the view has.
+    lookup : str
+        The table that has a row for each distinct key.
+    columns : tuple of str
+        The columns to take from the lookup.
+    constants : dict of str to str
+        Further columns, which have one value in all rows.
+
+    Examples
+    --------
+    >>> View("prompts", "texts", ("text_id", "text"), {"analyst": "rules"}).lookup
+    'texts'
+    """
 
     table: str
     lookup: str

@@ -91,7 +91,13 @@ def from_data(table: Any, base: type) -> Any:
 
 
 class GeneralModel(Model):
-    """A model that reads and learns what its `GeneralSettings` say. A subclass gives the defaults."""
+    """A model that reads and learns what its `GeneralSettings` say. A subclass gives the defaults.
+
+    Attributes
+    ----------
+    settings : GeneralSettings
+        What to read and to learn. `default_inputs` and `default_label` apply where these say nothing.
+    """
 
     Settings: ClassVar[type[Settings]] = GeneralSettings
 

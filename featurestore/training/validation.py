@@ -18,7 +18,25 @@ ERRORS = ("mae", "rmse")
 
 
 def as_loss(metric: str, value: float) -> float:
-    """A metric's value with the sign that makes lower better. An undefined one is the worst."""
+    """Give a metric's value the sign that makes lower better.
+
+    Parameters
+    ----------
+    metric : str
+        The metric's name, such as "rank_ic" or "rmse".
+    value : float
+        Its value.
+
+    Returns
+    -------
+    float
+        Infinity if the value is NaN.
+
+    Examples
+    --------
+    >>> as_loss("rank_ic", 0.05), as_loss("rmse", 0.05)
+    (-0.05, 0.05)
+    """
     return np.inf if np.isnan(value) else value if metric in ERRORS else -value
 
 
@@ -42,6 +60,21 @@ def scorer(metric: str, dataset: Dataset) -> Callable[[Array], float]:
 
     The function takes forecasts in the label's units and in the order of `dataset.to_numpy()`, and returns NaN if the
     metric is undefined. Prices are measured as returns from the last close.
+
+    Parameters
+    ----------
+    metric : str
+        Any value of the setting `stop_on` but "loss".
+    dataset : Dataset
+        Usually the validation part.
+
+    Returns
+    -------
+    callable
+
+    Examples
+    --------
+    >>> scorer("rank_ic", valid)(forecasts)  # doctest: +SKIP
     """
     label, outcome, rows = dataset.loaded.label, dataset.loaded.outcome, dataset.ordered
     assert label and outcome

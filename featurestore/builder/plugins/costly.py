@@ -51,6 +51,13 @@ class ColumnLookup(Lookup):
     """A lookup with a row for each distinct value of one column, which may belong to bars or to events.
 
     A subclass calls `read_column`, and finds the values in `requests[self.input_name]`.
+
+    Attributes
+    ----------
+    reference : Reference
+        The column that it reads.
+    input_name : str
+        That column's name in the requests.
     """
 
     _hashes: ContentHashes | None = None
@@ -93,7 +100,18 @@ class ColumnLookup(Lookup):
 
 
 class StepOptions(Options):
-    """The options of a `CostlyStep`. `input` names the column to read, in place of the class's own."""
+    """The options of a `CostlyStep`. Subclass it to add your own.
+
+    Parameters
+    ----------
+    input : str, optional
+        The column to read, in place of the one that the step's class names.
+
+    Examples
+    --------
+    >>> class ToneOptions(StepOptions):
+    ...     threshold: float = 0.5
+    """
 
     input: str | None = None
 

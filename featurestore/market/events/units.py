@@ -34,7 +34,23 @@ def implied_unit(name: str) -> EventUnit | None:
 
 
 def given_unit(text: str) -> EventUnit:
-    """Read a unit as a user wrote it, such as `per share`."""
+    """Read a unit as a user wrote it, such as `per share`.
+
+    Parameters
+    ----------
+    text : str
+        The unit. An unknown one is refused, with the nearest valid one.
+
+    Returns
+    -------
+    str
+        Its standard spelling.
+
+    Examples
+    --------
+    >>> given_unit("per share")
+    'per-share'
+    """
     for unit in UNITS:
         if unit == _spelled(text):
             return unit
