@@ -19,13 +19,20 @@ Modality = Literal["text", "image", "window"]
 SCHEMA = "CREATE TABLE IF NOT EXISTS vectors (key TEXT PRIMARY KEY, vector BLOB NOT NULL)"
 # The options that shape each modality's vectors, with their defaults.
 DEFAULTS: dict[Modality, dict[str, Any]] = {
-    "text": {"encoder": "ProsusAI/finbert", "pooling": "cls", "max_length": 512, "chunks": False},
+    "text": {"encoder": "ProsusAI/finbert", "pooling": "cls", "max_length": 512, "chunks": True},
     "image": {"encoder": "facebook/dinov2-small", "pooling": "model", "crop": False},
     "window": {"encoder": "amazon/chronos-bolt-tiny", "pooling": "mean", "precision": "fp32"},
 }
 FACTS = ("encoder", "revision", "pooling", "max_length", "precision", "width", "labels", "activation")
 # Format 1 had none of these. They are recorded only where they differ, so that its keys still find its vectors.
 USUAL = {"modality": "text", "chunks": False, "crop": False, "window": None}
+# No tokenizer makes more than a token of a byte, besides the few special ones that it adds.
+SPECIAL_TOKENS = 8
+
+
+def may_exceed(text: str, limit: int) -> bool:
+    """Say whether a text is long enough that it could have more than `limit` tokens."""
+    return len(text.encode()) + SPECIAL_TOKENS > limit
 
 
 class EncoderOptions(Options):
@@ -76,6 +83,12 @@ class Embedder:
         # Unless the options choose a pooling, a model that was trained with its own uses that.
         if options.pooling is None and before.get("encoder") == asked["encoder"]:
             asked["pooling"] = before.get("trained_pooling", asked["pooling"])
+        # A table that began by cutting long texts goes on doing so, so that its column keeps one meaning.
+        if (
+            options.chunks is None
+            and (own := context.previous.lineage(context.table)).get("encoder") == asked["encoder"]
+        ):
+            asked["chunks"] = own.get("chunks", False)
         self.files: list[Path] = []
         if model.is_absolute() and context.build.replay and before.get("encoder") == asked["encoder"]:
             asked["revision"] = before["revision"]
@@ -88,7 +101,8 @@ class Embedder:
             recorded["revision"] = before["branch"]
         unusual = {key: value for key, value in asked.items() if key not in USUAL or value != USUAL[key]}
         if all(recorded.get(key) == value for key, value in asked.items() if key != "chunks"):
-            kept = {key: before[key] for key in (*FACTS, "branch", "commit", "trained_pooling") if key in before}
+            learned = (*FACTS, "branch", "commit", "trained_pooling", "token_limit")
+            kept = {key: before[key] for key in learned if key in before}
             self.facts: dict[str, Any] = unusual | kept
             self._pin(kept=True)
             return
@@ -134,8 +148,12 @@ class Embedder:
         model, branch = facts["encoder"], self.facts.get("branch")
         if self._follows_branch and facts["revision"] == first_commit(self._cache_folder, model, branch):
             facts["revision"] = branch  # The first commit keeps the keys that format 1 gave its vectors.
-        # A text that fits has the same vector with or without chunks, and so the same key.
-        chunked = self.encoder().too_long(contents) if facts.pop("chunks", False) else [False] * len(contents)
+        # A text that surely fits has the same vector with or without chunks, and so the same key. Judging that by its
+        # bytes needs no tokenizer, so cached vectors can be found without the model.
+        chunked = [False] * len(contents)
+        if facts.pop("chunks", False):
+            limit = self.facts.get("token_limit") or self.encoder().limit
+            chunked = [may_exceed(text, limit) for text in contents]
         prefixes = {False: hash_values(facts), True: hash_values(facts, "chunks")}
         return [hash_bytes((prefixes[long] + one).encode()) for long, one in zip(chunked, contents, strict=True)]
 

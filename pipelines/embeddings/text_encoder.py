@@ -13,13 +13,12 @@ import torch
 
 from featurestore.plugin import Array
 
+from .embedder import SPECIAL_TOKENS, may_exceed
 from .encoder import Batches, Encoder, best_device, inference, runs_of, side_by_side
 
 BATCH_TOKENS = {"cpu": 2048, "mps": 8192, "cuda": 65_536}
 # The tokenizer holds about 100 bytes for each character that it is given.
 GROUP_CHARACTERS = 2_000_000
-# No tokenizer makes more than a token of a byte, besides the few special ones that it adds.
-SPECIAL_TOKENS = 8
 
 
 class TextEncoder(Encoder):
@@ -54,7 +53,7 @@ class TextEncoder(Encoder):
     def facts(self) -> dict[str, Any]:
         activation = {"activation": "sigmoid"} if self.labels and self._independent_labels else {}
         pooling = {"trained_pooling": self._trained_pooling} if self._trained_pooling else {}
-        return super().facts | activation | pooling
+        return super().facts | activation | pooling | {"token_limit": self.limit}
 
     def _read_pooling(self, transformers: Any) -> str | None:
         """Give the pooling that a sentence-transformers model was trained with. Other models do not state one."""
@@ -70,7 +69,7 @@ class TextEncoder(Encoder):
 
     def too_long(self, texts: Sequence[str]) -> Array:
         """Say which texts have more tokens than the limit. Returns bool of shape (texts,)."""
-        suspects = [at for at, text in enumerate(texts) if len(text.encode()) + SPECIAL_TOKENS > self.limit]
+        suspects = [at for at, text in enumerate(texts) if may_exceed(text, self.limit)]
         found = np.zeros(len(texts), bool)
         for group in _groups(texts, suspects):
             tokens = self._tokenize([texts[at] for at in group], truncation=True, max_length=self.limit + 1)
@@ -81,7 +80,7 @@ class TextEncoder(Encoder):
         # Texts of about one length are tokenized together, so that batches are full.
         for group in _groups(values, sorted(range(len(values)), key=lambda at: len(values[at]))):
             texts = [values[at] for at in group]
-            if self.settings.get("chunks"):
+            if self.settings.get("chunks") and any(may_exceed(text, self.limit) for text in texts):
                 batches = self._encode_chunks(texts)
             else:
                 batches = self._encode_tokens(self._tokenize(texts, truncation=True, max_length=self.limit))

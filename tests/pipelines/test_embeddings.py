@@ -151,11 +151,11 @@ def test_a_hub_model_is_pinned_and_unpinned_vectors_are_still_hits(embed, make_e
 def news(build, home):
     """Builds from headlines, an hour apart, and gives the report."""
 
-    def built(texts, **embeddings):
+    def built(texts, name="all", **embeddings):
         times = pd.Timestamp(BARS.date.min()) + pd.to_timedelta(range(len(texts)), "h")
         pd.DataFrame({"symbol": "AAA", "at": times, "headline": texts}).to_csv(home / "news.csv", index=False)
         data = {"news": {"file": "news.csv", "known_at": "at", "tz": "UTC", "text": "headline"}}
-        return build(BARS, pipelines=[], data=data, embeddings={"precision": "fp32"} | embeddings)
+        return build(BARS, name=name, pipelines=[], data=data, embeddings={"precision": "fp32"} | embeddings)
 
     return built
 
@@ -171,14 +171,14 @@ def embedded(monkeypatch):
 NEWS = "SELECT * FROM news JOIN news_embeddings USING (text_id) ORDER BY known_at"
 
 
-def test_long_texts_are_counted_and_can_be_embedded_in_chunks(news, make_encoder, embedded):
+def test_long_texts_are_embedded_whole_unless_they_are_to_be_cut(news, make_encoder, embedded):
     folder, texts = str(make_encoder(["up", "down"])), ["a b c d e f", "a b c d e f g", " ".join("abcdefghijklmno")]
-    cut = news(texts, encoder=folder, max_length=8)
+    cut = news(texts, encoder=folder, max_length=8, chunks=False)
     assert sorted(embedded) == [8, 8, 8]
     assert any("2 of 3 new texts are longer than the encoder's limit of 8 tokens" in note for note in cut.report.notes)
     embedded.clear()
-    whole = news(texts, encoder=folder, max_length=8, chunks=True)
-    assert sorted(embedded) == [3, 5, 8, 8, 8]
+    whole = news(texts, name="whole", encoder=folder, max_length=8)
+    assert sorted(embedded) == [3, 5, 8, 8, 8, 8]
     assert any("embedded in chunks" in note for note in whole.report.notes)
 
     pieces, weights = ["a b c d e f", "g h i j k l", "m n o"], [6, 6, 3]
@@ -189,6 +189,13 @@ def test_long_texts_are_counted_and_can_be_embedded_in_chunks(news, make_encoder
     np.testing.assert_allclose(stored.vector[2], np.average(vectors, 0, weights), atol=1e-4)
     assert stored.p_up[2] == pytest.approx(np.average(classes[:, 0], 0, weights), abs=1e-5)
     assert whole.manifest.find("news.p_up", grain="event")[0] == "news_embeddings"
+
+
+def test_a_table_that_cut_long_texts_goes_on_cutting_them(news, encoder, embedded):
+    news(["a b c d e f g"], encoder=encoder, max_length=8, chunks=False)
+    updated = news(["a b c d e f g", "h i j k l m n"], encoder=encoder, max_length=8)
+    assert "chunks" not in updated.manifest.recipe["embeddings"]
+    assert embedded == [8, 8]
 
 
 def test_a_head_with_one_label_gives_a_sigmoid(news, make_encoder):
