@@ -51,6 +51,8 @@ nav:
       - training.md
       - models.md
       - evaluation.md
+      - backtests.md
+      - bundles.md
       - papers.md
   - Run it nightly:
       - nightly.md
