@@ -2,8 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import featurestore as fs
 from featurestore.market import calendars, checks
-from support import PRICES, REAL, market, minutes, needs_real_data, sessions
+from support import PRICES, REAL, market, minutes, needs_real_data, sessions, with_split
 
 
 def test_each_fault_is_found_with_its_symbol_and_date(build):
@@ -18,7 +19,9 @@ def test_each_fault_is_found_with_its_symbol_and_date(build):
     bars.loc[("STALE", day[30:40]), "volume"] = 0
     bars = bars.drop([("GAP", date) for date in day[20:23]]).reset_index()
     extra = bars[bars.symbol == "ODD"][:2].assign(date=[day[0], pd.Timestamp("2020-01-05")])
-    found = build(pd.concat([bars, extra])).check_data()
+    with pytest.raises(fs.IncompleteBuild, match="1 split"):
+        build(pd.concat([bars, extra]))
+    found = fs.load("all").check_data()
     assert [(row.symbol, row.date, row.fault) for row in found.itertuples()] == [
         ("GAP", day[23], "gap"),
         ("HUNDRED", day[59], "100x price"),
@@ -29,6 +32,22 @@ def test_each_fault_is_found_with_its_symbol_and_date(build):
         ("STALE", day[10], "stale run"),
         ("STALE", day[30], "zero-volume run"),
     ]
+
+
+def test_a_split_that_the_source_does_not_list_fails_the_build_that_brings_it(build):
+    bars = with_split(market(["AAA", "BBB"], 60), "BBB", 40, 2).drop(columns="split")
+    day = bars.date.unique()
+    build(bars[bars.date < day[40]])
+    with pytest.raises(fs.IncompleteBuild, match=rf"1 split \(BBB on {day[40]:%Y-%m-%d}\)"):
+        build(bars[bars.date.between(day[38], day[40])])
+    assert build(bars).manifest.market["last_date"] == f"{day[-1]:%Y-%m-%d}"
+
+
+@pytest.mark.parametrize("ratio", [2, 10])
+def test_a_crash_on_heavy_trading_is_no_split(build, ratio):
+    bars = with_split(market(["AAA"], 60), "AAA", 40, ratio).drop(columns="split")
+    bars.loc[40, "volume"] = 20 * ratio * bars.volume[:40].median()
+    assert not build(bars).report.problems
 
 
 @needs_real_data

@@ -10,6 +10,7 @@ import torch
 import transformers
 
 import featurestore as fs
+from featurestore.pipelines.embeddings.embedder import DEFAULTS
 from featurestore.pipelines.embeddings.text_encoder import TextEncoder
 from support import market, parts
 
@@ -191,8 +192,10 @@ def test_long_texts_are_embedded_whole_unless_they_are_to_be_cut(news, make_enco
     assert whole.manifest.find("news.p_up", grain="event")[0] == "news_embeddings"
 
 
-def test_a_table_that_cut_long_texts_goes_on_cutting_them(news, encoder, embedded):
-    news(["a b c d e f g"], encoder=encoder, max_length=8, chunks=False)
+def test_a_table_that_cut_long_texts_goes_on_cutting_them(news, encoder, embedded, monkeypatch):
+    with monkeypatch.context() as released:
+        released.setitem(DEFAULTS["text"], "chunks", False)
+        news(["a b c d e f g"], encoder=encoder, max_length=8)
     updated = news(["a b c d e f g", "h i j k l m n"], encoder=encoder, max_length=8)
     assert "chunks" not in updated.manifest.recipe["embeddings"]
     assert embedded == [8, 8]

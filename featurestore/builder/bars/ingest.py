@@ -22,6 +22,7 @@ from featurestore.builder.bars.membership import Membership
 from featurestore.builder.bars.request import IngestRequest
 from featurestore.builder.bars.series import BarSeries
 from featurestore.builder.bars.stored import StoredState
+from featurestore.builder.bars.unlisted_splits import unlisted_splits
 from featurestore.builder.sources import is_gone
 from featurestore.errors import FeaturestoreError, unknown
 from featurestore.market import members
@@ -106,9 +107,16 @@ def ingest(request: IngestRequest, stored: StoredState) -> Market:
         *messages.idle_sessions(covered.idle, len(voters), found.main.name, stored.facts.get("last_date")),
         *(note for result in fetched for note in messages.skipped(result)),
     ]
+    facts = _facts(stored, state, fetched, membership, found) | covered.facts
+    problems = [
+        *membership.problems,
+        *(text for result in fetched for text in result.problems),
+        *messages.problems(ledger),
+        *(unlisted_splits(series, found) if facts["basis"] == "unknown" and fetched else ()),
+    ]
     return Market(
         series,
-        _facts(stored, state, fetched, membership, found) | covered.facts,
+        facts,
         found,
         universe,
         chosen,
@@ -121,7 +129,7 @@ def ingest(request: IngestRequest, stored: StoredState) -> Market:
         {symbol: rows for symbol, rows in state.corrections.items() if symbol in series},
         [messages.account(result, state, stored.records) for result in fetched if result.bars],
         notes,
-        [*membership.problems, *(text for result in fetched for text in result.problems), *messages.problems(ledger)],
+        problems,
         all(is_path(result.source.name) for result in fetched)
         and not (membership.downloaded or ledger.counts["unfinished"]),
     )

@@ -49,8 +49,7 @@ BASIS_CAVEATS = {
     "differ from what was traded.",
     "adjusted": "The source's prices already allow for later splits and dividends: returns are right, but levels "
     "are not as traded.",
-    "unknown": "The source shows no splits or dividends, so its prices are taken as already adjusted; "
-    "`featurestore check data` looks for missed splits.",
+    "unknown": "The source shows no splits or dividends, so its prices are taken as already adjusted.",
 }
 
 

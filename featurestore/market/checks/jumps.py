@@ -12,6 +12,9 @@ from featurestore.numeric.arrays import Array, changes
 
 COMMON_RATIOS = np.log([1.5, 2, 2.5, 3, 4, 5, 6, 7, 8])
 SMALLEST_JUMP = np.log(1.15)
+SMALLEST_SPLIT = 1.4
+# A day on which this many times the usual value is traded has news, which a split does not.
+MOST_SURGE = 3
 VOLUME_DAYS = 10
 
 
@@ -28,6 +31,18 @@ def price_jumps(series: DailySeries) -> Iterator[Finding]:
             yield Finding(series.date[day], "missed split", f"{detail}, as by the split that is listed on {listed}")
         elif _looks_like_split(series, day):
             yield Finding(series.date[day], "missed split", detail)
+
+
+def split_dates(series: DailySeries) -> Array:
+    """Give the dates on which the price falls as a split's does, with no surge of traded value to show bad news."""
+    days = [
+        day
+        for day in np.flatnonzero(series.returns < -np.log(SMALLEST_SPLIT)).tolist()
+        if _looks_like_split(series, day)
+        and not _is_hundredfold(series.returns[day])
+        and series.surge(day) * np.exp(series.returns[day]) < MOST_SURGE
+    ]
+    return series.date[days]
 
 
 def _is_hundredfold(log_ratio: Array) -> Array:
@@ -50,11 +65,11 @@ def _looks_like_split(series: DailySeries, day: int) -> bool:
     move, gap = series.returns[day], series.gaps[day]
     if abs(move) > np.log(8):
         return True
-    if abs(gap) < np.log(1.4) or abs(move - gap) > 0.3 * abs(gap):
+    if abs(gap) < np.log(SMALLEST_SPLIT) or abs(move - gap) > 0.3 * abs(gap):
         return False
     # After a missed split, the volume grows by its ratio, so that the traded value stays the same.
     surge = series.surge(day) * min(np.exp(move), 1)
-    if surge > 3 or abs(gap) < 4 * series.volatility(series.returns, day):
+    if surge > MOST_SURGE or abs(gap) < 4 * series.volatility(series.returns, day):
         return False
     nearby = slice(max(day - NEARBY_DAYS, 0), day + NEARBY_DAYS)
     idle = series.after_gap[nearby] | (series.volume[nearby] == 0)
