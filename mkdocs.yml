@@ -42,6 +42,7 @@ nav:
       - plugins.md
   - Test factors:
       - factors.md
+      - leaks.md
   - Train:
       - ranker.md
       - datasets.md
