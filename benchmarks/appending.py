@@ -59,21 +59,28 @@ def append(bench):
 
 
 def long_history(bench):
-    """Both histories end on the same day. Charts would add the same time to each, so they are left out."""
-    found = []
-    for days in (40, 400):
-        source = write_bars(bench.folder / "minutes.parquet", 50, days, minutes=True)
-        end, files = _nightly_files(bench, source, 2 * NIGHTS)
-        with bench.using(store := bench.folder / "minutes"):
-            formulas = {"trend": "ema(close, 30) / close", "ranked": "mean(cs_rank(close / ref(close, 5)), 10)"}
-            fs.build(source=source, end=end, pipelines="indicators,visibility", formulas=formulas)
-            found.append((*_time_appends(bench, files), fs.load().manifest.table("bars").rows))
-        shutil.rmtree(store)
-    (*short, few), (*long, many) = found
-    for way, before, after in zip(("as a command", "in one process"), short, long, strict=True):
-        growth = after / before
-        cells = f"{after:.2f} s", f"to {few:,}: {before:.2f} s", f"{growth:.2f}x"
-        bench.add(f"Append a day to {many:,} minute bars, {way}", *cells, "at most 1.5x" + ", missed" * (growth > 1.5))
+    """Minute bars of 50 symbols. The second case has 16 times the buckets, and no charts to add to both times."""
+    formulas = {"trend": "ema(close, 30) / close", "ranked": "mean(cs_rank(close / ref(close, 5)), 10)"}
+    cases = {
+        "indicators, graphs and charts": (10, {"pipelines": FAST}),
+        "indicators, graphs and formulas": (40, {"pipelines": "indicators,visibility", "formulas": formulas}),
+    }
+    for tables, (days, settings) in cases.items():
+        (*short, few), (*long, many) = (_append_to(bench, count, settings) for count in (days, 10 * days))
+        for way, before, after in zip(("a command", "in one process"), short, long, strict=True):
+            growth = after / before
+            job, verdict = f"Append a day to {many:,} minute bars: {tables}; {way}", ", missed" * (growth > 1.5)
+            bench.add(job, f"{after:.2f} s", f"to {few:,}: {before:.2f} s", f"{growth:.2f}x", f"at most 1.5x{verdict}")
+
+
+def _append_to(bench, days, settings):
+    source = write_bars(bench.folder / "minutes.parquet", 50, days + 2 * NIGHTS, minutes=True)
+    end, files = _nightly_files(bench, source, 2 * NIGHTS)
+    with bench.using(store := bench.folder / "minutes"):
+        rows = fs.build(source=source, end=end, **settings).manifest.table("bars").rows
+        found = *_time_appends(bench, files), rows
+    shutil.rmtree(store)
+    return found
 
 
 def nights(bench, count=250):

@@ -56,13 +56,13 @@ class Summary:
         """The date of its last bar."""
         return self.first + np.timedelta64(len(self.traded) - 1, "D")
 
-    def day_number(self, date: np.datetime64) -> int:
+    def _day_number(self, date: np.datetime64) -> int:
         """Give a date's position in `traded`, which may lie outside it."""
         return int((date - self.first).astype(np.int64))
 
     def session_before(self, date: np.datetime64) -> np.datetime64:
         """Give the last date before this one that has a bar, or `first` if there is none."""
-        earlier = self.traded[: max(self.day_number(date), 1)]
+        earlier = self.traded[: max(self._day_number(date), 1)]
         return self.first + np.timedelta64(len(earlier) - 1 - int(earlier[::-1].argmax()), "D")
 
     def continued(self, rows: Rows, replaced: int) -> "Summary | None":
@@ -77,7 +77,7 @@ class Summary:
         )
         if self.has_halts or later.first <= first_volume < OPEN or (first_volume < OPEN and _has_idle_session(rows)):
             return None
-        traded = np.concatenate([self.traded[: self.day_number(later.first)], later.traded])
+        traded = np.concatenate([self.traded[: self._day_number(later.first)], later.traded])
         bars = self.bars - replaced + later.bars
         return Summary(self.first, traded, later.last_time, bars, first_volume, first_nonpositive, False)
 

@@ -122,16 +122,13 @@ def _counts(
 
 def _priced(series: BarSeries, intervals: Sequence[MembershipInterval], sessions: Sessions) -> Array:
     """Count, for each calendar day from the first session to the last, the intervals whose symbol has a bar on it."""
-    first = sessions.date[0]
+    first, known = sessions.date[0], [interval for interval in intervals if interval.symbol in series]
+    dates = np.array([(series.spans[symbol][0], start, end) for symbol, start, end in known], "M8[D]")
     counts = np.zeros(int((sessions.date[-1] - first).astype(int)) + 1, np.int64)
-    for symbol, start, end in intervals:
-        if summary := series.summaries.get(symbol):
-            skipped = max(summary.day_number(start), 0)
-            traded, offset = (
-                summary.traded[skipped : max(summary.day_number(end), 0)],
-                skipped - summary.day_number(first),
-            )
-            counts[offset : offset + len(traded)] += traded
+    for interval, (listed, start, end) in zip(known, (dates - first).view(np.int64).tolist(), strict=True):
+        start = max(start, listed)
+        traded = series.summaries[interval.symbol].traded[start - listed : max(end - listed, 0)]
+        counts[start : start + len(traded)] += traded
     return counts
 
 

@@ -1,6 +1,7 @@
 """Laying one source's rows over the bars: each batch is screened, and then merged symbol by symbol."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TypeVar
@@ -95,11 +96,15 @@ def lay_over(
     layer = _Layer(
         series, source.name, is_new=known is None, shared=shared, first_dates=bars.spans, old_faults=old_faults
     )
-    for batch in bars.batches(wanted, {ticker for rename in renames for ticker in (rename.old, rename.new)}):
-        for raw in editions.in_turn(batch, renames):
-            settled = settled_for(state.records, source.name, raw.layout.key) or Conventions()
-            for screened in screen(raw, settled, replace(target, interval=state.interval, stored=state.calendars)):
-                state = layer.merge_all(state, screened, raw)
+    with ThreadPoolExecutor(1) as ahead:  # The stored bars are read while the first batch is screened.
+        reading = ahead.submit(series.load_recent, {symbol: span[0] for symbol, span in bars.spans.items()})
+        for batch in bars.batches(wanted, {ticker for rename in renames for ticker in (rename.old, rename.new)}):
+            for raw in editions.in_turn(batch, renames):
+                settled = settled_for(state.records, source.name, raw.layout.key) or Conventions()
+                for screened in screen(raw, settled, replace(target, interval=state.interval, stored=state.calendars)):
+                    reading.result()
+                    state = layer.merge_all(state, screened, raw)
+        reading.result()
     ledger = state.ledgers[source.name]
     ledger += Ledger.counting({"of other symbols": bars.rows - ledger.counts.total()})
     return replace(state, ledgers={**state.ledgers, source.name: ledger})
@@ -175,11 +180,9 @@ class _Layer:
         waiting: dict[str, list[Event]] = {}
         for event in record.waiting:
             waiting.setdefault(event[0], []).append(event)
-        own_rows = {screened.symbols[screened.rows["symbol"][run.start]]: run for run in runs(screened.rows["symbol"])}
         summaries = self.series.summaries
-        known = {symbol: screened.rows["date"][run.start] for symbol, run in own_rows.items() if symbol in summaries}
-        self.series.load({symbol: summaries[symbol].session_before(date) for symbol, date in known.items()})
-        for symbol, run in own_rows.items():
+        for run in runs(screened.rows["symbol"]):
+            symbol = screened.symbols[screened.rows["symbol"][run.start]]
             rows = self._with_waiting(symbol, take(screened.rows, run), waiting.get(symbol, ()))
             others = [other.scales[symbol] for other in state.records.values() if symbol in other.scales]
             was_rate = symbol in summaries and summaries[symbol].first_nonpositive < OPEN

@@ -1,5 +1,6 @@
 """Each symbol's bars during a build. Stored ones are read only as far back as something asks for them."""
 
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -55,6 +56,7 @@ class BarSeries(Mapping[str, Rows]):
         self.changed: dict[str, np.datetime64] = {}
         self._store, self._held = store, SpillableDict(folder)
         self._unread: dict[int, list[Part]] = {}
+        self._reading = threading.Lock()
         if base is None:
             return
         bars = base.table("bars")
@@ -127,7 +129,26 @@ class BarSeries(Mapping[str, Rows]):
         self._describe(symbol, summary)
 
     def load(self, starts: Mapping[str, np.datetime64]) -> None:
-        """Read the stored bars of some symbols' buckets, each back to the date that is given for it."""
+        """Read the stored bars of some symbols' buckets, each back to the date that is given for it.
+
+        One thread may call this while another reads the series, but not while another changes it.
+        """
+        with self._reading:
+            if batches := self._take_unread(starts):
+                with ThreadPoolExecutor(WORKERS) as pool:
+                    list(pool.map(self._read, batches))
+
+    def load_recent(self, dates: Mapping[str, np.datetime64]) -> None:
+        """Read at once all that `recent` will need for these symbols and dates."""
+        self.load({symbol: self.summaries[symbol].session_before(dates[symbol]) for symbol in dates if symbol in self})
+
+    def clear(self) -> None:
+        """Free the memory. Only the summaries remain."""
+        self._held.clear()
+        self._unread.clear()
+
+    def _take_unread(self, starts: Mapping[str, np.datetime64]) -> list[list[Part]]:
+        """Give each bucket's unread parts that reach past its symbols' dates, and count them as read."""
         wanted: dict[int, np.datetime64] = {}
         for symbol, start in starts.items() if self._unread else ():
             bucket = blocks.bucket_of(symbol, self._buckets)
@@ -140,14 +161,7 @@ class BarSeries(Mapping[str, Rows]):
             if count:
                 batches.append(unread[-count:])
                 del unread[-count:]
-        if batches:
-            with ThreadPoolExecutor(WORKERS) as pool:
-                list(pool.map(self._read, batches))
-
-    def clear(self) -> None:
-        """Free the memory. Only the summaries remain."""
-        self._held.clear()
-        self._unread.clear()
+        return batches
 
     def _read(self, parts: list[Part]) -> None:
         """Put some parts' bars before those that are held. A symbol that was replaced or dropped gets none."""
