@@ -49,7 +49,8 @@ class Summary:
         traded = np.zeros(days[-1] + 1, bool)
         traded[days] = True
         firsts = (dates[which.argmax()] if which.any() else OPEN for which in (rows["volume"] > 0, rows["close"] <= 0))
-        return cls(dates[0], traded, rows["time"][-1], len(dates), next(firsts), next(firsts), stored_halts(rows).any())
+        has_halts = bool(stored_halts(rows).any())
+        return cls(dates[0], traded, rows["time"][-1], len(dates), next(firsts), next(firsts), has_halts)
 
     @property
     def last(self) -> np.datetime64:

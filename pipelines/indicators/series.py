@@ -34,7 +34,7 @@ class Listings:
         self._frame, self._names = frame, (f"{name} {number}" for number in count())
         gaps = [np.isnan(values) for values in inputs if np.isnan(values.sum())]
         self._missing: Array | None = np.logical_or.reduce(gaps) if gaps else None
-        self.inputs = [np.where(self._missing, np.nan, values) for values in inputs] if gaps else inputs
+        self.inputs = inputs if self._missing is None else [np.where(self._missing, np.nan, one) for one in inputs]
 
     def lagged(self, values: Array, bars: int = 1) -> Array:
         """Give the value some bars earlier."""

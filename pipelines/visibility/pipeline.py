@@ -35,7 +35,7 @@ class Visibility(Pipeline):
     def __init__(self, options: VisibilityOptions, context: Context) -> None:
         super().__init__(options, context)
         self._words = -(-options.window // REACH) if options.measures else 1
-        self.tail = REACH * self._words
+        self.tail: int = REACH * self._words
         found = [context.feature(name) for name in options.series]
         repeated = Counter(series.name for series in found)
         self.series = {one.key.replace(".", "_") if repeated[one.name] > 1 else one.name: one for one in found}

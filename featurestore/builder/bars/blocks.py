@@ -28,7 +28,7 @@ def periods(first: np.datetime64, last: np.datetime64, interval: str) -> list[np
 def period_end(period: str) -> np.datetime64:
     """Give the period that follows one, which as a date is the first after it."""
     start = np.datetime64(period)
-    return start + np.timedelta64(1, np.datetime_data(start.dtype))
+    return (start.astype(np.int64) + 1).astype(start.dtype)
 
 
 def read_series(store: Store, parts: list[Part]) -> dict[str, Rows]:

@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 
 from featurestore.builder.bars import blocks
-from featurestore.builder.jobs.runner import WORKERS
 from featurestore.fingerprints import code_hash
 from featurestore.hashing import hash_values
 from featurestore.market import summaries
@@ -18,6 +17,7 @@ from featurestore.numeric.arrays import Rows, concat, take
 from featurestore.numeric.spill import SpillableDict
 from featurestore.store.checkpoints import Checkpoints
 from featurestore.store.manifest import Manifest, Part, bucket_count, by_bucket
+from featurestore.store.parts import READERS
 from featurestore.store.versions import Store
 
 
@@ -135,7 +135,7 @@ class BarSeries(Mapping[str, Rows]):
         """
         with self._reading:
             if batches := self._take_unread(starts):
-                with ThreadPoolExecutor(WORKERS) as pool:
+                with ThreadPoolExecutor(READERS) as pool:
                     list(pool.map(self._read, batches))
 
     def load_recent(self, dates: Mapping[str, np.datetime64]) -> None:
