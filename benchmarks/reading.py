@@ -88,8 +88,9 @@ def windows(bench):
 def polars_joins(file, events):
     """Polars' `join_asof` in two ways, by name. Each takes and gives Polars frames, with the events in their own order.
 
-    The plain way reads the sorted file that Feast reads. The tuned way has all of our advantages: it keeps the keys in
-    memory between calls, with symbols as integers, and reads its values from an uncompressed file.
+    The plain way, which the target is set against, reads the sorted file that Feast reads. The tuned way has all of
+    our advantages: it keeps the keys in memory between calls, with symbols as integers, and reads its values from an
+    uncompressed file.
     """
     whole, asked = pl.read_parquet(file), pl.from_pandas(events)
     symbols = pl.Enum(whole["symbol"].unique())
@@ -131,6 +132,6 @@ def asof(bench):
         job = f"As-of join, {count:,} rows x {len(columns):,} features"
         for peer, join in polars_joins(file, events).items():
             np.testing.assert_array_equal(snapshot.asof(events, columns)[columns], join().select(columns))
-            bench.compare(job, ours, peer, count / best(join), 3)
+            bench.compare(job, ours, peer, count / best(join, 5), 3 if peer == "Polars" else None)
         theirs = bench.peer("feast", "feast_asof.py", "features.parquet", "events.parquet")
         bench.compare(f"{job}; a first call takes {first:.2f} s", ours, "Feast on DuckDB", theirs.get("rate"), 5)

@@ -64,7 +64,7 @@ class Format:
         if len(file) < 41 or file[37:41] != b"PLTE":
             return None
         (width, height), (length,) = struct.unpack_from(">II", file, 16), struct.unpack_from(">I", file, 33)
-        if not 0 < length <= min(48, len(file) - 41) or length % 3:
+        if not 0 < length <= min(48, len(file) - 41) or length % 3 or not width * height:
             return None
         found = cls(height, width, list(struct.iter_unpack("BBB", file[41 : 41 + length])))
         return found if found.matches(file) else None
