@@ -186,7 +186,7 @@ class SymbolReader:
         described = self.manifest.table(table)
         if described.source:
             return self._look_up(described, names, self.pick(described.source, described.keys, spans)[0])
-        is_float, found = self._float_columns(table, spans), {}
+        is_float, found = self._float_columns(table, spans), dict[str, pa.ChunkedArray]()
         if floats := [name for name in names if name in is_float]:
             values = self._floats(table, floats, spans)
             found |= {name: pa.chunked_array([nullable(line)]) for name, line in zip(floats, values, strict=True)}
