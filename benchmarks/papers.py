@@ -85,6 +85,7 @@ def build(name, folder, encoder):
 def run(name, given):
     trial, snapshot = TRIALS[name], build(name, given.data, given.encoder)
     settings = trial.settings | ({} if given.full else trial.quick) | {"repeats": given.repeats, "jobs": given.jobs}
+    settings |= {"arms": given.arm} if given.arm else {}
     table = fs.study(trial.protocol, snapshot, full=given.full, progress=ProgressBars(), **settings)
     others = [
         column for column in table if column.startswith("published") and not column.endswith(f", {trial.published}")
@@ -100,6 +101,7 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path, help="the folder of the files that data.py names; the controls read none")
     parser.add_argument("trials", nargs="*", help=f"any of {', '.join(TRIALS)}; all by default")
     parser.add_argument("--full", action="store_true", help="the papers' own epochs and repeats, on every sample")
+    parser.add_argument("--arm", action="append", help="run only this arm; it may be given several times")
     parser.add_argument("--repeats", type=int, help="how many seeds; by default, the study's own number")
     parser.add_argument("--jobs", type=int, default=1, help="how many fits to make side by side")
     parser.add_argument("--encoder", default="ProsusAI/finbert")
