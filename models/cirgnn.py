@@ -58,7 +58,6 @@ class Cirgnn(Neural):
 
     name = recipe = "cirgnn"
     Settings = CirgnnSettings
-    cuda_graph = True
     channel = SERIES.index("close")
 
     def inputs(self) -> dict[str, Input]:

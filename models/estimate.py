@@ -98,8 +98,7 @@ class Network(nn.Module):
         self.head = nn.Sequential(nn.Linear(HIDDEN * (2 if self.graph else 1), HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, 1))
 
     def forward(self, x: Tensor, mask: Tensor, clusters: Tensor | None = None, value: Tensor | None = None) -> Tensor:
-        # A CPU skips the stocks that are absent on every date of the batch. A CUDA graph needs fixed shapes.
-        stocks = mask.any(0).nonzero()[:, 0] if x.is_cpu else torch.arange(x.shape[1], device=x.device)
+        stocks = mask.any(0).nonzero()[:, 0]  # Those that are absent on every date of the batch are skipped.
         own = self.attention(self.lstm(self.convolve(x.permute(1, 2, 0, 3)[stocks]), stocks)).transpose(0, 1)
         z = own.new_zeros(*mask.shape, HIDDEN).index_copy(1, stocks, own)
         if self.graph:
@@ -121,7 +120,6 @@ class Estimate(Neural):
 
     name = recipe = "estimate"
     Settings = EstimateSettings
-    cuda_graph = True
     libraries = ("scikit-learn",)
     by_date = True
 

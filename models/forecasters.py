@@ -70,10 +70,8 @@ class AutoformerNetwork(nn.Module):
 class PatchTst(Lstm):
     name, kind = "patchtst", PatchNetwork
     libraries = ("transformers",)
-    cuda_graph = False
 
 
 class Autoformer(Lstm):
     name, kind = "autoformer", AutoformerNetwork
     libraries = ("transformers",)
-    cuda_graph = False

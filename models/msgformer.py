@@ -118,7 +118,6 @@ class Msgformer(Neural):
 
     name = recipe = "msgformer"
     Settings = MsgformerSettings
-    cuda_graph = True
     channel = VARIABLES.index("close")
 
     def unused_settings(self) -> dict[str, str]:

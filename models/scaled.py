@@ -41,7 +41,6 @@ class ScaledCnn(Neural):
 
     name, recipe = "scaled-cnn", "scaled"
     Settings = ScaledCnnSettings
-    cuda_graph = True
 
     def inputs(self) -> dict[str, Input]:
         return {"x": ScaledWindow(20)}
@@ -90,7 +89,6 @@ class PriceImageCnn(Neural):
 
     name = recipe = "jkx-cnn"
     Settings = ImageSettings
-    cuda_graph = True
 
     def inputs(self) -> dict[str, Input]:
         return {"image": Chart(f"jkx_{self.settings.days}")}

@@ -104,7 +104,6 @@ class Lstm(Baseline, Neural):
 
     name = "lstm"
     Settings = SequenceSettings
-    cuda_graph = True
     kind: ClassVar[type[nn.Module]] = LstmNetwork
 
     def network(self, shapes: Shapes, fitted: Mapping[str, Tensor]) -> nn.Module:

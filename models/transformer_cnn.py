@@ -120,7 +120,6 @@ class TransformerCnn(Neural):
 
     name = recipe = "transformer-cnn"
     Settings = TransformerCnnSettings
-    cuda_graph = True
 
     def inputs(self) -> dict[str, Input]:
         settings = self.settings

@@ -62,13 +62,3 @@ def test_vectors_made_on_cuda_equal_the_cpus(kind, precision, least_cosine, enco
     on_cuda = vectors("cuda", precision)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     assert torch.cosine_similarity(on_cuda.double(), vectors("cpu", "fp32").double()).min() > least_cosine
-
-
-@pytest.mark.parametrize("name", ["estimate", "transformer-cnn"])
-def test_replaying_a_cuda_graph_trains_as_plain_steps_do(name, momentum, monkeypatch):
-    """The batches hold panels or images under a batch norm, and the last of each epoch is short."""
-    settings = BRIEF | {"epochs": 2, "batch_size": 7, "dropout": 0, "lr": 1e-5, "mixed_precision": False}
-    replayed = fs.train(name, momentum, out="replayed", **settings)
-    monkeypatch.setattr(find_model(name), "cuda_graph", False)
-    plain = fs.train(name, momentum, out="plain", **settings)
-    np.testing.assert_allclose(replayed.predictions.score, plain.predictions.score, atol=1e-4)

@@ -16,13 +16,7 @@ CHECKPOINT = "checkpoint.safetensors"
 
 def save_tensors(fit: EnsembleFit, name: str, tensors: Mapping[str, Tensor], facts: object) -> None:
     """Write one of a fit's files: some tensors, and plain data beside them."""
-    # Copies from a GPU are queued, and awaited together. On a card that is shared, each wait takes milliseconds.
-    copies = {
-        key: values.detach().contiguous().to("cpu", non_blocking=values.is_cuda, copy=True)
-        for key, values in tensors.items()
-    }
-    if any(values.is_cuda for values in tensors.values()):
-        torch.cuda.synchronize()
+    copies = {key: values.detach().cpu().contiguous().clone() for key, values in tensors.items()}
     fit.write(name, save(copies, {"facts": json.dumps(facts)}))
 
 

@@ -1,5 +1,6 @@
 """The training loop that every network shares."""
 
+import inspect
 import math
 import time
 from collections.abc import Iterator, Mapping
@@ -17,7 +18,6 @@ from featurestore.formatting import figure
 from featurestore.numeric.arrays import Array
 from featurestore.progress import Progress
 from featurestore.training.checkpoints import load_tensors, resume, save_checkpoint, save_tensors
-from featurestore.training.cuda_graphs import CudaGraph, network_inputs
 from featurestore.training.model import Curve, EnsembleFit, Model
 from featurestore.training.settings import NeuralSettings, Settings
 from featurestore.training.targets import each_label
@@ -46,9 +46,6 @@ class Neural(Model):
 
     Settings: ClassVar[type[Settings]] = NeuralSettings
     libraries: ClassVar[tuple[str, ...]] = ("torch",)
-    cuda_graph: ClassVar[bool] = False
-    """Whether to train on CUDA by replaying a recorded graph, which spares a small network the cost of launching
-    each kernel. Its `forward` must then run the same kernels for every batch, and never read a tensor's values."""
     facts: dict[str, Any]
     """What is saved beside the weights of the fit in hand: the inputs' `shapes`, and the `symbols`."""
 
@@ -82,8 +79,7 @@ class Neural(Model):
 
     def optimiser(self, network: nn.Module) -> torch.optim.Optimizer:
         """What takes the steps. By default it is Adam."""
-        settings, fused = self.settings, self.device().type == "cuda" or None
-        return torch.optim.Adam(network.parameters(), settings.lr, weight_decay=settings.weight_decay, fused=fused)
+        return torch.optim.Adam(network.parameters(), self.settings.lr, weight_decay=self.settings.weight_decay)
 
     def batch_size(self, dataset: Dataset) -> int:
         """How many samples, or with `by_date` dates, make a batch. By default it is the setting of that name."""
@@ -103,14 +99,13 @@ class Neural(Model):
         optimiser, measure = self.optimiser(network), None if metric == "loss" else scorer(metric, valid)
         scaler = torch.amp.GradScaler(self.device().type, enabled=self._half(self.device()) == torch.float16)
         curve = resume(fit, network, optimiser)
-        recorded = self._record(network, train)
         while len(curve) < settings.epochs and not _stalled(_losses(curve, metric), settings.patience):
             torch.manual_seed(seed := fit.seed * 100_003 + len(curve))
             network.train()
             started, waited, losses = time.perf_counter(), [0.0], []
             with progress.stage(f"epoch {len(curve) + 1}", len(train)) as advance:
                 for batch in self._batches(train, self.batch_size(train), waited, shuffle=True, seed=seed):
-                    loss, count = self._batch_loss(network, batch, fit, recorded)
+                    loss, count = self._batch_loss(network, batch, fit)
                     optimiser.zero_grad()
                     scaler.scale(loss).backward()
                     if settings.clip:
@@ -157,13 +152,6 @@ class Neural(Model):
             batch = next(self._batches(train.only(train.rows[:2]), 2, [0.0]))
             self.facts |= self.inspect_output(self._forward(network.eval(), batch))
         return network, fitted
-
-    def _record(self, network: nn.Module, train: Dataset) -> CudaGraph | None:
-        if not self.cuda_graph or self.device().type != "cuda":
-            return None
-        batch = next(self._batches(train, self.batch_size(train), [0.0]))
-        with self._precision():
-            return CudaGraph(network.train(), batch)
 
     def _forecasts(self, network: nn.Module, dataset: Dataset, fit: EnsembleFit) -> Array:
         found, width = [], len(each_label(dataset.loaded.label))
@@ -222,22 +210,17 @@ class Neural(Model):
             else torch.float16
         )
 
-    def _precision(self, *, precise: bool = False) -> torch.autocast:
+    def _forward(self, network: nn.Module, batch: Batch, *, precise: bool = False) -> Tensor:
         device = self.device()
         half = None if precise else self._half(device)
-        return torch.autocast(device.type, half, enabled=half is not None, cache_enabled=not self.cuda_graph)
-
-    def _forward(
-        self, network: nn.Module, batch: Batch, recorded: CudaGraph | None = None, *, precise: bool = False
-    ) -> Tensor:
-        with self._precision(precise=precise):
-            output = recorded(batch) if recorded else network(**network_inputs(network, batch))
+        with torch.autocast(device.type, half, enabled=half is not None):
+            output = network(
+                **{name: batch[name] for name in inspect.signature(network.forward).parameters if name in batch}
+            )
         return output.float().squeeze(-1) if output.ndim == 2 and not self.by_date else output.float()
 
-    def _batch_loss(
-        self, network: nn.Module, batch: Batch, fit: EnsembleFit, recorded: CudaGraph | None = None
-    ) -> tuple[Tensor, int]:
-        output = self._samples(self._forward(network, batch, recorded), batch)
+    def _batch_loss(self, network: nn.Module, batch: Batch, fit: EnsembleFit) -> tuple[Tensor, int]:
+        output = self._samples(self._forward(network, batch), batch)
         target = self._samples(fit.target.encode(batch), batch)
         if self.forecast(output).shape != target.shape:
             raise FeaturestoreError(
