@@ -72,7 +72,7 @@ def text_sequences(bench):
     # No reader can make a padded batch faster than the memory for it can be written.
     buffers = np.ones((4, SIZE, BARS, PER_BAR, WIDTH), np.float32).view(np.uint8)
     filling = SAMPLES / best(lambda: [buffers[number % 4].fill(0) for number in range(len(batches))], 5)
-    bench.compare(job, ours, "one thread that only fills each batch with zeros", filling, 0.7)
+    bench.compare(job, ours, "one thread that only fills each batch with zeros", filling)
     for form, vectors in forms.items():
         datasets.Dataset(pa.table({"x": vectors, **beside})).save_to_disk(bench.folder / form)
         stored = datasets.load_from_disk(bench.folder / form).with_format("arrow")

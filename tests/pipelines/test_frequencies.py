@@ -176,7 +176,7 @@ def test_an_update_of_the_minute_dataset_computes_only_the_changed_sessions(form
     grown = both(short, "grown")
     assert share / 4 < sum(read) / len(short) <= share
     assert parts(grown) == parts(both(short, "fresh"))
-    short.loc[short.index[402], ["open", "high", "low", "close", "volume"]] *= [1.01, 1.2, 1.01, 1.01, 2]
+    short.loc[short.index[400:403], ["open", "high", "low", "close", "volume"]] *= [1.01, 1.2, 1.01, 1.01, 2]
     corrected = both(short, "grown")
     assert parts(grown)["intraday"] != parts(corrected)["intraday"] == parts(both(short, "again"))["intraday"]
 
