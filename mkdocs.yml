@@ -1,7 +1,7 @@
 site_name: featurestore
 site_description: Market bars to versioned, leak-free, multimodal training data.
 strict: true
-use_directory_urls: false # The built site also opens from disk.
+use_directory_urls: false # The built site also opens from disk, though its search needs a server.
 hooks: [docs/hooks.py]
 watch: [README.md, CHANGELOG.md]
 exclude_docs: |
@@ -86,6 +86,8 @@ theme:
   palette:
     - { media: "(prefers-color-scheme: light)", scheme: default, primary: blue grey }
     - { media: "(prefers-color-scheme: dark)", scheme: slate, primary: blue grey }
+
+extra_css: [site.css]
 
 markdown_extensions:
   - toc: { permalink: true, toc_depth: 3 }

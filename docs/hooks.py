@@ -34,6 +34,8 @@ def on_page_markdown(markdown, **_):
     markdown = OUTSIDE_LINK.sub(lambda link: place_in_site(link[1]), markdown)
     markdown = re.sub(r"^(```\w+) file=(\S+)$", r'\1 title="\2"', markdown, flags=re.MULTILINE)
     markdown = re.sub(r"^```text\b.*", '```text title="Output"', markdown, flags=re.MULTILINE)
+    # In a table's code, a git host needs `\|` for a bar, and MkDocs would show the backslash.
+    markdown = re.sub(r"`[^`\n]+`", lambda code: code[0].replace(r"\|", "|"), markdown)
     markdown = re.sub("<!-- commands -->", lambda _: commands(), markdown)
     return re.sub(r"<!-- names of ([\w.]+) -->", lambda comment: names_of(comment[1]), markdown)
 

@@ -81,6 +81,22 @@ def kernel(function: Function) -> Function:
     """Compile a function with Numba, and keep the result on disk until its module or one that it imports changes.
 
     A kernel releases the GIL, so that plain threads run kernels in parallel and forked workers stay safe.
+
+    Parameters
+    ----------
+    function : callable
+        A function that Numba can compile in nopython mode.
+
+    Returns
+    -------
+    callable
+        The same function, which is compiled on its first call.
+
+    Examples
+    --------
+    >>> @kernel
+    ... def rises(close):
+    ...     return (close[1:] > close[:-1]).sum()
     """
     if numba.config.DISABLE_JIT:
         return function

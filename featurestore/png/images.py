@@ -36,7 +36,20 @@ CRC = np.array(
 
 @dataclass(frozen=True)
 class Format:
-    """An image's size, and its palette of up to 16 RGB colours."""
+    """An image's size, and its palette of up to 16 RGB colours.
+
+    Parameters
+    ----------
+    height, width : int
+        The size in pixels.
+    palette : sequence of (int, int, int)
+        The colours. A pixel's value is its place in this list.
+
+    Examples
+    --------
+    >>> Format(64, 60, [(0, 0, 0), (255, 255, 255)]).channels
+    1
+    """
 
     height: int
     width: int
@@ -134,7 +147,15 @@ def _append_number(out: Array, at: int, number: int) -> int:
 
 @kernel
 def pack(pixels: Array, lines: Array) -> None:
-    """Write one image's palette indices [height, width] as scanlines: a filter byte, then two pixels a byte."""
+    """Write one image's pixels as PNG scanlines, each a filter byte and then two pixels to a byte.
+
+    Parameters
+    ----------
+    pixels : ndarray of uint8, shape (height, width)
+        The palette index of each pixel. The width must be even, so pad an odd one.
+    lines : ndarray of uint8, shape (height, 1 + width // 2)
+        Where to write them: one image of the scanlines that `Format.render` hands to its `draw`.
+    """
     for y in range(pixels.shape[0]):
         row, line = pixels[y], lines[y, 1:]
         for x in range(len(line)):
@@ -146,6 +167,25 @@ def height_of(value: float, bottom: float, top: float, panel: tuple[int, int]) -
     """The pixel row of a value within a panel's first and last row. A flat range is drawn in the middle.
 
     Prices on a grid often fall exactly between two rows; the small bias keeps rounding noise from choosing.
+
+    Parameters
+    ----------
+    value : float
+        The value to place.
+    bottom, top : float
+        The values at the panel's lower and upper edges.
+    panel : (int, int)
+        The panel's first and last row of pixels, counted from the top.
+
+    Returns
+    -------
+    int
+        A row within the panel.
+
+    Examples
+    --------
+    >>> height_of(7.5, 0.0, 10.0, (0, 100))
+    25
     """
     share = (value - bottom) / (top - bottom) if top - bottom > 1e-6 * abs(top) else 0.5
     return min(max(panel[1] - int(share * (panel[1] - panel[0]) + 0.500001), panel[0]), panel[1])

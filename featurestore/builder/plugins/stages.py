@@ -202,7 +202,22 @@ class Pipeline(Stage):
 
 
 class FeatureTable(Pipeline):
-    """A pipeline whose columns are features. Other tables compute these again, and do not wait for this one."""
+    """A pipeline whose columns are features. Other tables compute these again, and do not wait for this one.
+
+    Attributes
+    ----------
+    features : sequence of Feature
+        The features that it stores. `store_features` sets them.
+
+    Examples
+    --------
+    >>> class Averages(FeatureTable):
+    ...     name = "averages"
+    ...
+    ...     def __init__(self, options, context):
+    ...         super().__init__(options, context)
+    ...         self.store_features([context.feature("sma_50"), context.feature("sma_200")])
+    """
 
     features: Sequence[Feature] = ()
 
@@ -226,7 +241,20 @@ class FeatureTable(Pipeline):
 
 @dataclass(frozen=True)
 class Cost:
-    """What a costly step would do: how many inputs are in no cache, and their likely and greatest price in dollars."""
+    """What a costly step would do, as a dry run reports it.
+
+    Parameters
+    ----------
+    new : int
+        How many inputs are in no cache.
+    dollars, most_dollars : float, optional
+        Their likely price and their greatest possible price, if the step is paid for.
+
+    Examples
+    --------
+    >>> Cost(120, dollars=0.01, most_dollars=0.05).new
+    120
+    """
 
     new: int
     dollars: float | None = None
@@ -343,9 +371,18 @@ class Lookup(Stage):
 
 @dataclass(frozen=True)
 class MarketFacts:
-    """What ingest found: each symbol's time zone, the dataset's main zone, and the ticker changes that were applied.
+    """What a build knows about the market once it has read the bars. `StaticTable.load` receives it.
 
-    `bars_of` gives the stored columns of a symbol's bars.
+    Attributes
+    ----------
+    zones : mapping of str to str
+        Each symbol's time zone.
+    zone : str
+        The time zone of the dataset's main calendar.
+    renames : sequence
+        The ticker changes that were applied.
+    bars_of : callable
+        Takes a symbol, and gives the stored columns of its bars as arrays.
     """
 
     zones: Mapping[str, str]
@@ -356,9 +393,25 @@ class MarketFacts:
 
 @dataclass(frozen=True)
 class GivenRows:
-    """A static table's rows, with notes for the user, and state that the next build finds in the table's lineage.
+    """What `StaticTable.load` returns.
 
-    `problems` make the build exit with 1. Rows that were `downloaded` may differ next time, whatever the files say.
+    Parameters
+    ----------
+    rows : pyarrow.Table or SortedEvents
+        The table's rows.
+    notes : sequence of str
+        What to tell the user.
+    state : mapping
+        Anything that the next build should find in the table's lineage.
+    problems : sequence of str
+        What went wrong. Any problem makes the build exit with 1.
+    downloaded : bool
+        Whether the rows may differ next time, even if no file has changed.
+
+    Examples
+    --------
+    >>> GivenRows(pa.table({"symbol": ["KO"]}), notes=["Read 1 row."]).notes
+    ['Read 1 row.']
     """
 
     rows: pa.Table | SortedEvents
