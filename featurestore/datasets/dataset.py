@@ -20,7 +20,7 @@ from featurestore.datasets.samples import LoadedColumns, Samples
 from featurestore.datasets.scalers import Scaler
 from featurestore.errors import FeaturestoreError
 from featurestore.market.periods import ends_period
-from featurestore.numeric.arrays import Array
+from featurestore.numeric.arrays import DAY, Array
 
 if TYPE_CHECKING:
     from featurestore.datasets.loaders import BatchLoader, TorchDataset
@@ -175,7 +175,7 @@ class Dataset(Samples):
         """
         if not len(self):
             raise FeaturestoreError("No sample has a label yet; shorten the horizon.")
-        return self._parts([self.days[0], *splits.cuts(self.days, valid, test), self.days[-1] + 1], embargo)
+        return self._parts([self.days[0], *splits.cuts(self.days, valid, test), self.days[-1] + DAY], embargo)
 
     def walk_forward(
         self,

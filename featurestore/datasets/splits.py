@@ -8,7 +8,7 @@ import pandas as pd
 
 from featurestore.datasets.samples import Samples
 from featurestore.errors import FeaturestoreError
-from featurestore.numeric.arrays import Array
+from featurestore.numeric.arrays import DAY, Array
 
 Length = int | str
 UNITS = {"d": "days", "w": "weeks", "mo": "months", "y": "years"}
@@ -150,7 +150,7 @@ def _moved(days: Array, day: np.datetime64, length: Length, times: int) -> np.da
     """Move a date by a length, `times` times. A number of sessions counts the samples' dates."""
     if isinstance(length, int) and length > 0:
         at = int(days.searchsorted(day)) + length * times
-        return days[max(at, 0)] if at < len(days) else days[-1] + 1
+        return days[max(at, 0)] if at < len(days) else days[-1] + DAY
     if not (match := re.fullmatch(r"([1-9]\d{0,3}) ?(d|w|mo|y)", str(length).lower())):
         raise FeaturestoreError(f"A length is a number of sessions, or like 163d, 10mo or 2y; got {length!r}.")
     return as_day(pd.Timestamp(day) + pd.DateOffset(**{UNITS[match[2]]: int(match[1]) * times}))

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from featurestore.errors import FeaturestoreError, unknown
-from featurestore.numeric.arrays import Array
+from featurestore.numeric.arrays import DAY, Array
 
 TIMES = ("open", "pause", "resume", "close")
 ROUND_THE_CLOCK = ("24/7", "weekdays")
@@ -68,14 +68,14 @@ def sessions(name: str, first: np.datetime64, last: np.datetime64, known: Sessio
 
     They are cut from `known` if it has those years, since making an exchange's calendar is slow.
     """
-    begin, end = ((day + spare).astype("M8[Y]") for day, spare in ((first, -10), (last, 10)))
+    begin, end = ((day + spare * DAY).astype("M8[Y]") for day, spare in ((first, -10), (last, 10)))
     if (
         known
         and known.name == name
         and known.date[0].astype("M8[Y]") <= begin
         and end <= known.date[-1].astype("M8[Y]")
     ):
-        span = slice(*known.date.searchsorted(np.array([begin, end + 1], "M8[D]")))
+        span = slice(*known.date.searchsorted(np.array([begin, end + np.timedelta64(1, "Y")], "M8[D]")))
         return replace(known, **{column: getattr(known, column)[span] for column in ("date", *TIMES)})
     found = _years(name, int(str(begin)), int(str(end)))
     if last.astype("M8[Y]") > found.date[-1].astype("M8[Y]"):
@@ -88,7 +88,7 @@ def sessions(name: str, first: np.datetime64, last: np.datetime64, known: Sessio
 def last_close(name: str) -> tuple[np.datetime64, np.datetime64]:
     """The date and closing time of the latest finished session."""
     today = now().astype("M8[D]")
-    recent = sessions(name, today - 30, today)
+    recent = sessions(name, today - 30 * DAY, today)
     index = np.searchsorted(recent.close, now(), side="right") - 1
     return recent.date[index], recent.close[index]
 
@@ -98,7 +98,7 @@ def _years(name: str, first: int, last: int) -> Sessions:
     if name in ROUND_THE_CLOCK:
         date = np.arange(np.datetime64(f"{first:04}-01-01"), np.datetime64(f"{last + 1:04}-01-01"))
         date = date[np.is_busday(date)] if name == "weekdays" else date
-        close = (date + 1).astype("M8[us]")
+        close = (date + DAY).astype("M8[us]")
         return Sessions(name, "UTC", date, date.astype("M8[us]"), close, close, close)
 
     import exchange_calendars

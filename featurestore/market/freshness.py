@@ -7,6 +7,7 @@ import numpy as np
 
 from featurestore.market import calendars
 from featurestore.market.periods import by_period
+from featurestore.numeric.arrays import DAY
 
 
 def staleness(market: Mapping[str, Any]) -> list[str]:
@@ -39,6 +40,6 @@ def staleness(market: Mapping[str, Any]) -> list[str]:
 def _last_due(calendar: str, interval: str) -> tuple[np.datetime64, np.datetime64]:
     """The date and close of the latest finished session or, for longer bars, week or month."""
     day, close = calendars.last_close(calendar)
-    periods = by_period(calendars.sessions(calendar, day - 40, day), interval)
+    periods = by_period(calendars.sessions(calendar, day - 40 * DAY, day), interval)
     last = periods.close.searchsorted(close, side="right") - 1
     return periods.date[last], periods.close[last]

@@ -17,6 +17,7 @@ from featurestore.market.members import ALWAYS, OPEN, MembershipInterval, headco
 from featurestore.market.sources.service import Outage
 from featurestore.market.sources.tushare import Tushare
 from featurestore.market.universes import INDICES, Index
+from featurestore.numeric.arrays import DAY
 
 GITHUB = "https://raw.githubusercontent.com/"
 FRESH_SECONDS = 20 * 3600
@@ -126,7 +127,7 @@ def mended_csi_list(intervals: Sequence[MembershipInterval], size: int) -> list[
 
     def effective(day: np.datetime64) -> np.datetime64:
         date = datetime.date.fromisoformat(str(day))
-        return day + 3 if day >= FRIDAY_DATING_BEGAN and date.weekday() == 4 and date.month in (6, 12) else day
+        return day + 3 * DAY if day >= FRIDAY_DATING_BEGAN and date.weekday() == 4 and date.month in (6, 12) else day
 
     moved = [MembershipInterval(symbol, effective(start), effective(end)) for symbol, start, end in intervals]
     dated = [one for one in moved if one.start != ALWAYS]

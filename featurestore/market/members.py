@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from featurestore.errors import FeaturestoreError
 from featurestore.market.renames import RENAME_SLACK, Rename, Spans, by_date
-from featurestore.numeric.arrays import Array, Rows, changes, runs
+from featurestore.numeric.arrays import DAY, Array, Rows, changes, runs
 
 ALWAYS = np.datetime64("1900-01-01")
 OPEN = np.datetime64("2200-01-01")
@@ -83,7 +83,7 @@ def renamed(
 def _has_own_bars(interval: MembershipInterval, date: np.datetime64, spans: Spans) -> bool:
     first, last = spans.get(interval.symbol, (OPEN, OPEN))
     # A spin-off that takes over the ticker trades "when issued" for some days before the change.
-    of_next_holder = first > date - 10 and last > date + RENAME_SLACK
+    of_next_holder = first > date - 10 * DAY and last > date + RENAME_SLACK
     return bool(first < min(interval.end, date) and not of_next_holder)
 
 

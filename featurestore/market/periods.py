@@ -6,7 +6,7 @@ import numpy as np
 
 from featurestore.errors import unknown
 from featurestore.market.calendars import Sessions
-from featurestore.numeric.arrays import Array, changes
+from featurestore.numeric.arrays import DAY, Array, changes
 
 # The intervals that are longer than a day, with the word for each.
 LONG_INTERVALS = {"1w": "week", "1mo": "month"}
@@ -27,8 +27,8 @@ def first_days(dates: Array, sessions: Sessions, interval: str) -> Array:
     if interval == "1mo":
         return dates.astype("M8[M]").astype("M8[D]")
     day = weekdays(dates)
-    opens_week = (day == SUNDAY) & (sessions.find(dates) >= 0) & (sessions.find(dates - 1) < 0)
-    return np.where(opens_week, dates + 1, dates - day)
+    opens_week = (day == SUNDAY) & (sessions.find(dates) >= 0) & (sessions.find(dates - DAY) < 0)
+    return np.where(opens_week, dates + DAY, dates - day * DAY)
 
 
 def by_period(sessions: Sessions, interval: str) -> Sessions:
@@ -58,7 +58,7 @@ def by_period(sessions: Sessions, interval: str) -> Sessions:
     labels = first_days(sessions.date, sessions, interval)
     first = changes(labels)
     date, close = (values[np.roll(first, -1)] for values in (sessions.date, sessions.close))
-    friday = labels[-1] + FRIDAY
+    friday = labels[-1] + FRIDAY * DAY
     if interval == "1w" and friday.astype("M8[Y]") > date[-1].astype("M8[Y]"):
         # The calendar stops with the year, in the middle of a week whose other sessions are not known.
         close[-1] += friday - date[-1]

@@ -10,7 +10,7 @@ from featurestore.errors import FeaturestoreError
 from featurestore.market.calendars import ROUND_THE_CLOCK, Sessions
 from featurestore.market.halts import repeats_last_price
 from featurestore.market.timing import Timed
-from featurestore.numeric.arrays import Array, Rows, runs, take
+from featurestore.numeric.arrays import DAY, Array, Rows, runs, take
 
 GUESSES = ("XNYS", "weekdays", "24/7")
 MISFIT = 0.05
@@ -148,7 +148,7 @@ def _fitting(
 
 
 def _evidence(dates: Array, closed: Array, sessions: Sessions) -> Evidence:
-    days = np.arange(dates.min(), dates.max() + 1)
+    days = np.arange(dates.min(), dates.max() + DAY, DAY)
     shut = days[sessions.find(days) < 0]
     traded, holiday = np.isin(shut, dates[closed]), np.is_busday(shut)
     counts = (holiday.sum(), traded[holiday].sum(), (~holiday).sum(), traded[~holiday].sum(), len(dates), closed.sum())

@@ -49,7 +49,7 @@ def incomplete(rows: Rows, sessions: Sessions, begins: Array, ends: Array) -> Ar
     lasts = np.append(firsts[1:], len(ends)) - 1
     previous, resumes = np.roll(rows["time"], 1), sessions.resume[sessions.find(rows["date"])]
     lunch = (previous <= resumes) & (rows["opened"] >= resumes)
-    gaps = np.where(new_bar | lunch, np.timedelta64(0), rows["opened"] - previous)
+    gaps = np.where(new_bar | lunch, np.timedelta64(0, "us"), rows["opened"] - previous)
     thinness = 2 * np.maximum.reduceat(gaps, firsts)
     allowed = np.maximum(thinness, (ends[firsts] - begins[firsts]) * LATE_START)
     late = rows["opened"][firsts] - begins[firsts] > allowed

@@ -8,7 +8,7 @@ from featurestore.errors import FeaturestoreError
 from featurestore.market.calendars import Sessions
 from featurestore.market.halts import find_halts, repeats_last_price
 from featurestore.market.raw import ACTIONS, PRICES, REJECTIONS, VALUES, RawBars, kept_columns
-from featurestore.numeric.arrays import Array, Rows, changes
+from featurestore.numeric.arrays import DAY, Array, Rows, changes
 
 SAME = 1e-6
 USUAL_ROWS = 20
@@ -84,7 +84,7 @@ def cut_short(rows: Rows, last_dates: Sequence[np.datetime64] | None) -> Array:
         small = len(near) > 2 and any(
             0 < rows[name][row] < np.quantile(rows[name][near], 0.25) / 5 for name in VALUES[4:]
         )
-        unseen = last_dates is not None and rows["stamp"][row] >= last_dates[symbol] + 1
+        unseen = last_dates is not None and rows["stamp"][row] >= last_dates[symbol] + DAY
         cut[row] = small or unseen or 0 < rows["close"][row] < 0.9 * rows["low"][row]
     return cut
 

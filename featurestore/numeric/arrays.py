@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+DAY = np.timedelta64(1, "D")
 Array = NDArray[Any]
 Rows = dict[str, Array]
 

@@ -76,7 +76,7 @@ def test_every_form_reads_as_pillow_reads_it(form):
 def test_sixteen_bit_grey_is_scaled_and_a_large_palette_image_is_whole():
     deep = saved(Image.fromarray(np.array([[0, 257 * 100, 65535]], np.uint16)))
     assert ImageDecoder("c", [deep]).decode([deep]).tolist() == [[[[0, 100, 255]]]]
-    large = saved(noise(0, (500, 400)).convert("RGB").quantize(16))
+    large = saved(noise(0, (1500, 1200)).convert("RGB").quantize(16))
     assert large.count(b"IDAT") > 1
     np.testing.assert_array_equal(ImageDecoder("c", [large]).decode([large])[0], by_pillow(large))
 

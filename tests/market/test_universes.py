@@ -241,7 +241,7 @@ def test_intervals_follow_a_rename(listed, expected):
 def test_tickers_can_be_swapped_and_changed_back():
     first, second = np.datetime64("2020-01-02"), np.datetime64("2022-01-03")
     renames = [Rename(first, "A", "B"), Rename(first, "C", "A"), Rename(second, "B", "D")]
-    dates = np.array([first - 1, first - 1, first, first], "M8[D]")
+    dates = first - np.array([1, 1, 0, 0], "m8[D]")
     symbols, codes = current_tickers(["A", "B", "C"], np.array([0, 2, 0, 1]), dates, renames)
     assert [symbols[code] for code in codes] == ["D", "A", "A", "D"]
 

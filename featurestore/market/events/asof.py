@@ -8,10 +8,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from featurestore.market.events.periods import DAY, DAYS_PER_MONTH, as_known, period_bounds
+from featurestore.market.events.periods import DAYS_PER_MONTH, as_known, period_bounds
 from featurestore.market.events.settings import EVERY_SYMBOL, KEYS
 from featurestore.market.events.units import EventUnit, SplitBasis
-from featurestore.numeric.arrays import Array, Rows, changes, runs
+from featurestore.numeric.arrays import DAY, Array, Rows, changes, runs
 from featurestore.numeric.point_in_time import latest_known, values_at
 
 # A company reports its first figures shortly before it lists. Anything earlier is about the ticker's former holder.

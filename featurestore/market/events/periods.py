@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 
 from featurestore.errors import FeaturestoreError
-from featurestore.numeric.arrays import Array
+from featurestore.numeric.arrays import DAY, Array
 from featurestore.numeric.kernels import kernel
 
-DAY, DAYS_PER_MONTH = np.timedelta64(1, "D"), 30.44
+DAYS_PER_MONTH = 30.44
 LABEL = re.compile(r"(\d{4})(?:\W?([QHSMqhsm]?)(\d\d?))?")
 LABEL_MONTHS = {"Q": 3, "H": 6, "S": 6, "M": 1}
 # How many days the end of one figure and the start of the next may be apart, and still adjoin.

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from featurestore.market.events.units import EventUnit
 from featurestore.market.timing import converted
+from featurestore.numeric.arrays import DAY
 
 FILED_COLUMNS = {
     "period": "The last day of the period, or the day of a balance",
@@ -73,7 +74,7 @@ def figures_table(
     row_of, values = {key: row for row, key in enumerate(keys)}, np.full((len(items), len(keys)), np.nan)
     for column, found in zip(values, figures, strict=True):
         column[[row_of[key] for key in found]] = list(found.values())
-    day_ends = (np.array([key[0] for key in keys], "M8[D]") + np.timedelta64(1, "D")).astype("M8[us]")
+    day_ends = (np.array([key[0] for key in keys], "M8[D]") + DAY).astype("M8[us]")
     columns = [
         [symbol] * len(keys),
         converted(day_ends, np.ones(len(keys), bool), zone, "UTC", late=True),

@@ -10,8 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from featurestore.market.adjustment import nearest_ratio
-from featurestore.market.events.periods import DAY
-from featurestore.numeric.arrays import Array, Rows, changes, lagged
+from featurestore.numeric.arrays import DAY, Array, Rows, changes, lagged
 
 SMALLEST_SPLIT = np.log(1.2)
 

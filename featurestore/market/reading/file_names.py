@@ -9,6 +9,7 @@ import numpy as np
 
 from featurestore.market.reading import headers
 from featurestore.market.sources.paths import SUFFIXES
+from featurestore.numeric.arrays import DAY
 
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 YEAR = r"(?:19|20)\d\d"
@@ -134,4 +135,6 @@ def _span(period: str) -> tuple[np.datetime64, np.datetime64] | None:
         start = np.datetime64("-".join(filter(None, parts)))
     except ValueError:
         return None
-    return start.astype("M8[D]"), (start + length).astype("M8[D]") - 1
+    return start.astype("M8[D]"), (start + np.timedelta64(length, np.datetime_data(start.dtype)[0])).astype(
+        "M8[D]"
+    ) - DAY

@@ -12,6 +12,7 @@ from featurestore.errors import first_line
 from featurestore.market import calendars
 from featurestore.market.sources.service import Outage, Source, Throttled, UnknownSymbol
 from featurestore.market.symbols import ZONE_CALENDARS, implied_calendar, yahoo_spelling
+from featurestore.numeric.arrays import DAY
 from featurestore.numeric.point_in_time import latest_known
 
 COLUMNS = {name: name.lower() for name in ("Open", "High", "Low", "Close", "Volume")}
@@ -59,7 +60,7 @@ class Yahoo(Source):
                 rates = self.request(partial(self._page, pair, first, last, "1d")).dropna()
             except UnknownSymbol:
                 rates = pd.DataFrame()
-            known_on = rates.index.tz_localize(None).to_numpy("M8[D]") + 1 if len(rates) else days[:0]
+            known_on = rates.index.tz_localize(None).to_numpy("M8[D]") + DAY if len(rates) else days[:0]
             if ((found := latest_known(known_on, days[rows])) < 0).any():
                 raise Outage(f"Yahoo has a dividend of {symbol} in {pair[:3]}, and no rate {pair} to convert it")
             dividends[rows] *= rates["close"].to_numpy()[found]
