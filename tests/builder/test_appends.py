@@ -72,6 +72,15 @@ def test_an_append_reads_no_closed_period(settings, build, world, rebuilt):
     assert parts(grown) == rebuilt(world, end="2020-08-12", **settings)
 
 
+def test_an_append_on_s3_goes_on_from_its_checkpoints(bucket, build, rebuilt):
+    bars = market(["AAA"], 50)
+    build(bars[:49])
+    with periods_read() as periods:
+        grown = build(bars[48:])
+    assert periods == {"2020-03"}
+    assert parts(grown) == rebuilt(bars)
+
+
 def test_nightly_appends_leave_what_one_build_does(build, world, rebuilt):
     """They cross the end of a month and of a year, a halt, and the start of a stretch with no volume."""
     days = pd.DatetimeIndex(world.date.unique()).sort_values()
