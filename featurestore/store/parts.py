@@ -85,7 +85,7 @@ def _has_few_values(column: pa.ChunkedArray) -> bool:
     if len(column) < SAMPLE_ROWS:
         return False
     sample = np.sort(column[:SAMPLE_ROWS].to_numpy())
-    return 4 * np.count_nonzero(sample[1:] == sample[:-1]) > 3 * np.count_nonzero(sample == sample)
+    return bool(4 * np.count_nonzero(sample[1:] == sample[:-1]) > 3 * np.count_nonzero(sample == sample))
 
 
 def size_column(image: str) -> str:

@@ -73,7 +73,8 @@ def test_every_form_reads_as_pillow_reads_it(form):
         np.testing.assert_array_equal(ImageDecoder("c", examples).decode(files), expected, strict=True)
 
 
-def test_sixteen_bit_grey_is_scaled_and_a_large_palette_image_is_whole():
+def test_sixteen_bit_grey_is_scaled_and_a_large_palette_image_is_whole(monkeypatch):
+    monkeypatch.setattr("PIL.ImageFile.MAXBLOCK", 1 << 15)  # Pillow then cuts the pixels into several chunks.
     deep = saved(Image.fromarray(np.array([[0, 257 * 100, 65535]], np.uint16)))
     assert ImageDecoder("c", [deep]).decode([deep]).tolist() == [[[[0, 100, 255]]]]
     large = saved(noise(0, (1500, 1200)).convert("RGB").quantize(16))
