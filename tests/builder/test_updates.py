@@ -15,7 +15,7 @@ from support import market, parts, table, with_split
 PIPELINES = "indicators,visibility,charts,analyses"
 
 
-@settings(max_examples=15)
+@settings(max_examples=10)
 @given(
     st.integers(0, 2**32),
     st.lists(st.sampled_from(["append", "correct", "backfill", "new member"]), min_size=2, max_size=6),

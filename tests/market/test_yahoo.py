@@ -152,18 +152,22 @@ def test_the_bare_sp500_command_and_its_update(fake_yahoo, fake_github, cli):
     bars = (
         pd.read_parquet(REAL / "market/us/sp500_2010_2024.parquet").drop(columns="adj_close").astype({"date": "M8[us]"})
     )
-    bars = bars[bars.date >= "2023-01-01"]
+    # yfinance takes a tenth of a second for each symbol, so the index is cut to the tickers that begin with A or B.
+    bars = bars[(bars.date >= "2023-01-01") & (bars.symbol < "C")]
+    members = pd.read_csv(REAL / "market/members/sp500_ticker_start_end.csv", dtype=str, keep_default_na=False)
+    members = members[members.ticker < "C"]
     fake_yahoo.serve(bars)
-    fake_github["sp500_ticker_start_end.csv"] = (REAL / "market/members/sp500_ticker_start_end.csv").read_bytes()
+    fake_github["sp500_ticker_start_end.csv"] = members.to_csv(index=False).encode()
     fake_github["constituents.csv"] = (REAL / "market/members/sp500_sectors.csv").read_bytes()
     fake_yahoo.today = pd.Timestamp("2024-03-07")
     assert cli("build", "--universe", "sp500", "--pipelines", "visibility")[0] == 0
     fake_yahoo.today = pd.Timestamp("2024-03-08")
     code, said = cli("build", "--universe", "sp500")
     assert code == 0
-    assert "of 503 on 2024-03-08" in said
+    current = (members.start_date <= "2024-03-08") & ((members.end_date == "") | (members.end_date > "2024-03-08"))
+    assert f"of {current.sum()} on 2024-03-08" in said
     stored = table(fs.load("sp500@2"))
-    assert stored.symbol.nunique() > 600
+    assert stored.symbol.nunique() > 80
     halted = (bars.high == bars.low) & (bars.volume == 0)
     expected = bars[bars.symbol.isin(stored.symbol) & ~halted].sort_values(["symbol", "date"])
     np.testing.assert_allclose(stored.close, expected.close, rtol=1e-6)

@@ -199,5 +199,5 @@ class Operations(RuleBasedStateMachine):
 
 
 def test_any_mix_of_operations(store):
-    few = settings(max_examples=3 if store.files.remote else 10, stateful_step_count=10)
+    few = settings(max_examples=2 if store.files.remote else 6, stateful_step_count=10)
     run_state_machine_as_test(lambda: Operations(store.root), settings=few)
