@@ -44,7 +44,7 @@ class Baseline(Model):
         defaults = host.parse_settings({}).model_dump(include=borrowed)
         return super().parse_settings(defaults | dict(given))
 
-    def __init__(self, settings: BaselineSettings) -> None:
+    def __init__(self, settings: BaselineSettings | NaiveSettings) -> None:
         super().__init__(settings)
         self.host = HOSTS[settings.like].of(settings.model_dump(include=BORROWED))
         self.channel, self.recipe = self.host.channel, "ranker" if settings.like == "ranker" else "estimate"

@@ -83,4 +83,4 @@ def _cuts(rows: pa.Table, usual_rows: int) -> list[int]:
     hashes = row_hashes(rows.select(EVENT_KEYS))
     firsts = np.flatnonzero(np.append(True, hashes[1:] != hashes[:-1]))
     remainders = (hashes[firsts] % np.uint64(usual_rows)).astype(np.int64)
-    return firsts[remainders < np.diff(firsts, append=len(rows))].tolist()  # type: ignore[no-any-return]
+    return firsts[remainders < np.diff(firsts, append=len(rows))].tolist()

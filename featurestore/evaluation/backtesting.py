@@ -183,7 +183,7 @@ def _backtest(table: pd.DataFrame, index: BarIndex, trading: Trading) -> Backtes
     periods = sessions_per_year(layout.sessions) * layout.bars_per_session
     # With fill="close" the first bar already pays costs, and they belong to the first return.
     metrics = performance(np.append(1, value[1:]), market, periods)
-    alive = np.count_nonzero(value)
+    alive = int(np.count_nonzero(value))
     traded = (account.trades[BOUGHT, :alive] + account.trades[SOLD, :alive]).sum(axis=1) / len(account.sleeves)
     metrics["turnover"] = number((traded / value[:alive]).sum() / max(alive - 1, 1) * periods)
     curve = pd.DataFrame({"value": value, "benchmark": market}, times)

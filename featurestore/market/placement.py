@@ -152,7 +152,7 @@ def _evidence(dates: Array, closed: Array, sessions: Sessions) -> Evidence:
     shut = days[sessions.find(days) < 0]
     traded, holiday = np.isin(shut, dates[closed]), np.is_busday(shut)
     counts = (holiday.sum(), traded[holiday].sum(), (~holiday).sum(), traded[~holiday].sum(), len(dates), closed.sum())
-    return Evidence(*map(int, counts))
+    return Evidence(*np.array(counts).tolist())
 
 
 def _worth_guessing(dates: Array, sessions: Sessions, pooled: Evidence, symbols: int) -> bool:

@@ -132,3 +132,8 @@ def lagged(values: Array, bars: int = 1) -> Array:
     moved = np.full(len(values), np.nan)
     moved[bars:] = values[: max(len(values) - bars, 0)]
     return moved
+
+
+def later_period(period: np.datetime64, count: int = 1) -> np.datetime64:
+    """Count years, months or days forward, as the unit of `period` is. The result has the same unit."""
+    return (period.astype(np.int64) + count).astype(period.dtype)

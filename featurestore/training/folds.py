@@ -2,6 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -50,7 +51,7 @@ def _split(settings: Settings, dataset: Dataset) -> list[Fold]:
     if settings.walk is None:
         return [dataset.split(settings.valid, settings.test, embargo=settings.embargo)]
     first = settings.test if isinstance(settings.test, str) else dataset.split(test=settings.test)[1].days[0]
-    lengths = {"test": settings.walk, "train": settings.train_length, "valid": settings.valid}
+    lengths: dict[str, Any] = {"test": settings.walk, "train": settings.train_length, "valid": settings.valid}
     return list(dataset.walk_forward(**lengths, start=first, embargo=settings.embargo))
 
 

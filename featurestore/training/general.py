@@ -1,6 +1,7 @@
 """General models: those whose inputs, labels and sample weights are the user's choice, made through settings."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar
 
@@ -160,7 +161,7 @@ class GeneralModel(Model):
 
     def flattened(self, batch: Mapping[str, Array]) -> Array:
         """A batch's inputs side by side, as a matrix [samples, features]."""
-        parts = [batch[name].reshape(len(batch[name]), np.prod(batch[name].shape[1:])) for name in self.input_names()]
+        parts = [batch[name].reshape(len(batch[name]), math.prod(batch[name].shape[1:])) for name in self.input_names()]
         return np.hstack(parts, dtype=np.float32) if parts[1:] else parts[0].astype(np.float32, copy=False)
 
     def feature_names(self, dataset: Dataset) -> list[str]:

@@ -1,6 +1,7 @@
 """The real yfinance, against a made-up Yahoo."""
 
 import json
+from dataclasses import replace
 from datetime import date
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 
 import featurestore as fs
 from featurestore.market.sources.yahoo import Yahoo
+from featurestore.market.universes import INDICES
 from support import PRICES, REAL, market, needs_real_data, table, with_split
 
 BARS = market(["AAA", "BBB", "CCC"], 30)
@@ -148,7 +150,7 @@ def test_recorded_replies_give_yahoos_own_adjusted_returns(name, fake_yahoo):
 
 
 @needs_real_data
-def test_the_bare_sp500_command_and_its_update(fake_yahoo, fake_github, cli):
+def test_the_bare_sp500_command_and_its_update(fake_yahoo, fake_github, cli, monkeypatch):
     bars = (
         pd.read_parquet(REAL / "market/us/sp500_2010_2024.parquet").drop(columns="adj_close").astype({"date": "M8[us]"})
     )
@@ -156,6 +158,7 @@ def test_the_bare_sp500_command_and_its_update(fake_yahoo, fake_github, cli):
     bars = bars[(bars.date >= "2023-01-01") & (bars.symbol < "C")]
     members = pd.read_csv(REAL / "market/members/sp500_ticker_start_end.csv", dtype=str, keep_default_na=False)
     members = members[members.ticker < "C"]
+    monkeypatch.setitem(INDICES, "sp500", replace(INDICES["sp500"], size=(members.end_date == "").sum()))
     fake_yahoo.serve(bars)
     fake_github["sp500_ticker_start_end.csv"] = members.to_csv(index=False).encode()
     fake_github["constituents.csv"] = (REAL / "market/members/sp500_sectors.csv").read_bytes()

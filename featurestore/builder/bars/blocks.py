@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from featurestore.market.raw import KEPT, kept_columns
 from featurestore.market.series import STORED
-from featurestore.numeric.arrays import Array, Rows, concat, runs, take
+from featurestore.numeric.arrays import Array, Rows, concat, later_period, runs, take
 from featurestore.store.manifest import Part
 from featurestore.store.parts import key_columns, nullable, read_bars, write_part
 from featurestore.store.versions import Store
@@ -27,8 +27,7 @@ def periods(first: np.datetime64, last: np.datetime64, interval: str) -> list[np
 
 def period_end(period: str) -> np.datetime64:
     """Give the period that follows one, which as a date is the first after it."""
-    start = np.datetime64(period)
-    return (start.astype(np.int64) + 1).astype(start.dtype)
+    return later_period(np.datetime64(period))
 
 
 def read_series(store: Store, parts: list[Part]) -> dict[str, Rows]:

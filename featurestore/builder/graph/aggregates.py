@@ -34,7 +34,7 @@ def event_statistic(events: str, reference: Reference, statistic: str | None) ->
     def compute(frame: Frame) -> Array:
         if statistic is None:
             return EventColumn(table, column).latest(frame.event_batches(table, [column]), frame.symbols, frame.bars)
-        return getattr(_totals(frame, table, column), statistic)  # type: ignore[no-any-return]
+        return getattr(_totals(frame, table, column), statistic)
 
     return Feature(
         f"{column}_{statistic}" if statistic else column,

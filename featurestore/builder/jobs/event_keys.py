@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from featurestore.builder.bars.blocks import bucket_of
+from featurestore.builder.bars.blocks import bucket_of, period_end
 from featurestore.market.events.chunks import row_hashes
 from featurestore.market.events.settings import EVERY_SYMBOL
 from featurestore.numeric.arrays import Array, ages, changes
@@ -19,12 +19,6 @@ from featurestore.store.versions import Store
 # A period's last bar may close on the next day in UTC.
 CLOSE_MARGIN = np.timedelta64(2, "D")
 MARKET_WIDE = -1
-
-
-def period_end(period: str) -> np.datetime64:
-    """Give the day after a period of the bars, which is a year, a month or a day."""
-    start = np.datetime64(period)
-    return (start + np.timedelta64(1, np.datetime_data(start.dtype)[0])).astype("M8[D]")  # type: ignore[call-overload,no-any-return]
 
 
 def event_keys(store: Store, parts: tuple[Part, ...], buckets: int) -> Callable[[int | None, str], int]:
@@ -53,7 +47,7 @@ def event_keys(store: Store, parts: tuple[Part, ...], buckets: int) -> Callable[
 
     def key(bucket: int | None, period: str) -> int:
         known_on, totals = running_sums(bucket)
-        return int(totals[known_on.searchsorted(period_end(period) + CLOSE_MARGIN)])
+        return int(totals[known_on.searchsorted(period_end(period).astype("M8[D]") + CLOSE_MARGIN)])
 
     return key
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from featurestore.market.reading import headers
 from featurestore.market.sources.paths import SUFFIXES
-from featurestore.numeric.arrays import DAY
+from featurestore.numeric.arrays import DAY, later_period
 
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 YEAR = r"(?:19|20)\d\d"
@@ -135,6 +135,4 @@ def _span(period: str) -> tuple[np.datetime64, np.datetime64] | None:
         start = np.datetime64("-".join(filter(None, parts)))
     except ValueError:
         return None
-    return start.astype("M8[D]"), (start + np.timedelta64(length, np.datetime_data(start.dtype)[0])).astype(
-        "M8[D]"
-    ) - DAY
+    return start.astype("M8[D]"), later_period(start, length).astype("M8[D]") - DAY

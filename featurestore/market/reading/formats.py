@@ -58,7 +58,7 @@ def read_cells(file: InputFile, rules: ColumnRules, piece: PieceSize | None = No
         if not file.path.stat().st_size:
             raise no_rows(name)
         if suffix in PARQUET:
-            yield from named_alike(map(Cells, _parquet_pieces(file, rules, piece and 2 * piece.rows)))
+            yield from named_alike(map(Cells, _parquet_pieces(file, rules, 2 * piece.rows if piece else None)))
         elif suffix in FEATHER:
             yield Cells(_feather(file))
         elif suffix == ".orc":
@@ -77,7 +77,7 @@ def read_cells(file: InputFile, rules: ColumnRules, piece: PieceSize | None = No
         elif suffix in JSON:
             yield read_json(name, decode(name, file.read()), rules)
         else:
-            yield from named_alike(text_pieces(file, rules, piece and piece.bytes))
+            yield from named_alike(text_pieces(file, rules, piece.bytes if piece else None))
 
 
 def named_alike(pieces: Iterable[Cells]) -> Iterator[Cells]:
