@@ -128,7 +128,7 @@ def _summary(file: Path, source: bytes, only: frozenset[str]) -> tuple[str, list
 def _summarise(source: bytes, only: frozenset[str]) -> tuple[str, list[Import]]:
     try:
         tree = _WithoutProse().visit(ast.parse(source))
-    except (SyntaxError, ValueError):  # Importing it will say what is wrong.
+    except SyntaxError, ValueError:  # Importing it will say what is wrong.
         return hash_bytes(source), []
     if only:
         tree.body = _needed(tree.body, only)

@@ -1,6 +1,5 @@
 """Datasets described in a TOML file or by a model's name, and `fs.materialize`."""
 
-import inspect
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from featurestore.datasets import export
 from featurestore.datasets.dataset import Dataset
 from featurestore.errors import FeaturestoreError, first_line, unknown
 from featurestore.progress import SILENT, Progress
+from featurestore.signatures import parameters_of
 from featurestore.snapshot import Snapshot
 
 INPUTS = ("Window", "Chart", "Graph", "Text", "Vector", "Field", "ScaledWindow")
@@ -103,7 +103,7 @@ def from_table(table: Mapping[str, Any], kinds: tuple[str, ...]) -> Any:
     if (name := str(arguments.pop("type", "")).lower().replace("_", "")) not in by_name:
         raise unknown("type", table.get("type", ""), by_name)
     kind = getattr(featurestore, by_name[name])
-    for key in arguments.keys() - (parameters := inspect.signature(kind).parameters).keys():
+    for key in arguments.keys() - (parameters := parameters_of(kind)).keys():
         raise unknown("key", key, parameters, f"a {name}")
     try:
         return kind(**arguments)

@@ -34,7 +34,7 @@ def is_settled(store: Store, head: Manifest, request: object) -> bool:
                 return False
         note = json.loads(store.files.read(f"{store.folder(head.name)}/settled") or b"")
         return bool(note["key"] == _key(head, request, file_hashes(map(Path, note["files"])), note["libraries"]))
-    except (OSError, ValueError, KeyError, PackageNotFoundError, FeaturestoreError):
+    except OSError, ValueError, KeyError, PackageNotFoundError, FeaturestoreError:
         return False
 
 

@@ -86,7 +86,7 @@ def find_bar(index: BarIndex, symbol: str, when: object) -> int:
     try:
         given = pd.Timestamp(when) if isinstance(when, str) else when
         stamps, is_date = read_times(pd.Series([given]), index, np.array([code]))
-    except (FeaturestoreError, ValueError):
+    except FeaturestoreError, ValueError:
         stamps = np.array(["NaT"], "M8[us]")
     if np.isnat(stamps[0]):
         raise FeaturestoreError(f"{when!r} is no date; write it as 2020-01-31.")

@@ -3,10 +3,9 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Hashable
-from typing import Any, TypeVar
+from typing import Any
 
 ENTRY_BYTES = 1000  # What an entry costs beyond its data, so that small ones cannot pile up without end.
-Value = TypeVar("Value")
 
 
 class MemoryCache:
@@ -24,7 +23,7 @@ class MemoryCache:
             self._entries.move_to_end(key)
             return self._entries[key][0]
 
-    def put(self, key: Hashable, value: Value, size: int) -> Value:
+    def put[Value](self, key: Hashable, value: Value, size: int) -> Value:
         """Keep a value, and return it. One that would push out most of the rest is not kept."""
         if size > self._limit / 2:
             return value

@@ -8,7 +8,7 @@ and are kept in memory under their part's hash, so a new version reuses those of
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -28,7 +28,6 @@ from featurestore.store.parts import nullable, read_parts
 from featurestore.store.versions import Store
 
 Names = str | Iterable[str] | None
-Value = TypeVar("Value")
 
 
 class Span(NamedTuple):
@@ -88,7 +87,9 @@ class SymbolReader:
         """Give what `remember` has kept under a key, or None."""
         return RESULTS.get((self._identity, key))
 
-    def remember(self, key: Hashable, make: Callable[[], Value], size: Callable[[Value], int] = lambda _: 0) -> Value:
+    def remember[Value](
+        self, key: Hashable, make: Callable[[], Value], size: Callable[[Value], int] = lambda _: 0
+    ) -> Value:
         """Compute something about this version once, and keep it while the cache has room for its size in bytes."""
         if (found := self.recall(key)) is None:
             found = make()
@@ -154,7 +155,7 @@ class SymbolReader:
             is_date = stamp.tz is None and stamp == stamp.normalize() and not (isinstance(when, str) and ":" in when)
             if is_date and side == "right" and isinstance(when, str):  # A year or a month ends on its last day.
                 stamp = pd.Period(when).end_time
-        except (ValueError, AttributeError):
+        except ValueError, AttributeError:
             raise FeaturestoreError(f"{when!r} is no date; write it as 2020-01-31, or 2020-01-31 10:00.") from None
         if not is_date and stamp.tz is None:
             stamp = stamp.tz_localize(self.calendars.of(symbol).zone, ambiguous=True, nonexistent="shift_backward")

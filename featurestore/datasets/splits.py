@@ -18,7 +18,7 @@ def as_day(value: object) -> np.datetime64:
     """Read a date that a user gave."""
     try:
         return np.datetime64(pd.Timestamp(str(value)).date())
-    except (ValueError, NotImplementedError):
+    except ValueError, NotImplementedError:
         raise FeaturestoreError(f"{value!r} is no date; write it as 2020-01-31.") from None
 
 

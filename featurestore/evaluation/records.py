@@ -47,7 +47,7 @@ def _read_json(path: Path, run: Path, keys: Sequence[str] = ()) -> Any:
         value = json.loads(path.read_bytes())
         if all(key in value for key in keys):
             return value
-    except (FileNotFoundError, ValueError, TypeError):
+    except FileNotFoundError, ValueError, TypeError:
         pass
     raise damaged_run_file(path, run)
 
@@ -144,7 +144,7 @@ class Run:
         path = self.folder / "predictions.parquet"
         try:
             return pd.read_parquet(path, page_checksum_verification=True)
-        except (OSError, ValueError):
+        except OSError, ValueError:
             raise damaged_run_file(path, self.folder) from None
 
     @property

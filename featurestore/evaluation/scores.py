@@ -54,7 +54,7 @@ def numbers(table: pd.DataFrame, column: str) -> Array:
     """Return a column as floats, with NaN for a missing value."""
     try:
         return table[column].to_numpy(float, na_value=np.nan)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise FeaturestoreError(f"The column {column} must hold numbers; it holds {table[column].dtype}.") from None
 
 

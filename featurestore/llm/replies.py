@@ -39,7 +39,7 @@ def read_reply(raw: str, conforms: Callable[[str], bool] | None = None) -> Reply
     """Read a response body, however malformed. `conforms` checks the text against the reply schema, if there is one."""
     try:
         body = json.loads(raw)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         body = None
     choices = _field(body, "choices")
     choice = choices[0] if isinstance(choices, list) and choices else None

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -27,11 +27,10 @@ DATE = re.compile(r"^(\d{1,4}[-/.年]\w{1,3}[-/.月]\d{1,4}|(19|20)\d\d[01]\d[0-
 NO_END = r"^(9999|2[2-9]\d\d)\W?\d\d\W?\d\d.*"
 INDEX_HEADERS = ("index", "indexcode", "indexname", "指数代码")
 Form = Literal["intervals", "dated lists", "symbols", "sectors", "renames"]
-Content = TypeVar("Content")
 
 
 @dataclass(frozen=True)
-class ListFile(Generic[Content]):
+class ListFile[Content]:
     """What a file holds, and how it was read.
 
     Parameters
@@ -152,7 +151,7 @@ def read_renames(source: Path, settled: Mapping[str, Any] | None = None) -> List
         sheet, mergers = sheet.filter(pc.invert(other_event)), pc.sum(other_event).as_py() or 0
     sheet, set_aside = _filled(sheet, ["old", "new"], "date")
     (dates,), order = _days(sheet, {"date": OPEN}, settled)
-    renames = sorted({*map(Rename, dates, _symbols(sheet, "old"), _symbols(sheet, "new"))})
+    renames = sorted({*map(Rename, dates, _symbols(sheet, "old"), _symbols(sheet, "new"), strict=True)})
     new_tickers: dict[tuple[np.datetime64, str], str] = {}
     for rename in renames:
         if (other := new_tickers.setdefault((rename.date, rename.old), rename.new)) != rename.new:
@@ -179,7 +178,7 @@ def signs_of_a_cut(file: ListFile[Any], before: Mapping[str, Any]) -> str | None
         The reason, as the end of a sentence about the file.
     """
     now, last_row = file.settled, before["last_row"]
-    shortened = now["last_row"] != last_row and all(map(str.startswith, last_row, now["last_row"]))
+    shortened = now["last_row"] != last_row and all(map(str.startswith, last_row, now["last_row"], strict=False))
     if not now["ends_line"] and (before["ends_line"] or shortened):
         return "stops in the middle of a line"
     lost = before["rows"] - now["rows"]

@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 
@@ -22,7 +21,6 @@ from featurestore.numeric.arrays import DAY
 GITHUB = "https://raw.githubusercontent.com/"
 FRESH_SECONDS = 20 * 3600
 FRIDAY_DATING_BEGAN = np.datetime64("2021-01-01")
-Content = TypeVar("Content")
 MemberFile = ListFile[list[MembershipInterval]]
 
 
@@ -152,7 +150,7 @@ def _has_size(intervals: Sequence[MembershipInterval], index: Index) -> bool:
     return abs(_count_today(intervals) - index.size) <= index.size / 10
 
 
-def _download(location: str, cache: Path, read: Callable[[Path], Content]) -> Content:
+def _download[Content](location: str, cache: Path, read: Callable[[Path], Content]) -> Content:
     """Read a list from the cache or from GitHub. A download replaces the cached copy only if it can be read."""
     import requests
 

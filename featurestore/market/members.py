@@ -182,7 +182,7 @@ def from_table(table: pa.Table) -> tuple[list[MembershipInterval], dict[str, str
     """Read the intervals, and each symbol's sector, from a `members` table."""
     symbols, sectors = table["symbol"].to_pylist(), table["sector"].to_pylist()
     starts, ends = table["start"].to_numpy(), table["end"].fill_null(OPEN.item()).to_numpy()
-    intervals = list(map(MembershipInterval, symbols, starts, ends))
+    intervals = list(map(MembershipInterval, symbols, starts, ends, strict=True))
     return intervals, {symbol: sector for symbol, sector in zip(symbols, sectors, strict=True) if sector}
 
 

@@ -110,7 +110,7 @@ def converted(stamps: Array, which: Array, source: str, target: str, *, late: bo
         local = pd.DatetimeIndex(stamps[which]).tz_localize(
             source, ambiguous=False if late else "NaT", nonexistent="shift_forward" if late else "NaT"
         )
-    except (KeyError, ValueError):
+    except KeyError, ValueError:
         raise unknown("time zone", source, sorted(available_timezones())) from None
     stamps = stamps.copy()
     stamps[which] = local.tz_convert(target).tz_localize(None).to_numpy("M8[us]")

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numba
 from llvmlite import ir
@@ -17,7 +17,6 @@ from numba.extending import intrinsic
 
 from featurestore.fingerprints import code_hash
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
@@ -77,7 +76,7 @@ class _Kernel(CPUDispatcher):  # type: ignore[misc]
         return numba.types.Dispatcher(self._inner)
 
 
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a function with Numba, and keep the result on disk until its module or one that it imports changes.
 
     A kernel releases the GIL, so that plain threads run kernels in parallel and forked workers stay safe.

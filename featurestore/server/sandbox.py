@@ -87,7 +87,7 @@ class SqlSandbox:
             if "error" in header:
                 raise FeaturestoreError(header["error"])
             return pa.ipc.open_stream(worker.stdout.read(header["bytes"])).read_all()
-        except (OSError, ValueError):
+        except OSError, ValueError:
             _stop(worker)
         if time.monotonic() - started >= self.limits.seconds:
             raise FeaturestoreError(

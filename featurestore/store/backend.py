@@ -3,15 +3,12 @@
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 if TYPE_CHECKING:
     import duckdb
 
     from featurestore.store.manifest import Part
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 class Stat(NamedTuple):
@@ -63,10 +60,10 @@ class Backend(Protocol):
     def delete(self, keys: Iterable[str]) -> None:
         """Delete some files. One that does not exist is no error."""
 
-    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    def map[Item, Result](self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         """Call a function on each item, concurrently if the store is remote."""
 
-    def open(self, key: str, opener: Callable[[str], Result]) -> Result:
+    def open[Result](self, key: str, opener: Callable[[str], Result]) -> Result:
         """Give `opener` the path of a local file that holds a part."""
 
     def require_room(self, size: int, what: str) -> None:

@@ -40,7 +40,7 @@ class Folder:
     def names(self, folder: str) -> list[str]:
         try:
             return os.listdir(self.address(folder))  # noqa: PTH208
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return []
 
     def stats(self, folder: str) -> dict[str, Stat]:

@@ -116,7 +116,7 @@ def _holds(store: Store) -> Iterator[tuple[str, Hold]]:
         for key, data in zip(keys, store.files.map(store.files.read, keys), strict=True):
             try:
                 yield key, Hold(**json.loads(data or b""))
-            except (ValueError, TypeError):
+            except ValueError, TypeError:
                 raise FeaturestoreError(
                     f"{store.files.address(key)}, which names a run that uses {name}, is damaged; "
                     "delete it, and tag any version that must stay."
@@ -160,9 +160,9 @@ def _unseen_run(store: Store, key: str, hold: Hold, places: list[Path], seen: di
     for place in places:
         try:
             json.loads((place / RECORD).read_bytes())
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             continue
-        except (OSError, ValueError):
+        except OSError, ValueError:
             return f"{place} (unreadable)"
     if hold.host != socket.gethostname() and hold.store == str(store.root):
         return f"{hold.folder} (on {hold.host})"

@@ -54,7 +54,7 @@ class TaskCache:
         """The parts that were noted for a task, unchecked. A damaged note counts as none."""
         try:
             return [Part(**fields) for fields in json.loads(self.store.files.read(f"tasks/{key}") or b"")]
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             return None
 
 

@@ -64,7 +64,7 @@ class Uses:
         try:
             state = json.loads(store.files.read(f"{store.folder(name)}/uses") or b"")
             return cls({version: tuple(facts) for version, facts in state["versions"]}, state["spans"])
-        except (ValueError, KeyError, TypeError):
+        except ValueError, KeyError, TypeError:
             return cls()
 
     def _spans_of(self, versions: Collection[int]) -> list[tuple[int, int, list[str]]]:

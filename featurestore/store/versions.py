@@ -51,7 +51,7 @@ class Store:
         try:
             found = json.loads(marker)["format"]
             require_format(found, f"The store {self.root}", STORE_FORMAT)
-        except (ValueError, KeyError, TypeError):
+        except ValueError, KeyError, TypeError:
             raise FeaturestoreError(
                 f"The store's marker {self.files.address(MARKER)} is damaged; delete it. It holds only the format "
                 "version, and the next new version writes it again."

@@ -25,7 +25,7 @@ def load_tensors(fit: EnsembleFit, name: str) -> tuple[dict[str, Tensor], Any]:
     try:
         with safe_open(fit.folder / name, "pt") as file:
             return load_file(fit.folder / name), json.loads(file.metadata()["facts"])
-    except (SafetensorError, FileNotFoundError, ValueError, KeyError, TypeError):
+    except SafetensorError, FileNotFoundError, ValueError, KeyError, TypeError:
         raise fit.damaged(name) from None
 
 

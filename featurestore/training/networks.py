@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from featurestore.datasets.inputs import Input, Window
 from featurestore.datasets.labels import Direction, Label
 from featurestore.errors import FeaturestoreError, first_line
+from featurestore.signatures import parameters_of
 from featurestore.training.general import GeneralModel, GeneralSettings
 from featurestore.training.losses import BY_DATE, Loss, named_loss
 from featurestore.training.neural import Batch, Neural, Shapes
@@ -46,7 +47,7 @@ class UserNetwork(GeneralModel, Neural):
         if hasattr(self.kind, "loss"):
             unused["loss"] = "since its class has a `loss`"
         if method := _optimiser_method(self.kind):
-            untaken = {"lr", "weight_decay"} - inspect.signature(method).parameters.keys()
+            untaken = {"lr", "weight_decay"} - parameters_of(method).keys()
             unused |= dict.fromkeys(untaken, f"since its `{method.__name__}` does not take it")
         if self.whole_dates:
             unused["batch_size"] = "since each batch is one date"
@@ -156,11 +157,9 @@ def wrap_network(kind: type[nn.Module]) -> type[UserNetwork]:
 def _parameters(function: Any) -> dict[str, inspect.Parameter]:
     """The parameters that can be given by name to a class, a function or a module."""
     if isinstance(function, type):
-        found = list(inspect.signature(function.__init__).parameters.values())[1:]  # type: ignore[misc]
+        found = list(parameters_of(function.__init__).values())[1:]  # type: ignore[misc]
     else:
-        found = list(
-            inspect.signature(function.forward if isinstance(function, nn.Module) else function).parameters.values()
-        )
+        found = list(parameters_of(function.forward if isinstance(function, nn.Module) else function).values())
     return {each.name: each for each in found if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)}
 
 
@@ -177,6 +176,6 @@ def _optimiser_method(owner: Any) -> Any:
 def _is_plain(value: object) -> bool:
     try:
         json.dumps(value, allow_nan=False)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return False
     return True

@@ -1,6 +1,5 @@
 """The training loop that every network shares."""
 
-import inspect
 import math
 import time
 from collections.abc import Iterator, Mapping
@@ -17,6 +16,7 @@ from featurestore.evaluation.statistics import number
 from featurestore.formatting import figure
 from featurestore.numeric.arrays import Array
 from featurestore.progress import Progress
+from featurestore.signatures import parameters_of
 from featurestore.training.checkpoints import load_tensors, resume, save_checkpoint, save_tensors
 from featurestore.training.model import Curve, EnsembleFit, Model
 from featurestore.training.settings import NeuralSettings, Settings
@@ -214,9 +214,7 @@ class Neural(Model):
         device = self.device()
         half = None if precise else self._half(device)
         with torch.autocast(device.type, half, enabled=half is not None):
-            output = network(
-                **{name: batch[name] for name in inspect.signature(network.forward).parameters if name in batch}
-            )
+            output = network(**{name: batch[name] for name in parameters_of(network.forward) if name in batch})
         return output.float().squeeze(-1) if output.ndim == 2 and not self.by_date else output.float()
 
     def _batch_loss(self, network: nn.Module, batch: Batch, fit: EnsembleFit) -> tuple[Tensor, int]:

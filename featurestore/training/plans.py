@@ -181,5 +181,5 @@ def _register(folder: Path, record: dict[str, Any], snapshot: Snapshot, progress
         write_json(folder / "run.json", record)
     try:
         hold_version(store, snapshot.manifest, folder)
-    except (OSError, FeaturestoreError):
+    except OSError, FeaturestoreError:
         progress.say(f"The store cannot be written to, so its owner's gc may expire {snapshot.manifest.ref}.")

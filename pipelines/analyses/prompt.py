@@ -53,7 +53,7 @@ class Prompt:
         ready = ~np.isnan(values).any(axis=1)
 
         def arguments(row: list[float]) -> tuple[object, ...]:
-            return tuple(map(_argument, self.variables, row[1:], (words for _, words in coded)))
+            return tuple(map(_argument, self.variables, row[1:], (words for _, words in coded), strict=False))
 
         if self.events or self.images:
             return self._render_each(frame, rows, ready, lambda at: arguments(values[at].tolist()))

@@ -98,7 +98,7 @@ class Template:
             counts = [asked.bars, 1 if asked.limit is None else asked.limit]
             if not isinstance(asked.table, str) or not all(type(count) is int and count > 0 for count in counts):
                 raise ValueError
-        except (nodes.Impossible, TypeError, ValueError):
+        except nodes.Impossible, TypeError, ValueError:
             raise FeaturestoreError(
                 f"In the prompt {self.name}, write {FUNCTIONS[function]}, with a plain name and numbers from 1."
             ) from None

@@ -67,7 +67,7 @@ def parse(name: str, text: str, context: Context, known: Mapping[str, Value], di
         value = _Resolver(context, known, dialect == "alpha101").value(DIALECTS[dialect](source), 0)
     except FormulaError as error:
         start, message = len(source.encode()[: error.offset].decode(errors="ignore")), str(error)
-    except (RecursionError, MemoryError, ValueError):
+    except RecursionError, MemoryError, ValueError:
         start, message = 0, "This is nested too deeply to read; split it into named formulas."
     else:
         return value if value.degree in DEGREES.values() and not any(value.quantity.logged) else value.traded()

@@ -89,3 +89,10 @@ def test_a_faulty_plug_in_is_named(code, message, build, home):
     with pytest.raises(fs.FeaturestoreError, match=message):
         build(market(), plugins="bad.py")
     assert not list(home.glob("store/datasets/*/versions/*"))
+
+
+def test_a_features_annotations_may_name_what_is_not_imported(build, home, world):
+    (home / "typed.py").write_text(
+        "import featurestore as fs\n@fs.feature(lookback=0)\ndef one(close: Series) -> Series: return close / close"
+    )
+    assert set(table(build(world, plugins="typed.py", pipelines="features"), "features").one) == {1}

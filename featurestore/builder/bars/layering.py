@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -27,8 +26,6 @@ from featurestore.market.screening import Event, Screened, screen
 from featurestore.market.series import need_earlier_splits
 from featurestore.market.target import Target
 from featurestore.numeric.arrays import Array, Rows, runs, take
-
-Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -58,7 +55,7 @@ class Layered:
     def renamed(self, old: str, new: str) -> "Layered":
         """The state with what is remembered about one ticker also under another, unless that has its own."""
 
-        def also(by_symbol: Mapping[str, Value]) -> dict[str, Value]:
+        def also[Value](by_symbol: Mapping[str, Value]) -> dict[str, Value]:
             return {**({new: by_symbol[old]} if old in by_symbol else {}), **by_symbol}
 
         records = {

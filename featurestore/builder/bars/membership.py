@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -27,7 +27,6 @@ from featurestore.store.parts import read_parts
 from featurestore.store.versions import Store
 
 LONGEST_WITHOUT_CHANGE = np.timedelta64(270, "D")
-Content = TypeVar("Content")
 
 
 @dataclass(frozen=True)
@@ -221,7 +220,7 @@ class _Loader:
             self.notes.append(f"Sectors were not refreshed, because {error}; --sectors takes a file.")
             return stored
 
-    def _read(
+    def _read[Content](
         self,
         key: str,
         read: Callable[[Path, Mapping[str, Any]], ListFile[Content]],

@@ -65,5 +65,5 @@ def open_executor(scheduler: str | None, threads: Executor) -> Iterator[TaskRunn
             raise FeaturestoreError(
                 "A job killed each worker that ran it; give them more memory, or fewer threads. Finished work is kept."
             ) from None
-        except (CancelledError, distributed.comm.core.CommClosedError):
+        except CancelledError, distributed.comm.core.CommClosedError:
             raise FeaturestoreError(f"Lost {scheduler}; run the build again. Finished work is kept.") from None

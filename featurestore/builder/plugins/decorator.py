@@ -10,6 +10,7 @@ import pandas as pd
 from featurestore.builder.plugins.features import Feature, Frame, Scope
 from featurestore.errors import FeaturestoreError, first_line
 from featurestore.numeric.arrays import Array
+from featurestore.signatures import parameters_of
 from featurestore.store.manifest import Unit
 
 # A function with a look-back sees a long listing in pieces of this many bars. Each follows its look-back and a margin,
@@ -55,7 +56,7 @@ def feature(
 
     def define(function: Callable[..., Any]) -> Feature:
         name = function.__name__
-        sources = tuple((inputs or {}).get(argument, argument) for argument in inspect.signature(function).parameters)
+        sources = tuple((inputs or {}).get(argument, argument) for argument in parameters_of(function))
 
         def call(*arguments: Any) -> Array:
             try:

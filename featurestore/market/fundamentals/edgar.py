@@ -36,7 +36,7 @@ class Edgar(Source):
         try:
             listed = json.loads(self._cached(self.tickers_url).read_bytes()).values()
             numbers = {canonical(entry["ticker"]): int(entry["cik_str"]) for entry in listed}
-        except (UnknownSymbol, ValueError, KeyError, TypeError, AttributeError):
+        except UnknownSymbol, ValueError, KeyError, TypeError, AttributeError:
             raise Outage("the SEC's list of tickers cannot be read") from None
         return {symbol: numbers[symbol] for symbol in symbols if symbol in numbers}
 

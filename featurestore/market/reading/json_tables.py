@@ -167,7 +167,7 @@ def _arrow_column(values: Sequence[Any]) -> pa.Array:
     if kinds in ({str}, {bool}, {int}, {float}, {int, float}):
         try:
             return pa.array(values)
-        except (pa.ArrowInvalid, OverflowError):
+        except pa.ArrowInvalid, OverflowError:
             pass
     texts = [value if value is None or isinstance(value, str) else json.dumps(value) for value in values]
     return pa.array(texts, pa.string())

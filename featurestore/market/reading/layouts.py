@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import PurePath
-from typing import TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -20,7 +19,6 @@ from featurestore.market.reading.tables import Sheet, to_sheet
 from featurestore.market.reading.wide import to_long
 
 Settled = Callable[[str], Layout | None]
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -108,7 +106,7 @@ def refuse_if_cut(sheet: Sheet, known: Layout) -> None:
         )
 
 
-def with_settled(read: Callable[..., Result], setting: str | None, known: Layout) -> Result:
+def with_settled[Result](read: Callable[..., Result], setting: str | None, known: Layout) -> Result:
     """Read with a settled date order or decimal mark. One borrowed from another source is only a last resort."""
     if known.borrowed and setting:
         try:

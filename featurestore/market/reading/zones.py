@@ -66,7 +66,7 @@ def to_utc(name: str, local: Array, zones: pd.Series) -> Array:
             aware = pd.DatetimeIndex(local[rows]).tz_localize(
                 REGIONS.get(zone, zone), ambiguous=False, nonexistent="shift_forward"
             )
-        except (KeyError, ValueError, OSError):
+        except KeyError, ValueError, OSError:
             raise FeaturestoreError(
                 f"{name}: {zone!r} does not name one time zone; write an offset, or a name such as America/Chicago."
             ) from None

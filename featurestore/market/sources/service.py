@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import date
 from pathlib import Path
-from typing import ClassVar, Literal, TypeVar
+from typing import ClassVar, Literal
 
 import numpy as np
 import pandas as pd
@@ -20,7 +20,6 @@ from featurestore.market.sources.files import Hints, read_frame
 from featurestore.progress import Progress
 
 Outcome = Literal["data", "empty", "unknown", "throttled", "outage"]
-Result = TypeVar("Result")
 GIVE_UP_AFTER = 3
 
 
@@ -107,7 +106,7 @@ class Source:
         """
         raise NotImplementedError
 
-    def request(self, call: Callable[[], Result]) -> Result:
+    def request[Result](self, call: Callable[[], Result]) -> Result:
         """Make one request: `pause` seconds after the last, and again with back-off while it is throttled or down.
 
         Parameters

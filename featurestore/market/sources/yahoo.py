@@ -78,7 +78,7 @@ class Yahoo(Source):
             return _tidy(symbol, ticker, frame, interval)
         except YFRateLimitError as error:
             raise Throttled("Yahoo answers 429, too many requests") from error
-        except (YFTzMissingError, YFPricesMissingError):
+        except YFTzMissingError, YFPricesMissingError:
             return self._explain(symbol, start, end, interval)
         except Exception as error:  # yfinance lets its HTTP library's and the JSON parser's errors through.
             raise Outage(f"Yahoo failed: {first_line(error).partition('crumb=')[0]}") from error

@@ -76,7 +76,7 @@ class Lease:
     def _write(self, condition: object) -> bool:
         try:
             self._tag = self._objects.put(self._key, uuid.uuid4().bytes, condition)
-        except (FileExistsError, FileNotFoundError):
+        except FileExistsError, FileNotFoundError:
             return False
         return True
 

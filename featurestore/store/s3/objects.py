@@ -59,7 +59,7 @@ class Objects:
         )
         try:
             return retrying(request, self._store)
-        except (exceptions.AlreadyExistsError, exceptions.PreconditionError):
+        except exceptions.AlreadyExistsError, exceptions.PreconditionError:
             raise FileExistsError from None
         except (exceptions.BaseError, FileNotFoundError) as error:
             if "NoSuchBucket" in str(error):
