@@ -22,5 +22,5 @@ def networks(bench):
             forward(network, **batch).square().mean().backward()
             optimiser.step()
 
-        ours, plain = (best(lambda form=form: step(form), 20) for form in (type(network).forward, PLAIN[name]))
+        ours, plain = (best(lambda form=form: step(form), 10) for form in (type(network).forward, PLAIN[name]))
         bench.compare(f"Train `{name}` on a CPU, in steps", 1 / ours, "its plain form", 1 / plain, target)
