@@ -45,7 +45,7 @@ def markets(tmp_path_factory, encoder):
 
 @pytest.mark.parametrize("name", models())
 def test_it_learns_a_planted_signal_and_scores_a_date_as_in_the_test(name, markets):
-    run = fs.train(name, markets["momentum"], **settings(name, valid=0.03, test=0.05, **LEARNING.get(name, {})))
+    run = fs.train(name, markets["momentum"], **settings(name, valid=0.06, **LEARNING.get(name, {})))
     if name == "last-price":
         assert run.metrics["model"] == pytest.approx(run.metrics["last_price"])
     else:
@@ -57,7 +57,7 @@ def test_it_learns_a_planted_signal_and_scores_a_date_as_in_the_test(name, marke
 
 @pytest.mark.parametrize("name", sorted(models().keys() - {"last-price"}))
 def test_it_finds_nothing_in_noise_and_one_seed_gives_one_result(name, markets):
-    quick = settings(name, epochs=1, max_samples=64, test=0.02)
+    quick = settings(name, epochs=1, max_samples=128, test=0.02)
     first, second = (fs.train(name, markets["noise"], out=out, **quick) for out in "ab")
     pd.testing.assert_frame_equal(first.predictions, second.predictions, check_exact=True)
     assert abs(first.metrics["ic"]) < 3.5 / np.sqrt(first.metrics["samples"])
