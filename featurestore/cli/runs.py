@@ -117,6 +117,9 @@ def predict(
     print_table(list(scored), [map(figure, row) for row in scored.head(20 if out else None).itertuples(index=False)])
     for reason, symbols in found[found.reason != ""].groupby("reason").symbol:
         print(f"Not scored ({reason}): {', '.join(symbols.unique())}")
+    if out:
+        shown = "; the first 20 scores are shown" if len(scored) > 20 else ""
+        print(f"Wrote {counted(len(found), 'row')} to {out}{shown}.")
 
 
 @app.command()

@@ -71,6 +71,11 @@ class OwnData(StaticTable):
             if "format" in settings:
                 data = Fundamentals(FundamentalsOptions.parse(settings, f"data.{name}"), replace(context, table=name))
             else:
+                if not settings.get("known_at"):
+                    raise FeaturestoreError(
+                        f"{name} needs the column that says when each row became known; "
+                        f"give --known-at COLUMN, or the key known_at under [data.{name}]."
+                    )
                 data = cls(Given.parse(settings, f"data.{name}"), replace(context, table=name))
             yield data
             if data.numbers:

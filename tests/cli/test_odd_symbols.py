@@ -53,6 +53,7 @@ def test_odd_symbols_survive(cli, home, encoder):
 
     run("train", "lightgbm", "--epochs", 3, "--out", "run")
     assert {row["symbol"] for row in json.loads(run("predict", "run", "--json"))} == set(ODD)
+    assert f"Wrote {len(ODD)} rows to newest.parquet." in run("predict", "run", "--out", "newest.parquet")
     fs.Run.open("run").predictions.to_csv("scores.csv", index=False)
     assert run("backtest", "scores.csv") == run("backtest", "run")
     run("report", "run", "--out", "run.html")

@@ -106,6 +106,15 @@ def test_an_encoders_probabilities_are_columns_of_the_events(news, cli):
         fs.compute("news_p_positive", snapshot)
 
 
+def test_the_news_recipe_names_the_step_that_it_lacks(build):
+    build(BARS, pipelines=[])
+    with pytest.raises(fs.FeaturestoreError, match="first run `featurestore add news FILE"):
+        fs.build("news", fetch=False)
+    fs.add("news", NEWS[:2], known_at="published", tz="UTC")
+    with pytest.raises(fs.FeaturestoreError, match="no encoder has classified the texts of news"):
+        fs.build("news", fetch=False)
+
+
 def test_a_prompt_reads_the_newest_events_as_text_and_counts_the_rest(news, server, home, cli):
     digest = asking(server, home, "digest", DIGEST)
     with pytest.raises(fs.FeaturestoreError, match=r"reveals the events of news.*reveal = true` under \[tables.digest"):

@@ -93,7 +93,7 @@ def test_headlines_are_pooled_over_a_look_back_with_a_mask(dataset, home, encode
     ("content", "settings", "message"),
     [
         (EARNINGS, {"known_at": "Anounced"}, "did you mean 'Announced'"),
-        (EARNINGS, {}, "needs the key known_at"),
+        (EARNINGS, {}, "give --known-at COLUMN"),
         (EARNINGS, {"known_at": "Announced", "max_age": "90"}, "no length of time"),
         (EARNINGS.replace("9,5", "9x5"), {"known_at": "Announced"}, "'9x5' is not a number"),
         ("when,rate\n2020-01-03,1\n", {"known_at": "when"}, "--market-wide"),

@@ -231,12 +231,29 @@ class Names:
             )
         if not events and match_column(self._columns(events=True), name, kinds):
             raise FeaturestoreError(f"{name} has a value for each event, where one for each bar is needed.")
+        self._explain_missing_classes(name)
         valid = [qualified(*pair) if "." in name else pair[1].name for pair in columns if pair[1].kind in kinds]
         if "number" in kinds and not events:
             valid += self._aggregates()
         valid += self.registry.examples() if "number" in kinds and "." not in name else []
         what = "feature" if "number" in kinds and "." not in name else "column"
         raise unknown(what, name, valid, self._via[-1] if self._via else "")
+
+    def _explain_missing_classes(self, name: str) -> None:
+        """Say where a class probability such as `news.p_positive` comes from, if no table has any."""
+        table, _, wanted = name.partition(".")
+        if not wanted.startswith("p_") or any(one.name.startswith("p_") for _, one in self._columns(events=True)):
+            return
+        if table not in self.stages and table not in self._offered:
+            raise FeaturestoreError(
+                f"{name} needs a table {table}, which the dataset lacks; "
+                f"first run `featurestore add {table} FILE --known-at COLUMN --text COLUMN`."
+            )
+        if isinstance(self.stages.get(table), StaticTable):
+            raise FeaturestoreError(
+                f"{name} is a class probability, and no encoder has classified the texts of {table}; run "
+                f"`featurestore add {table} --text COLUMN --encoder NAME` with a classifier, such as ProsusAI/finbert."
+            )
 
     def _aggregates(self) -> Iterator[str]:
         yield from (f"{table}.count" for table, stage in self.stages.items() if isinstance(stage, StaticTable))
