@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from featurestore import disk
-from featurestore.store.backend import Item, Result, Stat
+from featurestore.store.backend import Stat
 
 
 @dataclass(unsafe_hash=True)
@@ -53,10 +53,10 @@ class Folder:
                 with suppress(OSError):
                     path.parent.rmdir()
 
-    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    def map[Item, Result](self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         return list(map(function, items))
 
-    def open(self, key: str, opener: Callable[[str], Result]) -> Result:
+    def open[Result](self, key: str, opener: Callable[[str], Result]) -> Result:
         return opener(self.address(key))
 
     def require_room(self, size: int, what: str) -> None:

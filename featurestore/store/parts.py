@@ -13,7 +13,6 @@ import pyarrow.parquet as pq
 from featurestore.errors import damaged_part
 from featurestore.hashing import hash_bytes
 from featurestore.numeric.arrays import Array, Rows
-from featurestore.store.backend import Result
 from featurestore.store.checksums import BLOCK_BYTES, block_checksums, verify_file
 from featurestore.store.integrity import damage
 from featurestore.store.manifest import Part
@@ -118,7 +117,9 @@ def open_part(
     return open_verified(store, part, columns, opener)
 
 
-def open_verified(store: Store, part: Part, columns: Collection[str] | None, opener: Callable[[str], Result]) -> Result:
+def open_verified[Result](
+    store: Store, part: Part, columns: Collection[str] | None, opener: Callable[[str], Result]
+) -> Result:
     """Check the bytes of some of a part's columns, or of all with None, and give its local path to `opener`."""
 
     def verified(path: str) -> Result:

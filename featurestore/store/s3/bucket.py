@@ -12,7 +12,7 @@ from typing import Any
 
 from featurestore.errors import FeaturestoreError, damaged_part
 from featurestore.hashing import hash_bytes
-from featurestore.store.backend import Item, Result, Stat
+from featurestore.store.backend import Stat
 from featurestore.store.manifest import Part
 from featurestore.store.s3 import leases
 from featurestore.store.s3.copies import LIMIT, Copies
@@ -65,11 +65,11 @@ class Bucket:
         if listed := list(keys):
             self._objects.call(lambda store: store.delete(listed))
 
-    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    def map[Item, Result](self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         with ThreadPoolExecutor(REQUESTS) as pool:
             return list(pool.map(function, items))
 
-    def open(self, key: str, opener: Callable[[str], Result]) -> Result:
+    def open[Result](self, key: str, opener: Callable[[str], Result]) -> Result:
         def fetch() -> bytes:
             data = self.read(key)
             if data is None or hash_bytes(data) != Path(key).stem:

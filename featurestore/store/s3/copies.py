@@ -8,7 +8,6 @@ from pathlib import Path
 
 from featurestore import disk
 from featurestore.errors import FeaturestoreError
-from featurestore.store.backend import Result
 
 LIMIT = "FEATURESTORE_CACHE_GB"
 
@@ -27,7 +26,7 @@ class Copies:
     def path(self, key: str) -> Path:
         return self.folder / key.rpartition("/")[2]
 
-    def open(self, key: str, opener: Callable[[str], Result], fetch: Callable[[], bytes]) -> Result:
+    def open[Result](self, key: str, opener: Callable[[str], Result], fetch: Callable[[], bytes]) -> Result:
         """Give `opener` the local copy of a part. If there is none, or `opener` finds it damaged, fetch it first.
 
         A new copy is opened before it gets its name, because an open file can still be read after it is evicted.

@@ -11,7 +11,6 @@ from obstore.store import S3Store
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_random_exponential
 
 from featurestore.errors import FeaturestoreError
-from featurestore.store.backend import Result
 
 ATTEMPTS, BACKOFF = 7, 0.25
 TIMEOUT = 120.0
@@ -49,7 +48,7 @@ class Objects:
             retry_config={"max_retries": 0},
         )
 
-    def call(self, request: Callable[[S3Store], Result]) -> Result:
+    def call[Result](self, request: Callable[[S3Store], Result]) -> Result:
         """Make a request, with retries. A missing key raises FileNotFoundError; a failed condition, FileExistsError."""
         retrying = Retrying(
             retry=retry_if_exception(_is_transient),
