@@ -97,3 +97,14 @@ def test_the_stocknet_study_finds_a_signal_that_only_the_tweets_hold(tiny_encode
     table = fs.study("stocknet", snapshot, arms=["With tweets"], **QUICK)
     assert table.accuracy["With tweets"] > 0.9 > 0.6 > table.accuracy["Numbers"]
     assert table.paired_t["With tweets"] > 5
+
+
+def test_the_ranks_of_a_wide_input_are_those_of_pandas(failures):
+    values, ranks = (
+        failures[0].dataset({"x": fs.Window(["ranker.*"], scale=scale, nulls="keep")}).to_pandas()
+        for scale in (None, "rank")
+    )
+    dates = values.groupby(level="time")
+    expected = ((dates.rank() - 1) / (dates.transform("count") - 1) - 0.5).dropna(how="all")
+    assert len(values) > 4096  # Wide inputs are ranked in blocks of 4,096 rows and 16 columns.
+    np.testing.assert_allclose(ranks.loc[expected.index], expected, atol=1e-6)
