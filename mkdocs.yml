@@ -55,6 +55,7 @@ nav:
       - backtests.md
       - bundles.md
       - papers.md
+      - findings.md
   - Run it nightly:
       - nightly.md
       - appends.md
