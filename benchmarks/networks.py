@@ -22,5 +22,7 @@ def networks(bench):
             forward(network, **batch).square().mean().backward()
             optimiser.step()
 
-        ours, plain = (best(lambda form=form: step(form), 10) for form in (type(network).forward, PLAIN[name]))
+        forms = type(network).forward, PLAIN[name]
+        rounds = [[best(lambda form=form: step(form), 2) for form in forms] for _ in range(5)]  # They take turns.
+        ours, plain = map(min, zip(*rounds, strict=True))
         bench.compare(f"Train `{name}` on a CPU, in steps", 1 / ours, "its plain form", 1 / plain, target)
