@@ -88,7 +88,10 @@ def explained() -> Iterator[None]:
         yield
     except duckdb.Error as error:
         ours = re.search(r"FeaturestoreError: (.+)", str(error))  # from a read that DuckDB asked of us
-        raise FeaturestoreError(ours[1] if ours else " ".join(str(error).partition("\n\n")[0].split())[:400]) from None
+        theirs = " ".join(str(error).partition("\n\n")[0].split())[:400]
+        if isinstance(error, duckdb.BinderException) and "not found" in theirs:
+            theirs += " (`DESCRIBE` and a table's name lists its columns.)"
+        raise FeaturestoreError(ours[1] if ours else theirs) from None
 
 
 def write_catalog(store: Store, manifest: Manifest, *, anew: bool = False) -> str:

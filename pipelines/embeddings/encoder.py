@@ -123,8 +123,8 @@ class Encoder:
             raise
         except Exception as error:  # The hub, the config, the tokenizer and torch each have their own errors.
             raise FeaturestoreError(
-                f"Cannot load the encoder {name} for {self.reads} ({first_line(error)[:120]}); name another with "
-                "--encoder or the table's `encoder`, or leave embeddings out of --pipelines."
+                f"Cannot load the encoder {name} for {self.reads} ({first_line(error)[:120]}); check its "
+                "name and the network, or name another with `build --encoder` or the table's `encoder`."
             ) from error
         finally:
             transformers.logging.set_verbosity(verbosity)

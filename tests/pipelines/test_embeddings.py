@@ -85,7 +85,7 @@ def test_the_cache_is_keyed_by_all_that_decides_a_vector_and_resumes(embed, enco
 
 def test_an_encoder_that_cannot_be_loaded_stops_the_build_at_its_start(embed, home):
     (home / "nothing").mkdir()
-    with pytest.raises(fs.FeaturestoreError, match=r"Cannot load the encoder .* --encoder"):
+    with pytest.raises(fs.FeaturestoreError, match=r"Cannot load the encoder .*--encoder"):
         embed(encoder="nothing")
     assert not (home / "store").exists()
 

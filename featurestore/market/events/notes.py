@@ -56,6 +56,6 @@ def reading_note(sample: EventPiece, options: EventOptions, settled: Settled) ->
             for name, values in sample.values.items()
             if pa.types.is_floating(values.type) == wanted and name != "text_id"
         ]
-        found += [f"{kind}: {some(names, 20)}"] if names else []
+        found += [f"columns of {kind}: {some(names, 20)}"] if names else []
     found += ["decimal commas"] if settled.decimal == "," else []
     return f"{sample.name} was read as follows: {'; '.join(found)}."
