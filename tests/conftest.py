@@ -1,3 +1,4 @@
+import gc
 import os
 import socket
 import string
@@ -20,6 +21,12 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # Tests run side by side.
+
+
+def pytest_collection_finish():
+    """The imported libraries hold millions of objects, which the garbage collector need not visit again and again."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(autouse=True)

@@ -72,19 +72,26 @@ def _look_back(values: Array, scale: Array, masks: Array) -> None:
 
 @kernel
 def _look_across(values: Array, scale: Array, masks: Array) -> None:
-    """Set bit k-1 where every bar between is lower than both ends. Equal values block. Laid out as `_look_back` is."""
-    highest, slack = np.empty(CHUNK), np.empty(CHUNK)
-    for start in range(0, len(masks), CHUNK):
-        out = masks[start : start + CHUNK]
-        here, size = values[REACH + start :], scale[REACH + start :]
-        for t in range(len(out)):
-            out[t], highest[t], slack[t] = 0, -np.inf, TOLERANCE * max(abs(here[t]), size[t])
-        for k in range(1, REACH + 1):
-            back, bit = values[REACH + start - k :], np.uint64(1) << np.uint64(k - 1)
-            for t in range(len(out)):
-                sees = (back[t] > highest[t]) & (here[t] > highest[t])
-                out[t] |= bit if sees else np.uint64(0)
-                highest[t] = back[t] + slack[t] if sees else highest[t]
+    """Set bit k-1 where every bar between is lower than both ends. Equal values block.
+
+    Only a bar that is higher than all after it can be seen, so each bar links to the nearest earlier one that is
+    higher, and a look back follows those links. `values` has REACH rows before those of `masks`.
+    """
+    higher = np.empty(len(values), np.int64)
+    for row in range(len(values)):
+        here, earlier, highest, mask = values[row], row - 1, -np.inf, np.uint64(0)
+        slack = TOLERANCE * max(abs(here), scale[row])
+        while earlier >= 0 and here == here:
+            back = values[np.uint64(earlier)]
+            sees = (back > highest) & (here > highest) & (row - earlier <= REACH)
+            mask |= np.uint64(sees) << np.uint64((row - earlier - 1) & (REACH - 1))
+            highest = back + slack if sees else highest
+            if back > here:
+                break
+            earlier = higher[np.uint64(earlier)]
+        higher[row] = earlier
+        if row >= REACH:
+            masks[row - REACH] = mask
 
 
 @kernel

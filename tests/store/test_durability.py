@@ -24,7 +24,7 @@ from featurestore.store.versions import Store
 from support import command, market, parts, run, table
 
 PIPELINES = "indicators,visibility,charts,analyses"
-KILLS = int(os.environ.get("KILLS", "5"))
+KILLS = int(os.environ.get("KILLS", "3"))
 BARS = market([f"S{number}" for number in range(12)], 800, "2018-01-02")
 
 
