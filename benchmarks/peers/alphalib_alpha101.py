@@ -31,7 +31,7 @@ with np.errstate(all="ignore"):
         started = time.perf_counter()
         try:
             values = function(context)
-        except TypeError, ValueError:  # It cannot rank a condition.
+        except (TypeError, ValueError):  # It cannot rank a condition.
             continue
         seconds[number] = min(seconds.get(number, np.inf), time.perf_counter() - started)
         if sys.argv[3:]:
