@@ -10,7 +10,7 @@ __version__ = "0.1.0"
 # OpenMP's idle threads spin by default, which starves any other training or encoding on the machine. It reads these
 # once, when torch or LightGBM is imported. A user's own choice stands.
 if not {"OMP_WAIT_POLICY", "GOMP_SPINCOUNT", "KMP_BLOCKTIME"} & _os.environ.keys():
-    _os.environ.update(GOMP_SPINCOUNT="1000", KMP_BLOCKTIME="0")
+    _os.environ.update(GOMP_SPINCOUNT="100", KMP_BLOCKTIME="0")
 
 if TYPE_CHECKING:
     from featurestore import llm as llm

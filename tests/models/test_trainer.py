@@ -109,7 +109,7 @@ def test_a_scripts_class_predicts_from_the_command_line_without_the_script_runni
     subprocess.run([sys.executable, "script.py"], check=True, env=environment)
     assert len(json.loads(cli("predict", "run", "--json")[1])) == 24
     assert fs.reproduce(fs.bundle("run", "b.zip", bars=True), trust_code=True, out="again").differences == {}
-    assert (home / "ran").read_text() == "1000\n"
+    assert (home / "ran").read_text() == "100\n"
 
 
 def test_an_estimator_equals_the_same_fit_made_by_hand(snap):
