@@ -1,4 +1,3 @@
-import gc
 import os
 import socket
 import string
@@ -21,12 +20,6 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # Tests run side by side.
-
-
-def pytest_collection_finish():
-    """The imported libraries hold millions of objects, which the garbage collector need not visit again and again."""
-    gc.freeze()
-    gc.set_threshold(50_000)
 
 
 @pytest.fixture(autouse=True)

@@ -60,7 +60,8 @@ def test_thresholds_fill_at_the_next_open_and_pay_their_costs():
     assert result.metrics["turnover"] == pytest.approx(traded / 4 * 252)
 
 
-def test_orders_wait_through_a_halt_and_a_delisting_is_realised():
+def test_orders_wait_through_a_halt_and_a_delisting_is_realised(monkeypatch):
+    monkeypatch.setattr("featurestore.builder.bars.ingest.unlisted_splits", lambda *_: [])  # B really falls by 80%.
     snap, days = store({"A": [10, 10, 10, N, 6, 9], "B": [10, 10, 2, N, N, N], "C": [10, N, 20, 20, 30, 40]})
     table = scores(days, A=[1, 0, -1, 0, 0, 0], B=[1, 0, 0, 0, 0, 0], C=[1, 0, 0, -1, 0, 0])
     result = fs.backtest(table, snap, strategy="thresholds", **FREE)

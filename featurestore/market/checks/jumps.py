@@ -34,13 +34,13 @@ def price_jumps(series: DailySeries) -> Iterator[Finding]:
 
 
 def split_dates(series: DailySeries) -> Array:
-    """Give the dates on which the price falls as in a split: more shares trade, but no surge of value shows news."""
+    """Give the dates on which the price falls as a split's does, with no surge of traded value to show bad news."""
     days = [
         day
         for day in np.flatnonzero(series.returns < -np.log(SMALLEST_SPLIT)).tolist()
         if _looks_like_split(series, day)
         and not _is_hundredfold(series.returns[day])
-        and 1 < series.surge(day) < MOST_SURGE / np.exp(series.returns[day])
+        and series.surge(day) * np.exp(series.returns[day]) < MOST_SURGE
     ]
     return series.date[days]
 
